@@ -1,0 +1,1 @@
+"""Search for a better agent within a dollar budget, and get an honest held-out verdict."""

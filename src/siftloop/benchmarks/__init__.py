@@ -1,0 +1,1 @@
+"""Kinds of task set: how each is read, posed and graded."""

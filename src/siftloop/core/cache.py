@@ -1,0 +1,69 @@
+"""This machine's cache of work that is done once, such as a built toolchain or installed dependencies."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("SIFTLOOP_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "siftloop"
+
+
+def digest(*parts: bytes | str | Path) -> str:
+    """A hash of values, and of the names and content of files and folders (less `.git`)."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Path):
+            for file in _files_below(part):
+                with file.open("rb") as opened:
+                    content = hashlib.file_digest(opened, "sha256").digest()
+                hasher.update(os.fsencode(file.relative_to(part)) + b"\0" + content)
+        else:
+            data = part.encode() if isinstance(part, str) else part
+            hasher.update(len(data).to_bytes(8) + data)
+    return hasher.hexdigest()[:32]
+
+
+def _files_below(path: Path) -> list[Path]:
+    found = [path]
+    for folder, subfolders, names in os.walk(path):
+        subfolders[:] = [name for name in subfolders if name != ".git"]
+        found += (Path(folder, name) for name in names)
+    return sorted(file for file in found if file.is_file())
+
+
+async def built_once(name: str, build: Callable[[Path], Awaitable[None]]) -> Path:
+    """The cache's folder `name`, which `build` fills if no job or process has finished doing so."""
+    folder = cache_folder() / name
+    done = folder.with_name(f"{folder.name}.done")
+    if done.exists() and folder.exists():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.with_name(f"{folder.name}.lock"))
+    while not _acquired(lock):
+        await asyncio.sleep(0.1)
+    try:
+        if not (done.exists() and folder.exists()):
+            done.unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            await build(folder)
+            done.touch()
+    finally:
+        lock.release()
+    return folder
+
+
+def _acquired(lock: FileLock) -> bool:
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return False
+    return True

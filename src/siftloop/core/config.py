@@ -1,0 +1,164 @@
+"""The configuration's shape. `config_file` reads one, and makes every path in it absolute."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return (folder / path.expanduser()).resolve()
+
+
+LocalPath = Annotated[Path, AfterValidator(_beside_config)]
+Command = Annotated[list[str], Field(min_length=1)]
+Positive = Annotated[float, Field(gt=0)]
+Dollars = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0)]
+Role = Literal["agent", "improver", "judge", "strong_judge", "grader"]
+
+
+class Section(BaseModel):
+    """A table of the configuration, and the base of a strategy's `Settings`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class SearchConfig(Section):
+    model_config = ConfigDict(extra="allow")
+    """The further keys are the strategies' own tables, such as `[search.sift]`."""
+
+    budget_usd: Dollars | None = None
+    max_job_usd: Positive | None = None
+    strategy: str = "race"
+    judge: bool = True
+    workers: Count = 8
+    max_proposals: Annotated[int, Field(ge=0)] | None = None
+    max_minutes: Positive | None = None
+    seed: Seed = 0
+    objective: Literal["score", "cost"] = "score"
+    tolerance: Dollars = 0.02
+    executor: str = "local"
+    address: str | None = None
+
+
+class AgentConfig(Section):
+    path: LocalPath
+    command: Command
+    editable: list[str] = ["**"]
+    setup: Command | None = None
+    env: dict[str, str] = {}
+    data: list[str] = []
+
+
+class Columns(Section):
+    id: str | None = None
+    input: str | list[str] = "input"
+    expected: str = "expected"
+
+
+class TasksConfig(Section):
+    path: LocalPath
+    benchmark: str | None = None
+    only: list[str] | LocalPath | None = None
+    holdout: Annotated[
+        Annotated[float, Field(ge=0, lt=1)] | Literal["rest"] | LocalPath, Field(union_mode="left_to_right")
+    ] = 0.5
+    split_seed: Seed = 0
+    repeats: Count = 1
+    timeout_s: Positive | None = None
+    lower_is_better: bool = False
+    metric: str | None = None
+    grader: Literal["exact", "contains", "number", "regex", "json", "command", "model"] = "exact"
+    columns: Columns = Columns()
+    answer: str | None = None
+    tolerance: Dollars | None = None
+    command: Command | None = None
+    rubric: str | None = None
+
+
+class Price(Section):
+    """USD per million tokens. A price that is left out follows `input` or `output`."""
+
+    input: Dollars
+    output: Dollars = 0.0
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+    reasoning: Dollars | None = None
+
+
+class ModelSettings(Section):
+    """What a model under `also` may set for itself; the rest comes from the model that it stands under."""
+
+    base_url: str | None = None
+    api: Literal["openai", "anthropic", "azure"] | None = None
+    api_key_env: str | None = None
+    api_version: str | None = None
+    params: dict[str, Any] = {}
+    price: Price | None = None
+    max_output_tokens: Count | None = None
+    headers: dict[str, str] = {}
+    ca_file: LocalPath | None = None
+
+
+class ModelConfig(ModelSettings):
+    name: str
+    also: dict[str, ModelSettings] = {}
+
+
+class ModelsConfig(Section):
+    agent: ModelConfig | None = None
+    improver: ModelConfig | None = None
+    judge: ModelConfig | None = None
+    strong_judge: ModelConfig | None = None
+    grader: ModelConfig | None = None
+
+    def of(self, role: Role) -> ModelConfig | None:
+        improver = self.improver or self.agent
+        judge = self.judge or improver
+        return {
+            "agent": self.agent,
+            "improver": improver,
+            "judge": judge,
+            "strong_judge": self.strong_judge,
+            "grader": self.grader or judge,
+        }[role]
+
+
+class ImproverConfig(Section):
+    command: Command | None = None
+    self: bool = False
+    guidance: LocalPath | None = None
+    timeout_s: Positive = 1800
+
+
+class ServiceConfig(Section):
+    url: str
+    url_env: str
+    token_env: str | None = None
+    methods: list[str] = ["GET"]
+
+
+class SandboxConfig(Section):
+    kind: str = "auto"
+    image: str | None = None
+    read_only: list[LocalPath] = []
+    allow_hosts: list[str] = []
+    memory_mb: Count = 8192
+    processes: Count = 2048
+    disk_mb: Count = 10240
+    output_mb: Positive = 4
+
+
+class Config(Section):
+    folder: LocalPath = Field(default=Path(), validate_default=True)
+    """Where the configuration lies. The loader sets it; users do not."""
+    search: SearchConfig = SearchConfig()
+    agent: AgentConfig | None = None
+    tasks: TasksConfig
+    models: ModelsConfig = ModelsConfig()
+    improver: ImproverConfig = ImproverConfig()
+    services: dict[str, ServiceConfig] = {}
+    sandbox: SandboxConfig = SandboxConfig()

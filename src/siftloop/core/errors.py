@@ -1,0 +1,44 @@
+"""Every error that siftloop raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SiftloopError(Exception):
+    """The root of our errors. The message is a sentence that names the cause and the fix."""
+
+
+class InputError(SiftloopError):
+    """The user's input cannot be used. Nothing was spent; the command exits with status 2."""
+
+
+class StorageError(SiftloopError):
+    """The run folder cannot be written, as on a full disk. The run can be resumed."""
+
+
+class SandboxError(SiftloopError):
+    """The sandbox itself failed. A command that merely fails inside one is a result, not this."""
+
+
+class TooLargeError(SiftloopError):
+    """What a sandboxed program left behind is past a stated limit."""
+
+
+class GradingError(SiftloopError):
+    """A grader gave no score."""
+
+
+class OutOfMoneyError(SiftloopError):
+    """The run's money cannot cover a call, even after every other call has settled."""
+
+
+class JobCapError(SiftloopError):
+    """One job has spent all that a single job may."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The sentence that follows "unknown X": the nearest known name, or else all of them."""
+    names = sorted(known)
+    if nearest := get_close_matches(word.lower(), names, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."

@@ -1,0 +1,149 @@
+"""What the journal holds. `at` is seconds of running time since the run began."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from siftloop.core.endings import Ending, Sequel
+from siftloop.core.jobs import Job, Judge, Record, Result
+
+Outcome = Literal["better", "worse", "cheaper", "inconclusive", "unchanged", "unconfirmed"]
+Halt = Literal["paused", "interrupted", "finished"]
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """What a resume may change."""
+
+    budget_usd: float
+    max_job_usd: float
+    workers: int = 1
+    max_proposals: int | None = None
+    max_minutes: float | None = None
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """What is fixed for the whole of a run."""
+
+    strategy: str
+    seed: int = 0
+    tasks: tuple[str, ...]
+    """The search tasks, in the split's random order."""
+    held_out: tuple[str, ...] = ()
+    sealed_items: frozenset[str] = frozenset()
+    """For a task of many items, which stands in both lists: the items that only the verdict may see."""
+    repeats: int = 1
+    judges: tuple[Judge, ...] = ()
+    lower_is_better: bool = False
+    objective: Literal["score", "cost"] = "score"
+    tolerance: float = 0.02
+    tasks_digest: str = ""
+
+
+class Estimate(Struct, frozen=True, array_like=True):
+    mean: float
+    se: float | None = None
+
+
+class Standings(Struct, frozen=True):
+    """A strategy's view, on the scale that it sees scores in: higher is always better."""
+
+    pick: str
+    estimates: dict[str, Estimate] = {}
+    other_picks: dict[str, str] = {}
+    """Who would win under another rule, by that rule's name."""
+
+
+class Verdict(Struct, frozen=True):
+    outcome: Outcome
+    tasks: int = 0
+    before_score: float | None = None
+    after_score: float | None = None
+    gain: float | None = None
+    interval: tuple[float, float] | None = None
+    before_usd_per_task: float | None = None
+    after_usd_per_task: float | None = None
+    level: float | None = None
+    """The two-sided error level of this look at the held-out tasks."""
+    total_error: float | None = None
+    """The sum of the levels of all looks so far."""
+
+
+class Began(Record, frozen=True):
+    at: float
+    plan: Plan
+    limits: Limits
+    commit: str
+    config: dict[str, Any] = {}
+    date: str = ""
+
+
+class Resumed(Record, frozen=True):
+    at: float
+    limits: Limits
+    config: dict[str, Any] = {}
+    reopened: bool = False
+    """A finished search goes on, because it was given more."""
+
+
+class JobStarted(Record, frozen=True):
+    """A job begins, or begins again under the same number."""
+
+    at: float
+    number: int
+    job: Job
+
+
+class JobEnded(Record, frozen=True):
+    at: float
+    number: int
+    ending: Ending = Ending.OK
+    sequel: Sequel = "count"
+    result: Result | None = None
+    usd: float = 0.0
+    detail: str = ""
+    trace: str | None = None
+    """The hash of the job's stored `Trace`."""
+
+
+class Ruled(Record, frozen=True):
+    at: float
+    candidate: str
+    rejection: str | None = None
+
+
+class Allowed(Record, frozen=True):
+    """Until the next of these, the run's whole spending stays within `total_usd`."""
+
+    at: float
+    total_usd: float
+
+
+class Ranked(Record, frozen=True):
+    """The strategy's standings. Only the estimates that moved are listed."""
+
+    at: float
+    standings: Standings
+
+
+class Warned(Record, frozen=True):
+    at: float
+    text: str
+
+
+class LookBegan(Record, frozen=True):
+    """The search is over, and `pick` meets the start on these held-out tasks, in this order."""
+
+    at: float
+    pick: str
+    tasks: tuple[str, ...]
+    level: float
+
+
+class Halted(Record, frozen=True):
+    at: float
+    state: Halt
+    reason: str = ""
+    verdict: Verdict | None = None
+
+
+Event = Began | Resumed | JobStarted | JobEnded | Ruled | Allowed | Ranked | Warned | LookBegan | Halted

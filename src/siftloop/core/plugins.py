@@ -1,0 +1,27 @@
+"""Finding a class by its short name or its import path."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from siftloop.core.errors import InputError, suggest
+
+
+def find_class(key: str, name: str, built_in: Mapping[str, str], folder: Path | None = None) -> Any:
+    """`name` is one of `built_in`, or `module:Class` for a module that is installed or lies in `folder`."""
+    if name in built_in:
+        return resolve_name(built_in[name])
+    if ":" not in name:
+        raise InputError(
+            f"{key}: '{name}' is unknown. {suggest(name, built_in)} Name your own as module:Class."
+        )
+    if folder and str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise InputError(
+            f"{key}: cannot load '{name}' ({error}). Install its module, or put it beside the configuration."
+        ) from error

@@ -1,0 +1,147 @@
+"""All that a strategy can see. Nothing held out is ever in here, and only the fold writes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from siftloop.core.endings import Ending
+from siftloop.core.events import Limits, Plan
+from siftloop.core.jobs import Job, Judge, Kind
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+START = "c0"
+
+
+class Measurement(NamedTuple):
+    """A trial that counted. Higher is always better: a lower-is-better score `s` stands here as `1 - s`."""
+
+    job: int
+    candidate: str
+    task: str
+    score: float
+    usd: float
+    ending: Ending
+    label: str
+
+
+class Vote(NamedTuple):
+    job: int
+    judge: Judge
+    first: str
+    second: str
+    winner: str | None
+
+
+@dataclass(slots=True, eq=False)
+class Candidate:
+    id: str
+    number: int
+    parent: Candidate | None = field(repr=False)
+    commit: str | None
+    state: Literal["admitted", "rejected", "pending"] = "pending"
+    reason: str | None = None
+    rationale: str = ""
+    job: int | None = None
+    """The number of the job that proposed it."""
+    checked: bool = False
+    """A `Prepare` job has found that it starts."""
+    children: list[Candidate] = field(default_factory=list, repr=False)
+    draws: int = 0
+    """How often it was named as a parent, whatever came of it."""
+    trials: list[Measurement] = field(default_factory=list, repr=False)
+    runs: dict[str, int] = field(default_factory=dict, repr=False)
+    """By task, the trials that counted or are still running."""
+    total_score: float = 0.0
+    total_usd: float = 0.0
+
+    @property
+    def score(self) -> float | None:
+        return self.total_score / len(self.trials) if self.trials else None
+
+    @property
+    def usd_per_trial(self) -> float | None:
+        return self.total_usd / len(self.trials) if self.trials else None
+
+    def lineage(self) -> list[Candidate]:
+        """Itself, then its ancestors back to the start."""
+        line = [self]
+        while parent := line[-1].parent:
+            line.append(parent)
+        return line
+
+
+@dataclass(slots=True)
+class Tally:
+    """The jobs of one kind: how many counted, what those took, and how many are running."""
+
+    count: int = 0
+    usd: float = 0.0
+    seconds: float = 0.0
+    running: int = 0
+
+
+class SearchState:
+    """`candidates`, `measurements` and `votes` only grow, so a strategy can keep a cursor into each."""
+
+    def __init__(self, plan: Plan, limits: Limits, start: Candidate) -> None:
+        self.seed = plan.seed
+        self.judges = plan.judges
+        self.objective = plan.objective
+        self.tolerance = plan.tolerance
+        self.limits = limits
+        self.tasks = list(plan.tasks)
+        """The search tasks. One whose grader keeps failing is taken out."""
+        self.start = start
+        self.candidates = [start]
+        self.by_id = {start.id: start}
+        self.measurements: list[Measurement] = []
+        self.votes: list[Vote] = []
+        self.running: dict[int, Job] = {}
+        self.tallies: dict[Kind, Tally] = {
+            kind: Tally() for kind in ("propose", "prepare", "trial", "judge", "strong_judge")
+        }
+        self.proposals = 0
+        """Proposals made or running."""
+        self.budget_usd = limits.budget_usd
+        """What the search may spend in all: the run's budget, less what is kept for the verdict."""
+        self.spent_usd = 0.0
+        self.seconds = 0.0
+        self.lowest, self.highest = 0.0, 1.0
+        """The range of scores: 0 to 1, widened by any score seen outside it."""
+        self.step = 0
+
+    def price(self, kind: Kind) -> float:
+        """The mean cost of such a job so far; 0 before the first has ended."""
+        tally = self.tallies[kind]
+        return tally.usd / tally.count if tally.count else 0.0
+
+    def duration(self, kind: Kind) -> float:
+        tally = self.tallies[kind]
+        return tally.seconds / tally.count if tally.count else 0.0
+
+    @property
+    def remaining_usd(self) -> float:
+        """What will be left once the running jobs have cost what their kind usually does."""
+        due = sum(t.running * t.usd / t.count for t in self.tallies.values() if t.running and t.count)
+        return self.budget_usd - self.spent_usd - due
+
+    @property
+    def can_propose(self) -> bool:
+        return self.limits.max_proposals is None or self.proposals < self.limits.max_proposals
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.limits.max_minutes is not None and self.seconds >= 60 * self.limits.max_minutes
+
+    def unit(self, score: float) -> float:
+        """A score on the scale of 0 to 1."""
+        return (score - self.lowest) / (self.highest - self.lowest)
+
+    def rng(self) -> Generator:
+        """Randomness that depends on the seed and the history alone. Take it once per decision."""
+        from numpy.random import default_rng
+
+        return default_rng((self.seed, self.step))

@@ -1,0 +1,227 @@
+"""The fold: the one place where events become state, for a live run, a resume, a replay and a report."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Literal
+
+from siftloop.core import events as ev
+from siftloop.core.jobs import Checked, Child, Compare, Job, Prepare, Propose, Scored, Trial, Voted
+from siftloop.core.search import START, Candidate, Measurement, SearchState, Vote
+
+VERDICT_SHARE = 0.25
+VERDICT_MARGIN = 1.5
+"""The pick may well cost more per task than the candidates that came before it."""
+
+
+@dataclass(slots=True)
+class JobRecord:
+    number: int
+    job: Job
+    started: float
+    end: ev.JobEnded | None = None
+    """None while the job runs, or waits to be run again."""
+    attempts: int = 0
+    usd: float = 0.0
+    """Over all attempts."""
+
+
+class RunState:
+    def __init__(self, began: ev.Began) -> None:
+        self.plan = began.plan
+        self.limits = began.limits
+        self.config: dict[str, Any] = began.config
+        self.date = began.date
+        self.search = SearchState(
+            began.plan, began.limits, Candidate(START, 0, None, began.commit, "admitted")
+        )
+        self.state: Literal["running"] | ev.Halt = "running"
+        self.reason = ""
+        self.seconds = began.at
+        self.jobs: list[JobRecord] = []
+        """Indexed by job number."""
+        self.unfinished: dict[int, Job] = {}
+        self.spent_usd = 0.0
+        self.spent_by = dict.fromkeys(("propose", "judge", "trial", "verdict"), 0.0)
+        self.allowed_usd = 0.0
+        self.pick = START
+        self.estimates: dict[str, ev.Estimate] = {}
+        self.other_picks: dict[str, str] = {}
+        self.warnings: list[str] = []
+        self.looks: list[ev.LookBegan] = []
+        self.searching = True
+        self.held_out: dict[tuple[str, str], list[JobRecord]] = {}
+        """The held-out trials that counted or were given up, by candidate and task."""
+        self.verdict: ev.Verdict | None = None
+        self._keep_verdict_money()
+
+    def apply(self, event: ev.Event) -> None:
+        self.seconds = event.at
+        if self.searching:
+            self.search.seconds = event.at
+        getattr(self, _HANDLERS[type(event)])(event)
+
+    def shown(self, score: float) -> float:
+        """A strategy's higher-is-better score on the task's own scale, or the other way round."""
+        return 1 - score if self.plan.lower_is_better else score
+
+    def _resumed(self, event: ev.Resumed) -> None:
+        # After a crash nobody knows how much of the allowance was used, so all of it counts.
+        if (unsettled := self.allowed_usd - self.spent_usd) > 1e-12:
+            self._spend("interrupted", unsettled)
+        self.limits = self.search.limits = event.limits
+        self.config, self.state, self.reason = event.config, "running", ""
+        if event.reopened:
+            self.searching, self.verdict = True, None
+        self._keep_verdict_money()
+
+    def _job_started(self, event: ev.JobStarted) -> None:
+        if event.number < len(self.jobs):
+            self.jobs[event.number].started = event.at
+            return
+        job, search = event.job, self.search
+        self.jobs.append(JobRecord(event.number, job, event.at))
+        self.unfinished[event.number] = job
+        if job.kind == "verdict":
+            return
+        search.step += 1
+        search.running[event.number] = job
+        search.tallies[job.kind].running += 1
+        if isinstance(job, Trial):
+            runs = search.by_id[job.candidate].runs
+            runs[job.task] = runs.get(job.task, 0) + 1
+        elif isinstance(job, Propose):
+            search.proposals += 1
+            search.by_id[job.parent].draws += 1
+
+    def _job_ended(self, event: ev.JobEnded) -> None:
+        record = self.jobs[event.number]
+        job = record.job
+        record.attempts += 1
+        record.usd += event.usd
+        self._spend(_ACCOUNTS[job.kind], event.usd)
+        if event.sequel in ("retry", "pause"):
+            return
+        record.end = event
+        del self.unfinished[event.number]
+        if isinstance(job, Trial) and job.held_out:
+            if event.sequel != "stop":
+                self.held_out.setdefault((job.candidate, job.task), []).append(record)
+            return
+        search = self.search
+        search.step += 1
+        del search.running[event.number]
+        tally = search.tallies[job.kind]
+        tally.running -= 1
+        if event.sequel == "count":
+            tally.count += 1
+            tally.usd += event.usd
+            tally.seconds += event.at - record.started
+            self._count(job, event)
+        else:
+            self._forget(job, event)
+
+    def _count(self, job: Job, end: ev.JobEnded) -> None:
+        result, search = end.result, self.search
+        if isinstance(job, Trial) and isinstance(result, Scored):
+            self._measure(job, result, end)
+        elif isinstance(job, Compare) and isinstance(result, Voted):
+            search.votes.append(Vote(end.number, job.judge, job.first, job.second, result.winner))
+        elif isinstance(job, Propose) and isinstance(result, Child):
+            number, parent = len(search.candidates), search.by_id[job.parent]
+            child = Candidate(
+                f"c{number}", number, parent, result.commit, rationale=result.rationale, job=end.number
+            )
+            if result.rejection:
+                child.state, child.reason = "rejected", result.rejection
+            search.candidates.append(child)
+            search.by_id[child.id] = child
+            parent.children.append(child)
+        elif isinstance(job, Prepare) and isinstance(result, Checked):
+            candidate = search.by_id[job.candidate]
+            candidate.checked = result.problem is None
+            if result.problem:
+                candidate.state, candidate.reason = "rejected", result.problem
+
+    def _measure(self, job: Trial, result: Scored, end: ev.JobEnded) -> None:
+        search, sealed = self.search, self.plan.sealed_items
+        scores = [score for item, score in result.items.items() if item not in sealed]
+        # A failure takes the worst score known, which on an open scale need not be 0.
+        score = self.shown(scores[0] if len(scores) == 1 else fmean(scores)) if scores else search.lowest
+        if not search.lowest <= score <= search.highest:
+            search.lowest, search.highest = min(search.lowest, score), max(search.highest, score)
+        measurement = Measurement(end.number, job.candidate, job.task, score, end.usd, end.ending, job.label)
+        search.measurements.append(measurement)
+        candidate = search.by_id[job.candidate]
+        candidate.trials.append(measurement)
+        candidate.total_score += score
+        candidate.total_usd += end.usd
+        self._keep_verdict_money()
+
+    def _forget(self, job: Job, end: ev.JobEnded) -> None:
+        if isinstance(job, Propose):
+            self.search.proposals -= 1
+        elif isinstance(job, Trial):
+            runs = self.search.by_id[job.candidate].runs
+            runs[job.task] -= 1
+            if not runs[job.task]:
+                del runs[job.task]
+            if end.sequel == "drop" and job.task in self.search.tasks:
+                self.search.tasks.remove(job.task)
+
+    def _spend(self, account: str, usd: float) -> None:
+        self.spent_usd += usd
+        self.spent_by[account] = self.spent_by.get(account, 0.0) + usd
+        self.search.spent_usd = self.spent_usd
+
+    def _keep_verdict_money(self) -> None:
+        plan, search = self.plan, self.search
+        kept = VERDICT_SHARE * self.limits.budget_usd if plan.held_out else 0.0
+        if kept and search.tallies["trial"].count:
+            price = max(search.price("trial"), search.by_id[self.pick].usd_per_trial or 0.0)
+            kept = min(kept, 2 * len(plan.held_out) * plan.repeats * price * VERDICT_MARGIN)
+        search.budget_usd = self.limits.budget_usd - kept
+
+    def _ruled(self, event: ev.Ruled) -> None:
+        candidate = self.search.by_id[event.candidate]
+        candidate.state = "admitted" if event.rejection is None else "rejected"
+        candidate.reason = event.rejection
+        self.search.step += 1
+
+    def _allowed(self, event: ev.Allowed) -> None:
+        self.allowed_usd = event.total_usd
+
+    def _ranked(self, event: ev.Ranked) -> None:
+        self.pick, self.other_picks = event.standings.pick, event.standings.other_picks
+        self.estimates.update(event.standings.estimates)
+
+    def _warned(self, event: ev.Warned) -> None:
+        self.warnings.append(event.text)
+
+    def _look_began(self, event: ev.LookBegan) -> None:
+        self.looks.append(event)
+        self.pick, self.searching = event.pick, False
+
+    def _halted(self, event: ev.Halted) -> None:
+        self.state, self.reason, self.verdict = event.state, event.reason, event.verdict
+        self.allowed_usd = self.spent_usd
+
+
+_ACCOUNTS = {
+    "propose": "propose",
+    "prepare": "trial",
+    "trial": "trial",
+    "verdict": "verdict",
+    "judge": "judge",
+    "strong_judge": "judge",
+}
+_HANDLERS: dict[type[ev.Event], str] = {
+    ev.Resumed: "_resumed",
+    ev.JobStarted: "_job_started",
+    ev.JobEnded: "_job_ended",
+    ev.Ruled: "_ruled",
+    ev.Allowed: "_allowed",
+    ev.Ranked: "_ranked",
+    ev.Warned: "_warned",
+    ev.LookBegan: "_look_began",
+    ev.Halted: "_halted",
+}

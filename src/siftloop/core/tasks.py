@@ -1,0 +1,103 @@
+"""The Benchmark seam."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Network, Sandbox
+
+Ask = Callable[[str, str], Awaitable[str]]
+"""Sends a system and a user message to a model, at the job's expense, and gives the reply's text."""
+
+
+class Task(Struct, frozen=True, kw_only=True):
+    """All that is needed to pose and grade one task, on this machine or another."""
+
+    id: str
+    instruction: str
+    expected: str | None = None
+    """An answer that the improver may be shown, for a search task. Never a hidden test or a solution."""
+    data: dict[str, Any] = {}
+    """The benchmark's own facts, as JSON values. No path of the host belongs here."""
+    assets: dict[str, Path] = {}
+    """The host's files and folders that the task needs. A cluster copies them and rewrites these paths."""
+    items: tuple[str, ...] = ()
+    """For a task that is scored in many parts, their ids, unique across tasks. Else the task is the item."""
+    group: str | None = None
+    """Tasks of one group stay on one side of the split."""
+    timeout_s: float | None = None
+    """The task's own limit for the agent; `tasks.timeout_s` overrides it."""
+    cpus: float | None = None
+    memory_mb: int | None = None
+    needs_image: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """Where the agent meets a task."""
+
+    box: BoxSpec = field(default_factory=BoxSpec)
+    files: Files | Path | None = None
+    """What the working directory starts with."""
+    furnish: Callable[[Box], Awaitable[None]] | None = None
+    """Further set-up in the open box, before the agent starts."""
+    network: Network = "gateway"
+    user: str | None = None
+    graded_after_failure: bool = False
+    """Grade what a crashed or timed-out agent left, instead of failing it outright."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """What an agent left. Its processes are gone, and nothing in `box` is to be trusted."""
+
+    box: Box
+    exit: Exit
+    sandbox: Sandbox
+    """For grading in a fresh box."""
+    ask: Ask
+    """Reaches `[models.grader]`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Grade:
+    items: Mapping[str, float]
+    """Finite scores on the task's own scale: `{task.id: score}`, or one for each of `task.items`."""
+    feedback: str = ""
+    """Shown to the improver: so no hidden test's source, no solution, no private label, no sealed total."""
+    work: Mapping[str, str] = field(default_factory=dict)
+    """What the agent handed in, as text by name, such as a diff. Shown to the improver too."""
+    private: Mapping[str, str] = field(default_factory=dict)
+    """Kept in the trace for the user alone, such as an evaluator's whole output."""
+
+
+@dataclass(frozen=True, slots=True)
+class Readiness:
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """Why each task that cannot be graded on this machine cannot, by id."""
+    warnings: Sequence[str] = ()
+
+
+class Benchmark(Protocol):
+    """One kind of task set, built as `Class(config.tasks)`.
+
+    Only `load` reads the set. The other methods use nothing but the task that they are given, the
+    configuration and the machine's cache, so that they also work on another machine.
+    """
+
+    def load(self, path: Path) -> list[Task]:
+        """Read every task, or raise `InputError`."""
+
+    async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
+        """Do the work that these tasks share. Quick where it was done before."""
+
+    async def pose(self, task: Task) -> Setting: ...
+
+    async def solve(self, task: Task, box: Box) -> Exit:
+        """Act as an agent that knows the reference solution, or raise `GradingError` if there is none."""
+
+    async def grade(self, task: Task, attempt: Attempt) -> Grade:
+        """Score an attempt, or raise `GradingError`. Never make a score up."""

@@ -1,0 +1,1 @@
+"""The loop that keeps slots full, the ledger and the verdict."""

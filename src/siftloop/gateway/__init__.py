@@ -1,0 +1,1 @@
+"""The metering proxy that is a sandbox's one way out."""

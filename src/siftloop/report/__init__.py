@@ -1,0 +1,1 @@
+"""The report page, as a file or live on loopback."""

@@ -1,0 +1,1 @@
+"""Isolation for everything that a model wrote."""

@@ -1,0 +1,1 @@
+"""What a run folder holds: the journal, traces and the git archive of candidates."""

@@ -1,0 +1,1 @@
+"""Strategies: each decides what to buy next, and does no I/O."""

@@ -1,0 +1,13 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests leave the user's cache alone, unless SIFTLOOP_CACHE names one to keep between runs."""
+    os.environ.setdefault("SIFTLOOP_CACHE", str(tmp_path_factory.mktemp("cache")))
