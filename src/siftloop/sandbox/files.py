@@ -1,0 +1,181 @@
+"""Reading, writing and removing folders that a sandboxed program has had its hands on.
+
+Below the root, each step is taken from an open folder and follows no link.
+"""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from siftloop.core.errors import SandboxError, TooLargeError
+from siftloop.core.sandbox import File, Files
+
+MAX_BYTES = 256 << 20
+MAX_ENTRIES = 200_000
+MAX_DEPTH = 100
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
+
+
+def split(relative: str) -> list[str]:
+    parts = [part for part in relative.split("/") if part not in ("", ".")]
+    if ".." in parts or relative.startswith("/") or "\0" in relative:
+        raise SandboxError(f"{relative!r} is not a path inside its folder.")
+    return parts
+
+
+def _mode(name: str, parent: int | None) -> int:
+    try:
+        return os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
+    except FileNotFoundError:
+        return 0
+
+
+def _enter(name: str, parent: int | None, create: bool = False) -> int:
+    """Open a folder whatever its permissions. With `create`, anything else in its place gives way."""
+    mode = _mode(name, parent)
+    if not stat.S_ISDIR(mode):
+        if not create:
+            raise NotADirectoryError(name)
+        if mode:
+            os.unlink(name, dir_fd=parent)
+        os.mkdir(name, dir_fd=parent)
+    elif mode & 0o700 != 0o700:
+        os.chmod(name, stat.S_IMODE(mode) | 0o700, dir_fd=parent)
+    return os.open(name, _FOLDER, dir_fd=parent)
+
+
+@contextmanager
+def _folder(root: str | int, parts: Sequence[str], create: bool = False) -> Iterator[int]:
+    folder = os.dup(root) if isinstance(root, int) else _enter(root, None)
+    try:
+        for part in parts:
+            folder, parent = _enter(part, folder, create), folder
+            os.close(parent)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _clear(name: str, parent: int) -> None:
+    """Remove whatever has this name. Depth costs neither stack, nor path length, nor open files."""
+    if not stat.S_ISDIR(mode := _mode(name, parent)):
+        if mode:
+            os.unlink(name, dir_fd=parent)
+        return
+    with _folder(parent, [name]) as top:
+        waiting, prefix, count = os.listdir(top), os.urandom(8).hex(), 0  # noqa: PTH208
+        while waiting:
+            if not stat.S_ISDIR(_mode(child := waiting.pop(), top)):
+                os.unlink(child, dir_fd=top)
+                continue
+            with _folder(top, [child]) as folder:
+                for entry in list(os.scandir(folder)):
+                    if not entry.is_dir(follow_symlinks=False):
+                        os.unlink(entry.name, dir_fd=folder)
+                        continue
+                    os.close(_enter(entry.name, folder))  # Moving a folder takes write permission on it.
+                    waiting.append(f"{prefix}{(count := count + 1)}")
+                    os.rename(entry.name, waiting[-1], src_dir_fd=folder, dst_dir_fd=top)
+            os.rmdir(child, dir_fd=top)
+    os.rmdir(name, dir_fd=parent)
+
+
+def remove(path: str) -> None:
+    parent, name = os.path.split(path)
+    with suppress(FileNotFoundError, NotADirectoryError), _folder(parent, []) as folder:
+        _clear(name, folder)
+
+
+def make_mount_point(root: str, parts: Sequence[str], is_folder: bool) -> None:
+    """Mounting follows links, so each step of the way has to be real."""
+    with _folder(root, parts if is_folder else parts[:-1], create=True) as folder:
+        if not is_folder and not stat.S_ISREG(_mode(parts[-1], folder)):
+            _clear(parts[-1], folder)
+            os.close(os.open(parts[-1], _NEW_FILE, 0o644, dir_fd=folder))
+
+
+def write(root: str, parts: Sequence[str], files: Files) -> None:
+    with _folder(root, parts, create=True) as top:
+        for path, file in files.items():
+            *parents, name = split(path)
+            with _folder(top, parents, create=True) as folder:
+                _clear(name, folder)
+                mode = 0o755 if file.executable else 0o644
+                with open(os.open(name, _NEW_FILE, mode, dir_fd=folder), "wb") as target:
+                    target.write(file.data)
+
+
+def copy(root: str, parts: Sequence[str], source: Path) -> None:
+    """Copy a host folder's content. Links stay links, times are kept, and special files are left out."""
+    with _folder(root, parts, create=True) as top:
+        _copy(str(source), top)
+
+
+def _copy(source: str, folder: int) -> None:
+    for entry in list(os.scandir(source)):
+        if entry.is_dir(follow_symlinks=False):
+            with _folder(folder, [entry.name], create=True) as child:
+                _copy(entry.path, child)
+        elif entry.is_symlink():
+            _clear(entry.name, folder)
+            os.symlink(os.readlink(entry.path), entry.name, dir_fd=folder)  # noqa: PTH115
+        elif entry.is_file():
+            _clear(entry.name, folder)
+            info = entry.stat()
+            created = os.open(entry.name, _NEW_FILE, info.st_mode & 0o777 | 0o600, dir_fd=folder)
+            with open(created, "wb") as target, Path(entry.path).open("rb") as original:
+                shutil.copyfileobj(original, target)
+                target.flush()
+                os.utime(created, ns=(info.st_atime_ns, info.st_mtime_ns))
+
+
+class Allowance:
+    """What one `get` may still bring back."""
+
+    def __init__(self) -> None:
+        self._bytes, self._entries = MAX_BYTES, MAX_ENTRIES
+
+    def take(self, path: str, size: int) -> None:
+        self._bytes -= size
+        self._entries -= 1
+        if self._bytes < 0 or self._entries < 0 or path.count("/") >= MAX_DEPTH:
+            raise TooLargeError(
+                f"The files left in the sandbox are past the limit of {MAX_BYTES >> 20} MB, "
+                f"{MAX_ENTRIES} files or {MAX_DEPTH} levels of folders."
+            )
+
+
+def is_text(name: str) -> bool:
+    """Whether a name is valid UTF-8. No record could hold one that is not."""
+    return name.isascii() or not any("\ud800" <= letter <= "\udfff" for letter in name)
+
+
+def read(root: str, parts: Sequence[str], keep: Callable[[str], bool] | None) -> Files:
+    files: Files = {}
+    allowance = Allowance()
+
+    def visit(folder: int, prefix: str) -> None:
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            path = prefix + entry.name
+            if not is_text(entry.name):
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                allowance.take(path, 0)
+                with _folder(folder, [entry.name]) as child:
+                    visit(child, path + "/")
+            elif entry.is_file(follow_symlinks=False) and (keep is None or keep(path)):
+                info = entry.stat(follow_symlinks=False)
+                allowance.take(path, info.st_size)
+                if not info.st_mode & 0o400:
+                    os.chmod(entry.name, info.st_mode & 0o777 | 0o400, dir_fd=folder)
+                flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+                with open(os.open(entry.name, flags, dir_fd=folder), "rb") as file:
+                    files[path] = File(file.read(info.st_size), bool(info.st_mode & 0o100))
+
+    with suppress(NotADirectoryError), _folder(root, parts) as top:
+        visit(top, "")
+    return files

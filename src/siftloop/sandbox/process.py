@@ -1,0 +1,199 @@
+"""Running one host process on the event loop: no thread, no fork of this process, bounded output."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from siftloop.core.errors import SandboxError
+from siftloop.core.sandbox import Exit
+
+T = TypeVar("T")
+CHUNK = 1 << 16
+KILLED = 128 + signal.SIGKILL
+WATCH_EVERY_S = 0.25
+
+Watch = Callable[[], Awaitable[str | None]]
+"""Names the limit that a running command has passed, if any."""
+
+
+async def finish(work: Awaitable[T]) -> T:
+    """Await clean-up or a thread to its end. A cancellation is held back until then."""
+    task, cancelled = asyncio.ensure_future(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        if not task.cancelled():
+            task.exception()
+        raise cancelled
+    return task.result()
+
+
+async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    return await finish(asyncio.get_running_loop().run_in_executor(None, function, *arguments))
+
+
+class Output:
+    """Collects a pipe, and keeps only its two ends past `limit` bytes."""
+
+    def __init__(self, limit: int) -> None:
+        self._half, self._cut = max(limit // 2, 1), 0
+        self._head, self._tail = bytearray(), bytearray()
+        self._reading, self.writing = os.pipe()
+        os.set_blocking(self._reading, False)
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._reading, self._read)
+
+    def _read(self) -> bool:
+        try:
+            data = os.read(self._reading, CHUNK)
+        except BlockingIOError:
+            return False
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        if (extra := len(self._tail) - self._half) > 0:
+            del self._tail[:extra]
+            self._cut += extra
+        return bool(data)
+
+    def close(self) -> bytes:
+        self._loop.remove_reader(self._reading)
+        for _ in range(32):  # More than a pipe holds, yet finite if a writer got away.
+            if not self._read():
+                break
+        os.close(self._reading)
+        os.close(self.writing)
+        note = f"\n[siftloop: {self._cut} bytes of output were cut here]\n" if self._cut else ""
+        return b"".join((self._head, note.encode(), self._tail))
+
+
+class Input:
+    """Feeds a pipe as fast as it is read."""
+
+    def __init__(self, data: bytes) -> None:
+        self._rest = memoryview(data)
+        self.reading, self._writing = os.pipe()
+        os.set_blocking(self._writing, False)
+        self._loop = asyncio.get_running_loop()
+        self._waits = False
+        self._write()
+        if self._rest:
+            self._waits = True
+            self._loop.add_writer(self._writing, self._write)
+
+    def _write(self) -> None:
+        with suppress(BlockingIOError):
+            self._rest = self._rest[os.write(self._writing, self._rest[:CHUNK]) :]
+            if not self._rest:
+                self._end()
+
+    def _end(self) -> None:
+        if self._waits:
+            self._loop.remove_writer(self._writing)
+        os.close(self._writing)
+
+    def close(self) -> None:
+        if self._rest:
+            self._end()
+        os.close(self.reading)
+
+
+class Child:
+    """A process in a session of its own, so that the terminal and its Ctrl-C stay out of reach."""
+
+    def __init__(self, argv: Sequence[str], **options: Any) -> None:
+        try:
+            self.popen = subprocess.Popen(argv, start_new_session=True, **options)
+        except OSError as error:
+            raise SandboxError(f"Cannot start {argv[0]}: {error.strerror}.") from error
+        self.pid = self.popen.pid
+        self._loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[int] = self._loop.create_future()
+        try:
+            self._pidfd = os.pidfd_open(self.pid)
+        except (AttributeError, OSError):  # macOS, or Linux before 5.3
+            self._poll()
+        else:
+            self._loop.add_reader(self._pidfd, self._reap)
+
+    def _reap(self) -> None:
+        self._loop.remove_reader(self._pidfd)
+        os.close(self._pidfd)
+        self._poll()
+
+    def _poll(self) -> None:
+        if (code := self.popen.poll()) is None:
+            self._loop.call_later(0.005, self._poll)
+        else:
+            self.ended.set_result(code if code >= 0 else 128 - code)
+
+    async def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        await asyncio.wait([self.ended])
+
+
+async def _supervise(
+    child: Child, timeout_s: float, excused_s: Callable[[], Awaitable[float]] | None, watch: Watch | None
+) -> tuple[bool, str | None]:
+    """Wait for the end. Returns whether the time ran out, and which other limit was passed."""
+    now = asyncio.get_running_loop().time
+    start = now()
+    deadline = start + timeout_s
+    while True:
+        left = deadline - now()
+        await asyncio.wait([child.ended], timeout=min(left, WATCH_EVERY_S) if watch else left)
+        if child.ended.done():
+            return False, None
+        if watch and (limit := await watch()):
+            return False, limit
+        if now() >= deadline and excused_s:
+            deadline = start + timeout_s + await excused_s()
+        if now() >= deadline:
+            return not child.ended.done(), None
+
+
+async def run(
+    argv: Sequence[str],
+    *,
+    timeout_s: float,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    output_limit: int = 1 << 20,
+    excused_s: Callable[[], Awaitable[float]] | None = None,
+    watch: Watch | None = None,
+    stop: Callable[[Child], Awaitable[None]] = Child.kill,
+    **options: Any,
+) -> Exit:
+    """Run to the end. If that has to be forced, as on a cancellation, `stop` does it."""
+    feed, out, err = Input(stdin), Output(output_limit), Output(output_limit)
+    try:
+        child = Child(argv, env=env, stdin=feed.reading, stdout=out.writing, stderr=err.writing, **options)
+        try:
+            timed_out, limit = await _supervise(child, timeout_s, excused_s, watch)
+        finally:
+            if not child.ended.done():
+                await finish(stop(child))
+    finally:
+        feed.close()
+        stdout, stderr = out.close(), err.close()
+    result = Exit(KILLED if timed_out else child.ended.result(), stdout, stderr, timed_out)
+    return stopped(result, limit) if limit else result
+
+
+def stopped(result: Exit, limit: str) -> Exit:
+    note = f"\n[siftloop: stopped at the limit sandbox.{limit}]\n"
+    return Exit(KILLED, result.stdout, result.stderr + note.encode(), result.timed_out)
+
+
+def complaint(result: Exit) -> str:
+    """What a failed tool said, fit for a sentence."""
+    text = " ".join((result.stderr or result.stdout).decode(errors="replace").split())
+    return "it did not answer in time" if result.timed_out else text[-600:] or f"status {result.code}"
