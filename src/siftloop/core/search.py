@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
 START = "c0"
+MOST_BARREN_PROPOSALS = 25
+"""After so many in a row that yield no child, more would only burn money."""
 
 
 class Measurement(NamedTuple):
@@ -105,6 +107,7 @@ class SearchState:
         }
         self.proposals = 0
         """Proposals made or running."""
+        self.barren_proposals = 0
         self.budget_usd = limits.budget_usd
         """What the search may spend in all: the run's budget, less what is kept for the verdict."""
         self.spent_usd = 0.0
@@ -130,7 +133,8 @@ class SearchState:
 
     @property
     def can_propose(self) -> bool:
-        return self.limits.max_proposals is None or self.proposals < self.limits.max_proposals
+        most = self.limits.max_proposals
+        return (most is None or self.proposals < most) and self.barren_proposals < MOST_BARREN_PROPOSALS
 
     @property
     def out_of_time(self) -> bool:

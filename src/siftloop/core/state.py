@@ -70,6 +70,7 @@ class RunState:
             self._spend("interrupted", unsettled)
         self.limits = self.search.limits = event.limits
         self.config, self.state, self.reason = event.config, "running", ""
+        self.search.barren_proposals = 0
         if event.reopened:
             self.searching, self.verdict = True, None
         self._keep_verdict_money()
@@ -133,6 +134,7 @@ class RunState:
             )
             if result.rejection:
                 child.state, child.reason = "rejected", result.rejection
+            search.barren_proposals = search.barren_proposals + 1 if result.rejection else 0
             search.candidates.append(child)
             search.by_id[child.id] = child
             parent.children.append(child)

@@ -1,0 +1,152 @@
+"""The one loop: ask for a job whenever a slot is free, and journal what comes of it."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+
+from siftloop.core import events as ev
+from siftloop.core.endings import Ending, Sequel, sequel
+from siftloop.core.executor import Executor, JobOutcome
+from siftloop.core.jobs import Job, Propose, Trial
+from siftloop.core.search import SearchState
+from siftloop.core.state import RunState
+from siftloop.core.strategy import Decision, Ruling
+from siftloop.engine.ledger import JobAccount, Ledger
+from siftloop.store.journal import Journal
+
+Decide = Callable[[SearchState], Decision | None]
+
+FIRST_BACKOFF_S = 1.0
+LONGEST_BACKOFF_S = 30.0
+MOST_WARNINGS = 100
+
+
+class Engine:
+    def __init__(self, state: RunState, journal: Journal | None, executor: Executor) -> None:
+        self.state = state
+        self.halt: tuple[ev.Halt, str] | None = None
+        """Why no more jobs may start, if the run was paused or interrupted."""
+        self._journal = journal
+        self._executor = executor
+        self._epoch = executor.now() - state.seconds
+        self._ledger = Ledger(state.spent_usd, self._limit_usd, self._allow)
+        self._accounts: dict[int, JobAccount] = {}
+        self._attempts: Counter[int] = Counter()
+        self._to_restart = deque(state.unfinished)
+        self._out_of_money = False
+        self._stop_now = False
+
+    async def drive(self, decide: Decide, each_turn: Callable[[], None] | None = None) -> None:
+        """Run one phase: until nothing runs and `decide` names nothing that can be paid for."""
+        self._out_of_money = False
+        try:
+            while not self._stop_now:
+                self._fill_slots(decide)
+                if each_turn:
+                    each_turn()
+                self.flush()
+                if not self._accounts:
+                    break
+                for outcome in await self._executor.collect():
+                    self._finish(outcome)
+        finally:
+            await self._cancel_running()
+
+    def interrupt(self) -> None:
+        """The first call lets running jobs finish; the second stops them now."""
+        self._stop_now = self.halt is not None and self.halt[0] == "interrupted"
+        self.halt = ("interrupted", "Interrupted.")
+
+    @property
+    def spent_usd(self) -> float:
+        """With what the running jobs have spent so far."""
+        return self._ledger.spent_usd
+
+    @property
+    def running(self) -> list[int]:
+        return list(self._accounts)
+
+    def now(self) -> float:
+        return self._executor.now() - self._epoch
+
+    def record(self, event: ev.Event) -> None:
+        self.state.apply(event)
+        if self._journal:
+            self._journal.append(event)
+
+    def warn(self, text: str) -> None:
+        if text not in self.state.warnings and len(self.state.warnings) < MOST_WARNINGS:
+            self.record(ev.Warned(self.now(), text))
+
+    def flush(self) -> None:
+        if self._journal:
+            self._journal.commit()
+
+    def _fill_slots(self, decide: Decide) -> None:
+        state = self.state
+        while len(self._accounts) < state.limits.workers and not self.halt:
+            if self._to_restart:
+                number = self._to_restart.popleft()
+                self._start(number, state.unfinished[number])
+            elif self._out_of_money or (decision := decide(state.search)) is None:
+                return
+            elif isinstance(decision, Ruling):
+                self.record(ev.Ruled(self.now(), *decision))
+            elif self._may_start(decision):
+                self._start(len(state.jobs), decision)
+            else:
+                return
+
+    def _may_start(self, job: Job) -> bool:
+        search, kind = self.state.search, job.kind
+        if kind == "verdict":
+            return True
+        if search.out_of_time or (isinstance(job, Propose) and not search.can_propose):
+            return False
+        price = search.price(kind)
+        return not price or price <= search.remaining_usd + 1e-9
+
+    def _start(self, number: int, job: Job, delay_s: float = 0.0) -> None:
+        self.record(ev.JobStarted(self.now(), number, job))
+        account = self._accounts[number] = JobAccount(self._ledger, self.state.limits.max_job_usd)
+        self._executor.submit(number, job, account, delay_s)
+
+    def _finish(self, outcome: JobOutcome) -> None:
+        number = outcome.number
+        job, earlier = self.state.unfinished[number], self._attempts[number]
+        then = sequel(outcome.ending, earlier)
+        if then == "retry" and self.halt:
+            then = "pause"
+        self._record_end(outcome, then)
+        for warning in outcome.warnings:
+            self.warn(warning)
+        if then == "retry":
+            self._attempts[number] += 1
+            self._start(number, job, min(FIRST_BACKOFF_S * 2**earlier, LONGEST_BACKOFF_S))
+        elif then == "pause":
+            self.halt = self.halt or ("paused", outcome.detail)
+        elif then == "stop":
+            self._out_of_money = True
+        elif then == "drop" and isinstance(job, Trial):
+            self.warn(f"Task {job.task} could not be graded and was left out: {outcome.detail}")
+
+    def _record_end(self, outcome: JobOutcome, then: Sequel) -> None:
+        usd = self._accounts.pop(outcome.number).spent_usd
+        trace = self._journal.add_blob(outcome.trace) if self._journal and outcome.trace else None
+        result = outcome.result if then == "count" else None
+        self.record(
+            ev.JobEnded(self.now(), outcome.number, outcome.ending, then, result, usd, outcome.detail, trace)
+        )
+
+    async def _cancel_running(self) -> None:
+        if self._accounts:
+            await self._executor.cancel()
+            for number in list(self._accounts):
+                self._record_end(JobOutcome(number, Ending.LOST, detail="Stopped."), "pause")
+
+    def _limit_usd(self) -> float:
+        return self.state.search.budget_usd if self.state.searching else self.state.limits.budget_usd
+
+    def _allow(self, total_usd: float) -> None:
+        if self._journal:
+            self.record(ev.Allowed(self.now(), total_usd))
+            self.flush()

@@ -1,0 +1,76 @@
+"""Candidates as commits in a bare git repository."""
+
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from siftloop.core.sandbox import File, Files
+from siftloop.store.git import git
+
+
+class Archive:
+    """Files go in and come out byte for byte: no attribute, hook or setting has a say."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+
+    def create(self) -> None:
+        git("init", "--quiet", "--bare", "--template=", "--initial-branch=start", self.path)
+
+    def commit(self, branch: str, files: Files, message: str, parent: str | None = None) -> str:
+        script = [f"commit refs/heads/{branch}\nmark :1\ncommitter siftloop <> 0 +0000\n".encode()]
+        script.append(_data(message.replace("\0", "").encode(errors="replace")))
+        if parent:
+            script.append(f"from {parent}\n".encode())
+        script.append(b"deleteall\n")
+        for name, file in files.items():
+            mode = b"100755" if file.executable else b"100644"
+            script += (b'M %s inline "%s"\n' % (mode, _quoted(name)), _data(file.data))
+        script.append(b"\nget-mark :1\n")
+        return self._git("fast-import", "--quiet", "--force", stdin=b"".join(script)).decode().strip()
+
+    def files(self, commit: str) -> Files:
+        entries = [line.split(b"\t", 1) for line in self._git("ls-tree", "-rz", commit).split(b"\0")[:-1]]
+        wanted = b"".join(facts.split()[2] + b"\n" for facts, _ in entries)
+        blobs = io.BytesIO(self._git("cat-file", "--batch", stdin=wanted))
+        files = {}
+        for facts, name in entries:
+            size = int(blobs.readline().split()[2])
+            files[os.fsdecode(name)] = File(blobs.read(size + 1)[:-1], facts.startswith(b"100755"))
+        return files
+
+    def trees(self, commits: Sequence[str]) -> list[str]:
+        """An id of each commit's content: equal files give equal ids."""
+        wanted = "".join(f"{commit}^{{tree}}\n" for commit in commits).encode()
+        return self._git("cat-file", "--batch-check=%(objectname)", stdin=wanted).decode().split()
+
+    def diff(self, old: str, new: str) -> str:
+        """For reading."""
+        return self._git("diff", old, new, "--").decode(errors="replace")
+
+    def patch(self, old: str, new: str) -> bytes:
+        """For `git apply`, binary files included."""
+        return self._git("diff", "--binary", old, new, "--")
+
+    def _git(self, *args: str, stdin: bytes = b"") -> bytes:
+        return git("--git-dir", self.path, *args, stdin=stdin)
+
+
+def write_files(files: Files, folder: Path) -> None:
+    for name, file in files.items():
+        path = folder / name
+        # A run folder may come from someone else.
+        if not path.resolve().is_relative_to(folder.resolve()) or ".git" in Path(name).parts:
+            raise ValueError(f"{name!r} does not name a file of {folder}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(file.data)
+        path.chmod(0o755 if file.executable else 0o644)
+
+
+def _data(data: bytes) -> bytes:
+    return b"data %d\n%s\n" % (len(data), data)
+
+
+def _quoted(name: str) -> bytes:
+    return b"".join(b"\\%03o" % byte for byte in os.fsencode(name))

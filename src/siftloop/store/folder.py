@@ -1,0 +1,141 @@
+"""A run folder. It can be moved, copied and shared.
+
+RUN/
+  journal.sqlite   events, and traces by hash
+  archive.git/     one commit per candidate
+  lock             held by the one process that writes
+"""
+
+import gc
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import msgspec
+
+from siftloop.core.errors import InputError
+from siftloop.core.events import Began
+from siftloop.core.state import RunState
+from siftloop.core.trace import Trace
+from siftloop.store.archive import Archive
+from siftloop.store.journal import Journal
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        self.archive = Archive(self.path / "archive.git")
+        self._journal_path = self.path.absolute() / "journal.sqlite"
+        self._lock_path = self.path.absolute() / "lock"
+        self._state: RunState | None = None
+        self._events_read = 0
+
+    @contextmanager
+    def reading(self) -> Iterator[Journal]:
+        self._require_run()
+        with closing(Journal(self._journal_path)) as journal:
+            yield journal
+
+    def state(self) -> RunState:
+        """The fold of the journal. A later call reads only what is new, into the same object."""
+        with self.reading() as journal, _collector_paused():
+            for event in journal.events(self._events_read):
+                if self._state is not None:
+                    self._state.apply(event)
+                elif isinstance(event, Began):
+                    self._state = RunState(event)
+                self._events_read += 1
+        if self._state is None:
+            raise InputError(f"The run in {self.path} stopped before it began. Run it again.")
+        return self._state
+
+    def trace(self, key: str) -> Trace:
+        with self.reading() as journal:
+            return read_trace(journal, key)
+
+    def require_unused(self) -> None:
+        """An empty folder will do, as will what is left of a run that was stopped before its first event."""
+        if not self.path.exists():
+            return
+        if not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Name a new folder with --out.")
+        if self._has_events():
+            raise InputError(
+                f"{self.path} already holds a run. Go on with `siftloop resume {self.path}`, "
+                "or name a new folder with --out."
+            )
+        ours = ("lock", "archive.git", "journal.sqlite")
+        if any(not entry.name.startswith(ours) for entry in self.path.iterdir()):
+            raise InputError(f"{self.path} is not empty. Name a new folder with --out.")
+
+    @contextmanager
+    def creating(self) -> Iterator[Journal]:
+        self.require_unused()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot create {self.path}: {error.strerror}. Choose another --out.") from error
+        with self._locked():
+            self.require_unused()
+            self._journal_path.unlink(missing_ok=True)
+            self.archive.create()
+            with closing(Journal(self._journal_path, writable=True)) as journal:
+                yield journal
+
+    @contextmanager
+    def writing(self) -> Iterator[Journal]:
+        self._require_run()
+        with self._locked(), closing(Journal(self._journal_path, writable=True)) as journal:
+            yield journal
+
+    def has_writer(self) -> bool:
+        try:
+            with self._locked(wait_s=0):
+                return False
+        except InputError as error:
+            return isinstance(error.__cause__, TimeoutError)
+
+    @contextmanager
+    def _locked(self, wait_s: float = 0.5) -> Iterator[None]:
+        from filelock import FileLock
+
+        lock = FileLock(self._lock_path)
+        try:
+            # A `status` holds the lock for an instant, to see whether the run is alive.
+            lock.acquire(timeout=wait_s)
+        except TimeoutError as error:
+            raise InputError(
+                f"{self.path} is in use by another siftloop process. Wait for it, or stop it first."
+            ) from error
+        except OSError as error:
+            raise InputError(f"Cannot write in {self.path}: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _require_run(self) -> None:
+        if not self._journal_path.is_file():
+            raise InputError(f"{self.path} holds no run. Name the folder that `siftloop run` wrote.")
+
+    def _has_events(self) -> bool:
+        if not self._journal_path.is_file() or not self._journal_path.stat().st_size:
+            return False
+        with self.reading() as journal:
+            return next(journal.events(), None) is not None
+
+
+def read_trace(journal: Journal, key: str) -> Trace:
+    return msgspec.json.decode(journal.blob(key), type=Trace)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    # The fold makes many objects and no garbage, so looking for cycles would only double its time.
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
