@@ -94,6 +94,7 @@ class SearchState:
         self.objective = plan.objective
         self.tolerance = plan.tolerance
         self.limits = limits
+        self.max_runs = plan.max_runs
         self.tasks = list(plan.tasks)
         """The search tasks. One whose grader keeps failing is taken out."""
         self.start = start
@@ -139,6 +140,12 @@ class SearchState:
     @property
     def out_of_time(self) -> bool:
         return self.limits.max_minutes is not None and self.seconds >= 60 * self.limits.max_minutes
+
+    def can_run(self, candidate: Candidate, task: str) -> bool:
+        """Always true, unless trials replay recorded runs and these are used up."""
+        if self.max_runs is None:
+            return True
+        return candidate.runs.get(task, 0) < self.max_runs.get(candidate.id, {}).get(task, 0)
 
     def unit(self, score: float) -> float:
         """A score on the scale of 0 to 1."""

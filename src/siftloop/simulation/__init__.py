@@ -1,0 +1,1 @@
+"""Searches on made-up worlds and recorded outcomes, with the real engine and the real strategies."""

@@ -1,0 +1,67 @@
+"""The numbers that define a world, and where they are read from."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from siftloop.core.config import Count, Positive, Section
+from siftloop.core.errors import InputError, suggest
+
+SHIPPED = Path(__file__).with_name("worlds")
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Spread = Annotated[float, Field(ge=0, le=20)]
+Logits = Annotated[float, Field(ge=-20, le=20)]
+TaskCount = Annotated[Count, Field(le=10_000)]
+
+
+class WorldSpec(Section):
+    """Skill, difficulty and the judge's errors are in logits. docs/strategies.md explains each key."""
+
+    start_score: Annotated[float, Field(gt=0, lt=1)]
+    headroom: Spread
+    task_sd: Spread
+    step_sd: Spread
+    drift: Logits
+    pull: Logits
+    broken_share: Share
+    quirk_sd: Spread
+    judge_bias_sd: Spread
+    judge_sharpness: Logits
+    patch_usd: Positive
+    judge_usd: Positive
+    trial_usd: Positive
+
+    search_tasks: TaskCount = 50
+    held_out_tasks: TaskCount = 175
+    check_finds: Share = 0.7
+    order_bias: Logits = 0.0
+    trial_usd_sd: Annotated[float, Field(ge=0, le=3)] = 0.0
+    memorise_share: Share = 0.0
+    strong_judge_usd: Positive | None = None
+    strong_judge_bias_sd: Spread = 0.15
+    strong_judge_sharpness: Logits = 3.0
+    patch_hours: Positive = 0.186
+    trial_hours: Positive = 0.052
+    judge_hours: Positive = 0.0042
+    hours_sd: Annotated[float, Field(ge=0, le=3)] = 0.5
+
+
+def shipped_worlds() -> list[str]:
+    return sorted(file.stem for file in SHIPPED.glob("*.toml"))
+
+
+def load_world(name_or_file: str | Path) -> WorldSpec:
+    names = shipped_worlds()
+    file = SHIPPED / f"{name_or_file}.toml" if name_or_file in names else Path(name_or_file)
+    if not file.is_file():
+        raise InputError(
+            f"'{name_or_file}' is neither a world nor a file. {suggest(str(name_or_file), names)}"
+        )
+    try:
+        data = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file} ({error}). A world is a TOML file, saved as UTF-8.") from error
+    return WorldSpec.model_validate(data)
