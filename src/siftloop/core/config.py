@@ -8,7 +8,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInf
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return (folder / path.expanduser()).resolve()
+    try:
+        return (folder / path.expanduser()).resolve()
+    except (OSError, RuntimeError) as error:  # an unknown ~user, or a loop of links
+        raise ValueError(f"{error} Write the path in full") from error
 
 
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
@@ -76,7 +79,9 @@ class TasksConfig(Section):
     answer: str | None = None
     tolerance: Dollars | None = None
     command: Command | None = None
+    files: list[LocalPath] = []
     rubric: str | None = None
+    setup: Command | None = None
 
 
 class Price(Section):

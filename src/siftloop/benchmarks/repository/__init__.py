@@ -1,0 +1,1 @@
+"""Tasks that are commits of a repository, graded by its own tests."""

@@ -1,0 +1,202 @@
+"""Reading rows from CSV, TSV, JSON Lines or a JSON array, as people save them."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from siftloop.core.errors import InputError, suggest
+from siftloop.core.text_file import read_text
+
+MAX_TABLE_MB = 200
+MAX_ROWS = 200_000
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_ROWS = 30
+_HEAD_CHARACTERS = 2**16
+_TWICE = object()
+
+
+class Row(NamedTuple):
+    path: Path
+    line: int
+    cells: dict[str, Any]
+    """By `column_key`. CSV cells are trimmed text; JSON values stay as they are."""
+
+    def get(self, column: str) -> Any:
+        value = self.cells.get(column_key(column))
+        if value is _TWICE:
+            raise InputError(f"{self.path} has more than one column {column!r}. Rename or remove one.")
+        return value
+
+    def text(self, column: str) -> str:
+        """The cell as text: empty if it is missing, and JSON if it is no string."""
+        value = self.get(column)
+        return (
+            ""
+            if value is None
+            else value
+            if isinstance(value, str)
+            else json.dumps(value, ensure_ascii=False)
+        )
+
+    def need(self, column: str) -> str:
+        if not (text := self.text(column)).strip():
+            raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
+        return text
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {self.line}: {problem}")
+
+
+@lru_cache(maxsize=1024)
+def column_key(name: str) -> str:
+    """`Test command` and `test_command` are one column."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def read_rows(path: Path, required: Collection[str], advice: str = "") -> list[Row]:
+    """Every row that is not empty. `advice` ends the message about a missing column."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers", ".parquet"):
+        raise InputError(f"{path} is not a text table. Save it as CSV (UTF-8) or JSON Lines.")
+    text = read_text(path, MAX_TABLE_MB)
+    if not text.strip():
+        return []
+    read = _json_rows if _is_json(path, text) else _csv_rows
+    rows = list(islice(read(path, text, required, advice), MAX_ROWS + 1))
+    if len(rows) > MAX_ROWS:
+        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Use a sample of it.")
+    return rows
+
+
+def has_columns(path: Path, columns: Collection[str]) -> bool:
+    """Whether this is a table with these columns, by a look at its start. Never raises."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            head = file.read(_HEAD_CHARACTERS)
+            if _is_json(path, head):
+                head += file.read(2**22)  # One record can be long.
+                first, _ = json.JSONDecoder().raw_decode(head.lstrip("[ \t\n"))
+                return isinstance(first, dict) and not _missing(columns, first)
+        return not _missing(columns, _find_header(head, columns).names)
+    except (OSError, ValueError, RecursionError):
+        return False
+
+
+def _is_json(path: Path, text: str) -> bool:
+    return path.suffix.lower() in _JSON_SUFFIXES or bool(re.match(r'\s*\{\s*"', text))
+
+
+def _missing(required: Collection[str], names: Collection[str]) -> list[str]:
+    keys = {column_key(name) for name in names}
+    return [name for name in required if column_key(name) not in keys]
+
+
+def _no_column(path: Path, column: str, names: Collection[str], advice: str) -> InputError:
+    hint = suggest(column, [repr(name[:40])[1:-1] for name in names if name])
+    return InputError(f"{path} has no column {column!r}. {hint} {advice}".strip())
+
+
+def _by_key(names: Collection[str], values: Collection[Any]) -> dict[str, Any]:
+    cells: dict[str, Any] = {}
+    for key, value in zip(map(column_key, names), values, strict=False):
+        cells[key] = _TWICE if key in cells else value
+    return cells
+
+
+def _json_rows(path: Path, text: str, required: Collection[str], advice: str) -> Iterator[Row]:
+    first = True
+    for line, record in _json_values(path, text):
+        if not isinstance(record, dict):
+            raise Row(path, line, {}).error('this is not a JSON object. Write each row as {"column": ...}.')
+        if first and record and (missing := _missing(required, record)):
+            raise _no_column(path, missing[0], record, advice)
+        if any(value not in (None, "") for value in record.values()):
+            first = False
+            yield Row(path, line, _by_key(record, record.values()))
+
+
+def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    """Values with their lines, whether they stand one a line, indented, or in one array."""
+    gap = re.compile(r"[\s,\ufeff]*")
+    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
+    position, end, line, counted = 0, len(text), 1, 0
+    if (whole := text.strip()).startswith("[") and whole.endswith("]"):
+        position, end = text.index("[") + 1, text.rindex("]")
+    while (space := gap.match(text, position)) and (start := space.end()) < end:
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, position = decoder.raw_decode(text, start)
+            if text.find("\\u", start, position) >= 0:
+                json.dumps(value, ensure_ascii=False).encode()  # Half a surrogate pair is no text.
+        except (ValueError, RecursionError) as error:
+            raise Row(path, line, {}).error(f"this is not valid JSON ({error}). Mend the row.") from None
+        yield line, value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        raise ValueError("a key stands twice in one object")
+    return record
+
+
+def _constant(word: str) -> None:
+    raise ValueError(f"{word} is no JSON value")
+
+
+class _Header(NamedTuple):
+    names: list[str]
+    delimiter: str
+    lines: int
+    """How many lines to skip to reach the first row."""
+
+
+def _find_header(text: str, required: Collection[str]) -> _Header:
+    """The first line that has the required columns with some delimiter, or else the likeliest."""
+    lines = text[:_HEAD_CHARACTERS].split("\n")
+    filled = (number for number, line in enumerate(lines) if line.strip(f'{_DELIMITERS} "'))
+    headers = []
+    for number in islice(filled, _HEADER_WITHIN_ROWS):
+        for delimiter in _DELIMITERS:
+            reader = csv.reader(islice(lines, number, None), delimiter=delimiter, skipinitialspace=True)
+            headers.append(
+                _Header([name.strip() for name in next(reader)], delimiter, number + reader.line_num)
+            )
+    # One column alone shows no delimiter, so a title that is just that word would pass for the header.
+    return min(
+        headers,
+        key=lambda header: (len(_missing(required, header.names)), sum(map(bool, header.names)) < 2),
+        default=_Header([], ",", 0),
+    )
+
+
+def _csv_rows(path: Path, text: str, required: Collection[str], advice: str) -> Iterator[Row]:
+    csv.field_size_limit(MAX_TABLE_MB * 2**20)
+    names, delimiter, skipped = _find_header(text, required)
+    if missing := _missing(required, names):
+        raise _no_column(path, missing[0], names, advice)
+    source = islice(io.StringIO(text), skipped, None)
+    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
+    width = max(index for index, name in enumerate(names, 1) if name)
+    line = skipped + 1
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            row, line = Row(path, line, _by_key(names, cells)), skipped + reader.line_num + 1
+            if not any(cells) or cells == names:
+                continue
+            if len(cells) < width or any(cells[width:]):
+                raise row.error(
+                    f"the header has {width} columns and this row has {len(cells)}. Give each row every "
+                    f"column, put a cell that holds {delimiter!r} in double quotes, and remove any notes."
+                )
+            yield row
+    except csv.Error as error:
+        raise Row(path, line, {}).error(
+            f'the quotes do not match ({error}). Put the whole cell in double quotes, with "" for each inside.'
+        ) from None

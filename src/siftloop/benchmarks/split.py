@@ -1,0 +1,101 @@
+"""Setting tasks aside for the verdict, and telling whether a set has changed."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from siftloop.core.cache import digest
+from siftloop.core.config import TasksConfig
+from siftloop.core.errors import InputError
+from siftloop.core.tasks import Task
+
+
+class Split(NamedTuple):
+    """Both lists are in seeded random order. A task whose items are split stands in both."""
+
+    search: tuple[str, ...]
+    held_out: tuple[str, ...]
+    sealed_items: frozenset[str]
+    """The held-out ones among the tasks' `items`."""
+    warnings: tuple[str, ...] = ()
+
+
+def split_tasks(tasks: Sequence[Task], others: Sequence[Task] | None, config: TasksConfig) -> Split:
+    seed = config.split_seed
+    if others is not None:
+        return _against(tasks, others, seed)
+    assert isinstance(config.holdout, float | int), "any other holdout comes with `others`"
+    groups: dict[str, list[str]] = {}
+    for task in tasks:
+        if not task.items:
+            groups.setdefault(_group(task), []).append(task.id)
+    held = _take(groups, config.holdout, seed)
+    search = [name for names in groups.values() for name in names if name not in held]
+    sealed: set[str] = set()
+    for task in tasks:
+        if task.items:
+            search.append(task.id)
+            if items := _take({item: [item] for item in task.items}, config.holdout, seed):
+                sealed |= items
+                held.add(task.id)
+    if config.holdout and not held:
+        raise InputError(
+            "There is only one distinct task, so none can be held out. Add more, or set tasks.holdout = 0."
+        )
+    return Split(_shuffled(search, seed, "search"), _shuffled(held, seed, "held out"), frozenset(sealed))
+
+
+def tasks_digest(tasks: Iterable[Task]) -> str:
+    """A hash of the tasks' content, whatever their order and wherever their files lie."""
+    content = cache(_asset_digest)
+    encoder = msgspec.json.Encoder(order="sorted", enc_hook=content)
+    return digest(*(encoder.encode(task) for task in sorted(tasks, key=lambda task: task.id)))
+
+
+def _asset_digest(path: Path) -> str:
+    # A task names its commits, and the repository may grow without changing it.
+    return "git" if (path / "HEAD").is_file() and (path / "objects").is_dir() else digest(path)
+
+
+def _against(tasks: Sequence[Task], others: Sequence[Task], seed: int) -> Split:
+    groups = {_group(task) for task in tasks}
+    items = {item for task in tasks for item in task.items}
+    held = [task for task in others if _group(task) not in groups and items.isdisjoint(task.items)]
+    if not held:
+        raise InputError("tasks.holdout leaves no task that the search does not also see. Name other tasks.")
+    repeated = len(others) - len(held)
+    warning = (
+        f"The verdict leaves out {repeated} of {len(others)} held-out tasks, which repeat a search task."
+    )
+    return Split(
+        _shuffled((task.id for task in tasks), seed, "search"),
+        _shuffled((task.id for task in held), seed, "held out"),
+        frozenset(item for task in held for item in task.items),
+        (warning,) if repeated else (),
+    )
+
+
+def _group(task: Task) -> str:
+    return task.group or task.id
+
+
+def _take(groups: dict[str, list[str]], share: float, seed: int) -> set[str]:
+    """Whole groups that come close to `share` of all members, leaving neither side empty."""
+    if not share or len(groups) < 2:
+        return set()
+    total = sum(map(len, groups.values()))
+    order = [groups[name] for name in _shuffled(groups, seed, "split")]
+    taken: set[str] = set()
+    for members in order:
+        if len(taken) + len(members) / 2 <= share * total and len(taken) + len(members) < total:
+            taken.update(members)
+    return taken or set(min(order, key=len))
+
+
+def _shuffled(names: Iterable[str], seed: int, purpose: str) -> tuple[str, ...]:
+    """Sorting by hash gives one order on every machine and version, whatever order the names came in."""
+    return tuple(sorted(names, key=lambda name: hashlib.sha256(f"{seed} {purpose} {name}".encode()).digest()))

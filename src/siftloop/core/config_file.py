@@ -1,0 +1,117 @@
+"""Reading a configuration from a file, from overrides and from a run's record."""
+
+import copy
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from siftloop.core.config import Config
+from siftloop.core.config_rules import check_rules
+from siftloop.core.config_shape import S, dotted, is_text, validate
+from siftloop.core.errors import InputError
+from siftloop.core.text_file import read_text
+
+FILE_NAME = "siftloop.toml"
+MAX_CONFIG_MB = 1
+_KEY_PART = r"""\s*(?:[\w-]+|"[^"]*"|'[^']*')\s*"""
+_OVERRIDE = re.compile(rf"({_KEY_PART}(?:\.{_KEY_PART})*)=(.*)", re.DOTALL | re.ASCII)
+
+
+def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
+    """`path` is the file or its folder. Each override is `KEY=VALUE`, or `KEY=` to remove the key."""
+    path = path.expanduser().absolute()
+    if path.is_dir():
+        path /= FILE_NAME
+    if not path.exists():
+        raise InputError(f"There is no configuration at {path}. Name one, or write one with `siftloop init`.")
+    text = read_text(path, MAX_CONFIG_MB)
+    try:
+        data = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. {_toml_advice(text, str(error))}") from None
+    return parse_config(data, path.parent, overrides)
+
+
+def parse_config(data: Mapping[str, Any], folder: Path, overrides: Sequence[str] = ()) -> Config:
+    """Relative paths are taken from `folder`."""
+    table = copy.deepcopy(dict(data))
+    for override in overrides:
+        _apply(override, table)
+    tasks = table.setdefault("tasks", {})
+    if isinstance(tasks, dict) and _is_pattern(tasks.get("only"), folder):
+        tasks["only"] = [tasks["only"]]
+    config = validate(Config, table, folder=folder)
+    check_rules(config)
+    return config
+
+
+def dump_config(config: Config) -> dict[str, Any]:
+    """The keys that were set, as JSON values with absolute paths, for `parse_config` to read again."""
+    return config.model_dump(mode="json", exclude_unset=True, exclude={"folder"})
+
+
+def parse_section(model: type[S], data: Mapping[str, Any] | None, key: str) -> S:
+    """A strategy's settings. `key` names their table in messages, as in `search.sift`."""
+    return validate(model, data or {}, key.split("."))
+
+
+def _is_pattern(only: Any, folder: Path) -> bool:
+    return isinstance(only, str) and bool(re.search(r"[*?]", only)) and not (folder / only).exists()
+
+
+def _apply(override: str, table: dict[str, Any]) -> None:
+    match = _OVERRIDE.fullmatch(override)
+    nested = _toml(f"{match[1]} = 0") if match else None
+    if not match or nested is None:
+        raise InputError("--set takes KEY=VALUE with a dotted key, as in --set search.budget_usd=20.")
+    key: list[str] = []
+    while isinstance(nested, dict):
+        [(name, nested)] = nested.items()
+        key.append(name)
+    text = match[2].strip()
+    for depth, name in enumerate(key[:-1], 1):
+        if not text and name not in table:
+            break
+        table = table.setdefault(name, {})
+        if not isinstance(table, dict):
+            raise InputError(f"--set {dotted(key)}: {dotted(key[:depth])} is not a table. Set it as a whole.")
+    else:
+        if text:
+            table[key[-1]] = _value(text, key)
+            return
+        if key[-1] in table:
+            del table[key[-1]]
+            return
+    raise InputError(f"--set {dotted(key)}= would remove that key, but it is not set. Give it a value.")
+
+
+def _value(text: str, key: Sequence[str]) -> Any:
+    parsed = _toml(f"value = {text}")
+    if parsed is None or len(parsed) > 1:
+        return text
+    value = parsed["value"]
+    if hasattr(value, "isoformat") or (is_text(key) and not isinstance(value, str)):
+        return text
+    return value
+
+
+def _toml(text: str) -> dict[str, Any] | None:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _toml_advice(text: str, error: str) -> str:
+    """What usually causes this error. The line itself is not repeated, since it may hold a secret."""
+    number = re.search(r"line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1] if number else ""
+    if re.search("[\u2018\u2019\u201c\u201d\u00a0]", line):
+        return "That line has curly quotes or a no-break space: type plain ones."
+    if "\\" in line:
+        return "Put text that holds a backslash in single quotes."
+    if "twice" in error or "overwrite" in error:
+        return "Write each key and each [table] once."
+    return 'Write key = value, with text in "quotes", numbers like 1000.5, and true or false in lower case.'

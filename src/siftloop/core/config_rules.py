@@ -1,0 +1,37 @@
+"""Rules that span keys, so that no key is accepted and then ignored."""
+
+from siftloop.core.config import Config, Section, TasksConfig
+from siftloop.core.errors import InputError
+
+GRADER_KEYS = {"tolerance": "number", "command": "command", "files": "command", "rubric": "model"}
+"""The one grader that reads each key."""
+
+
+def check_rules(config: Config) -> None:
+    search, sandbox = config.search, config.sandbox
+    _only_if(search, "search.tolerance", search.objective == "cost", 'search.objective = "cost"')
+    _only_if(search, "search.address", search.executor != "local", 'search.executor = "ray"')
+    _only_if(
+        sandbox, "sandbox.image", sandbox.kind not in ("bubblewrap", "none"), "a container as sandbox.kind"
+    )
+    _check_tasks(config.tasks)
+
+
+def _check_tasks(tasks: TasksConfig) -> None:
+    for name, grader in GRADER_KEYS.items():
+        _only_if(tasks, f"tasks.{name}", tasks.grader == grader, f'tasks.grader = "{grader}"')
+    if tasks.grader == "command" and not tasks.command:
+        raise InputError('tasks.grader = "command" needs tasks.command, such as ["python3", "grade.py"].')
+    if tasks.grader == "model" and not (tasks.rubric or "").strip():
+        raise InputError('tasks.grader = "model" needs tasks.rubric: say what a good answer is.')
+    if tasks.holdout == "rest" and tasks.only is None:
+        raise InputError(
+            'tasks.holdout = "rest" holds out what tasks.only leaves. Set that, or give a share.'
+        )
+    if tasks.only == []:
+        raise InputError("tasks.only is empty, so it selects no task. Remove it to use every task.")
+
+
+def _only_if(section: Section, key: str, used: bool, condition: str) -> None:
+    if not used and key.rpartition(".")[2] in section.model_fields_set:
+        raise InputError(f"{key} has no effect without {condition}. Set that, or remove {key}.")
