@@ -35,6 +35,8 @@ class Vote(NamedTuple):
     first: str
     second: str
     winner: str | None
+    trials_before: int = 0
+    """How many measurements there were when it was cast, so that both lists can be read in one order."""
 
 
 @dataclass(slots=True, eq=False)

@@ -126,7 +126,8 @@ class RunState:
         if isinstance(job, Trial) and isinstance(result, Scored):
             self._measure(job, result, end)
         elif isinstance(job, Compare) and isinstance(result, Voted):
-            search.votes.append(Vote(end.number, job.judge, job.first, job.second, result.winner))
+            before = len(search.measurements)
+            search.votes.append(Vote(end.number, job.judge, job.first, job.second, result.winner, before))
         elif isinstance(job, Propose) and isinstance(result, Child):
             number, parent = len(search.candidates), search.by_id[job.parent]
             child = Candidate(
