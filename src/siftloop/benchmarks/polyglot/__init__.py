@@ -1,0 +1,1 @@
+"""Aider's Polyglot benchmark, and any set of exercises in its layout."""

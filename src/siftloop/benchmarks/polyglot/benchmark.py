@@ -1,0 +1,169 @@
+"""Poses exercises without their tests, and grades the solution files in a fresh box."""
+
+import asyncio
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from siftloop.benchmarks.polyglot.exercise import PRACTICE, Exercise, read_task
+from siftloop.benchmarks.polyglot.languages.base import Run, Toolchain
+from siftloop.benchmarks.polyglot.results import END, Results, diff
+from siftloop.benchmarks.polyglot.toolchains import LANGUAGES, set_up
+from siftloop.core.cache import built_once, digest
+from siftloop.core.config import TasksConfig
+from siftloop.core.errors import GradingError, InputError, TooLargeError
+from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Sandbox
+from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
+
+MAX_SOLUTION_BYTES = 1_000_000
+
+
+class _Baseline(msgspec.Struct):
+    """What an exercise's reference solution and its untouched stubs showed."""
+
+    tests: list[str] = []
+    stubs_pass: bool = False
+    problem: str | None = None
+
+
+class Polyglot:
+    def __init__(self, config: TasksConfig | None = None, *, test_timeout_s: float = 120) -> None:
+        self._test_timeout_s = test_timeout_s
+        self._toolchains: dict[str, Toolchain] = {}
+        self._exercises: dict[Path, Exercise] = {}
+        self._baselines: dict[Path, _Baseline] = {}
+
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        return any((path / language / PRACTICE).is_dir() for language in LANGUAGES)
+
+    def load(self, path: Path) -> list[Task]:
+        tasks = [
+            read_task(language, folder.absolute())
+            for language in LANGUAGES
+            for folder in sorted((path / language / PRACTICE).glob("[!.]*"))
+            if folder.is_dir()
+        ]
+        if not tasks:
+            raise InputError(
+                f"{path} holds no exercise. Each is a folder <language>/{PRACTICE}/<name>, "
+                f"where the language is one of {', '.join(LANGUAGES)}."
+            )
+        return tasks
+
+    async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
+        missing = {}
+        for language in dict.fromkeys(task.data["language"] for task in tasks):
+            try:
+                await self._toolchain(language, sandbox)
+            except GradingError as error:
+                missing[language] = str(error)
+        slots = asyncio.Semaphore(min(os.cpu_count() or 1, 8))
+
+        async def examine(task: Task) -> _Baseline:
+            async with slots:
+                try:
+                    problem = missing.get(task.data["language"])
+                    return _Baseline(problem=problem) if problem else await self._baseline(task, sandbox)
+                except GradingError as error:
+                    return _Baseline(problem=str(error))
+
+        jobs = {task.id: asyncio.create_task(examine(task)) for task in tasks}
+        try:
+            baselines = {task: await job for task, job in jobs.items()}
+        finally:
+            for job in jobs.values():
+                job.cancel()
+            await asyncio.gather(*jobs.values(), return_exceptions=True)
+        warnings = list(missing.values())
+        if free := [task for task, baseline in baselines.items() if baseline.stubs_pass]:
+            warnings.append(f"An agent that does nothing passes these tasks: {', '.join(free)}.")
+        return Readiness(
+            {task: found.problem for task, found in baselines.items() if found.problem}, warnings
+        )
+
+    async def pose(self, task: Task) -> Setting:
+        language, exercise = task.data["language"], self._exercise(task)
+        toolchain = self._toolchains.get(language)
+        if toolchain is None and language != "python":
+            raise GradingError(f"{task.id} cannot be posed before `prepare` has found its toolchain.")
+        return Setting(
+            box=toolchain.spec if toolchain else BoxSpec(), files=exercise.support | exercise.stubs
+        )
+
+    async def solve(self, task: Task, box: Box) -> Exit:
+        await box.put(box.workdir, LANGUAGES[task.data["language"]].reference(self._exercise(task)))
+        return Exit(0)
+
+    async def grade(self, task: Task, attempt: Attempt) -> Grade:
+        exercise, baseline = self._exercise(task), await self._baseline(task, attempt.sandbox)
+        if baseline.problem:
+            raise GradingError(f"{task.id} cannot be graded. {baseline.problem}")
+        too_large = Grade({task.id: 0.0}, f"The solution is larger than {MAX_SOLUTION_BYTES:,} bytes.")
+        try:
+            solution = await attempt.box.get(attempt.box.workdir, exercise.stubs.__contains__)
+        except TooLargeError:
+            return too_large
+        if sum(len(file.data) for file in solution.values()) > MAX_SOLUTION_BYTES:
+            return too_large
+        results = await self._test(task, solution, attempt.sandbox)
+        return Grade(
+            {task.id: float(results.satisfy(baseline.tests))},
+            feedback=results.feedback(baseline.tests, exercise.tests),
+            work={"solution.diff": diff(exercise.stubs, solution)},
+            private={"test output": results.log} if results.log else {},
+        )
+
+    def _exercise(self, task: Task) -> Exercise:
+        folder = task.assets["exercise"]
+        if folder not in self._exercises:
+            exercise = Exercise.read(task, LANGUAGES[task.data["language"]].test_patterns)
+            if not (exercise.stubs and exercise.tests and exercise.examples):
+                raise GradingError(f"The stubs, tests or example in {folder} are missing, or are links.")
+            self._exercises[folder] = exercise
+        return self._exercises[folder]
+
+    async def _toolchain(self, language: str, sandbox: Sandbox) -> Toolchain:
+        if language not in self._toolchains:
+            self._toolchains[language] = await set_up(language, sandbox)
+        return self._toolchains[language]
+
+    async def _baseline(self, task: Task, sandbox: Sandbox) -> _Baseline:
+        async def build(folder: Path) -> None:
+            (folder / "baseline.json").write_bytes(msgspec.json.encode(await self._measure(task, sandbox)))
+
+        source = task.assets["exercise"]
+        if source not in self._baselines:
+            toolchain = await self._toolchain(task.data["language"], sandbox)
+            folder = await built_once(f"polyglot/baselines/{digest(toolchain.key, source)}", build)
+            saved = (folder / "baseline.json").read_bytes()
+            self._baselines[source] = msgspec.json.decode(saved, type=_Baseline)
+        return self._baselines[source]
+
+    async def _measure(self, task: Task, sandbox: Sandbox) -> _Baseline:
+        exercise = self._exercise(task)
+        reference = LANGUAGES[task.data["language"]].reference(exercise)
+        results = await self._test(task, reference, sandbox)
+        if not results.satisfy([END]):  # A few exercises are random, and the answer is kept for good.
+            results = await self._test(task, reference, sandbox)
+        if results.exit.timed_out:  # Raised, and so not kept: the machine may just be busy.
+            raise GradingError(f"Its reference solution took over {self._test_timeout_s:g} s.")
+        if not results.satisfy([END]):
+            cause = " ".join((next(iter(results.failed.values()), "") or results.log).split())
+            return _Baseline(problem=f"Its reference solution fails here: {cause[:300]}")
+        if results.passed == {END} and ".meta/.skip_tests" not in exercise.meta:
+            return _Baseline(problem="Its test files hold no test that runs.")
+        stubs = await self._test(task, exercise.stubs, sandbox)
+        return _Baseline(sorted(results.passed), stubs.satisfy(results.passed))
+
+    async def _test(self, task: Task, solution: Files, sandbox: Sandbox) -> Results:
+        language, exercise = task.data["language"], self._exercise(task)
+        secret = secrets.token_hex(12)
+        async with sandbox.open((await self._toolchain(language, sandbox)).spec) as box:
+            await box.put(box.workdir, exercise.support | solution)
+            run = Run(box, exercise, solution, secret, time.monotonic() + self._test_timeout_s)
+            return Results.parse(await LANGUAGES[language].test(run), secret)

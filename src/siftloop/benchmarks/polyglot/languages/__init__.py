@@ -1,0 +1,1 @@
+"""How each language's exercises are built and tested."""
