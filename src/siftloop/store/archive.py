@@ -1,8 +1,10 @@
 """Candidates as commits in a bare git repository."""
 
+import asyncio
 import io
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from siftloop.core.sandbox import File, Files
@@ -14,6 +16,7 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
+        self._recent_files = lru_cache(maxsize=16)(self.files)
 
     def create(self) -> None:
         git("init", "--quiet", "--bare", "--template=", "--initial-branch=start", self.path)
@@ -39,6 +42,10 @@ class Archive:
             size = int(blobs.readline().split()[2])
             files[os.fsdecode(name)] = File(blobs.read(size + 1)[:-1], facts.startswith(b"100755"))
         return files
+
+    async def read(self, commit: str) -> Files:
+        """`files`, off the event loop and shared between callers, who must not change them."""
+        return await asyncio.to_thread(self._recent_files, commit)
 
     def trees(self, commits: Sequence[str]) -> list[str]:
         """An id of each commit's content: equal files give equal ids."""

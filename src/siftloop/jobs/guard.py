@@ -1,0 +1,52 @@
+"""The guard: what an improver left becomes a child only if it is a real change that keeps to the rules.
+
+Limits, graders, task lists and models live outside the agent's folder, so no child can loosen them.
+"""
+
+from collections.abc import Sequence
+
+from pathspec import GitIgnoreSpec
+
+from siftloop.core.errors import SiftloopError
+from siftloop.core.sandbox import File, Files
+from siftloop.jobs.source import MOST_BYTES, MOST_FILES
+
+
+class RejectedError(SiftloopError):
+    """Why a child is turned away before any trial."""
+
+
+def vet_child(parent: Files, left: Files, editable: Sequence[str], data: Sequence[str] = ()) -> Files:
+    """The child's files: all of the change, or `RejectedError`."""
+    rules = parent.get(".gitignore", File(b"")).data.decode(errors="replace").splitlines()
+    ignored = GitIgnoreSpec.from_lines([*rules, *(f"/{name}" for name in data)])
+    child = {
+        name: _with_line_ends_of(parent[name], file) if name in parent else file
+        for name, file in left.items()
+        if name in parent or not ignored.match_file(name)
+    }
+    changed = changed_files(parent, child)
+    if not changed:
+        raise RejectedError("It changes nothing.")
+    allowed = GitIgnoreSpec.from_lines(editable)
+    if outside := [name for name in changed if not allowed.match_file(name)]:
+        raise RejectedError(f"It changes files outside agent.editable: {', '.join(map(ascii, outside[:5]))}.")
+    if odd := [name for name in changed if not name.isprintable() or "\\" in name]:
+        raise RejectedError(f"It holds a file with an unusable name: {odd[0]!a}.")
+    if not child:
+        raise RejectedError("It deletes every file.")
+    if len(child) > MOST_FILES or sum(len(file.data) for file in child.values()) > MOST_BYTES:
+        raise RejectedError(f"It is past {MOST_BYTES // 10**6} MB or {MOST_FILES:,} files.")
+    return child
+
+
+def changed_files(old: Files, new: Files) -> list[str]:
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+def _with_line_ends_of(old: File, new: File) -> File:
+    """Models write LF. A CRLF file stays CRLF, so that its diff shows only the lines that changed."""
+    was_crlf = 0 < old.data.count(b"\r\n") == old.data.count(b"\n") and b"\0" not in old.data
+    if not was_crlf:
+        return new
+    return new._replace(data=new.data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))

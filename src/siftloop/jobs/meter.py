@@ -1,0 +1,62 @@
+"""One job's dealings with the gateway: its sessions, what they recorded, and the fault that ends it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from siftloop.core.config import Role
+from siftloop.core.endings import Fault
+from siftloop.core.money import Account
+from siftloop.gateway.server import Gateway
+from siftloop.gateway.session import Session, SessionEnded
+from siftloop.jobs.orders import Report
+
+
+class Meter:
+    """The `Line` of a job, on the coordinator's side."""
+
+    def __init__(self, gateway: Gateway, session: Session, account: Account) -> None:
+        self.session = session
+        self._gateway, self._account = gateway, account
+        self._grading: list[Session] = []
+
+    async def excused_s(self) -> float:
+        return self.session.excused_s
+
+    async def ask(self, system: str, user: str) -> str:
+        async with self._gateway.open("grader", self._account) as grading:
+            self._grading.append(grading)
+            return await grading.ask(system, user)
+
+    async def watch(self, work: Callable[[], Awaitable[Report]]) -> Report:
+        """Do the work, unless a fault ends it first. A fault outranks whatever the agent made of it."""
+        task = asyncio.ensure_future(work())
+        try:
+            await asyncio.wait([task, self.session.fault], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if not task.done():
+                task.cancel()
+                await asyncio.wait([task])
+        cut_short = task.cancelled() or isinstance(task.exception(), SessionEnded)
+        report = Report() if cut_short else task.result()
+        if fault := self._fault():
+            report = Report(fault.ending, fault.detail, report.trace)
+        report.trace.calls = self.session.calls
+        report.trace.grader_calls = [call for grading in self._grading for call in grading.calls]
+        return report
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(warning for session in (self.session, *self._grading) for warning in session.warnings)
+
+    def _fault(self) -> Fault | None:
+        ended = (session.fault for session in (self.session, *self._grading))
+        return next((fault.result() for fault in ended if fault.done() and not fault.cancelled()), None)
+
+
+@asynccontextmanager
+async def metered(
+    gateway: Gateway, role: Role, account: Account, *, dry: bool = False
+) -> AsyncIterator[Meter]:
+    async with gateway.open(role, account, dry=dry) as session:
+        yield Meter(gateway, session, account)

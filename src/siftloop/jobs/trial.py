@@ -1,0 +1,92 @@
+"""One agent on one task: pose it, run the agent, grade what it left."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from siftloop.core.config import Config
+from siftloop.core.endings import Ending
+from siftloop.core.errors import GradingError, TooLargeError
+from siftloop.core.sandbox import Box, BoxSpec, Exit, Sandbox
+from siftloop.core.tasks import Attempt, Benchmark, Grade, Setting
+from siftloop.jobs.equipment import Equipment
+from siftloop.jobs.launch import Launch, report_exit, run_agent
+from siftloop.jobs.orders import Line, Report, TrialOrder
+
+DEFAULT_TIMEOUT_S = 600.0
+
+
+@dataclass(frozen=True, slots=True)
+class TrialRun:
+    order: TrialOrder
+    line: Line
+    config: Config
+    benchmark: Benchmark
+    sandbox: Sandbox
+
+    async def perform(self, equipment: Equipment | None) -> Report:
+        """With no equipment, the task's own solution stands in for an agent."""
+        task = self.order.task
+        setting = await self.benchmark.pose(task)
+        async with self._posed(setting, equipment.added_to(setting.box) if equipment else setting.box) as box:
+            exit, report = await self._attempt(box, setting, equipment)
+            report.trace.expected = task.expected
+            if self.order.start_only or not (exit.ok or setting.graded_after_failure):
+                return report
+            try:
+                grade = await self._grade_fairly(setting, box, exit)
+            except GradingError as error:
+                return Report(Ending.GRADER_FAILED, str(error), report.trace)
+        if isinstance(grade, str):
+            return Report(Ending.BROKE_GRADING, f"What it left could not be graded: {grade}", report.trace)
+        report.items = dict(grade.items)
+        trace = report.trace
+        trace.feedback, trace.work, trace.private = grade.feedback, dict(grade.work), dict(grade.private)
+        return report
+
+    @asynccontextmanager
+    async def _posed(self, setting: Setting, spec: BoxSpec) -> AsyncIterator[Box]:
+        async with self.sandbox.open(spec) as box:
+            if setting.files:
+                await box.put(box.workdir, setting.files)
+            if setting.furnish:
+                await setting.furnish(box)
+            yield box
+
+    async def _attempt(self, box: Box, setting: Setting, equipment: Equipment | None) -> tuple[Exit, Report]:
+        task = self.order.task
+        timeout_s = self.config.tasks.timeout_s or task.timeout_s or DEFAULT_TIMEOUT_S
+        if not (equipment and self.config.agent):
+            exit = await self.benchmark.solve(task, box)
+            return exit, report_exit(exit, task.instruction, timeout_s)
+        launch = Launch(
+            command=self.config.agent.command,
+            instruction=task.instruction,
+            timeout_s=timeout_s,
+            env=equipment.env,
+            network=setting.network,
+            user=setting.user,
+        )
+        return await run_agent(box, launch, self.order, self.line)
+
+    async def _grade_fairly(self, setting: Setting, box: Box, exit: Exit) -> Grade | str:
+        """The grade, or why the agent's work broke a grader that works on the untouched task."""
+        try:
+            return await self._grade(box, exit)
+        except (GradingError, TooLargeError):
+            async with self._posed(setting, setting.box) as untouched:
+                await self._grade(untouched, Exit(0))
+        try:
+            # The first failure may have been the grader's bad luck.
+            return await self._grade(box, exit)
+        except (GradingError, TooLargeError) as error:
+            return str(error)
+
+    async def _grade(self, box: Box, exit: Exit) -> Grade:
+        task = self.order.task
+        grade = await self.benchmark.grade(task, Attempt(box, exit, self.sandbox, self.line.ask))
+        for item in task.items or (task.id,):
+            if not math.isfinite(grade.items.get(item, math.nan)):
+                raise GradingError(f"The grader gave no finite score for {item}.")
+        return grade
