@@ -79,7 +79,7 @@ def _count(cell: str, file: Path, agent: str) -> int:
 
 
 class Pool:
-    """Some of a matrix's agents, named c1, c2 and so on. Half of the tasks are for sale; half grade the pick."""
+    """Some of a matrix's agents, named from c1. Half of the tasks are for sale, and half grade the pick."""
 
     def __init__(self, matrix: Matrix, seed: int) -> None:
         self._rng = rng = np.random.default_rng(seed)

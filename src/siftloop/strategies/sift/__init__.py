@@ -1,0 +1,1 @@
+"""SIFT (Fu, Kulanthaivelu and Yamada, arXiv:2609.19526)."""
