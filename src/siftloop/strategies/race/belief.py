@@ -1,0 +1,269 @@
+"""One belief about every task's difficulty, every candidate's skill and how each judge sees it.
+
+A child is its parent plus a step, so evidence flows along the tree. A judge's view of a child takes a
+step too, which follows the true one only in part. How large steps are, and how closely a judge follows
+them, is not known beforehand: the belief holds one Gaussian for each of a few hypotheses, and weighs them by
+how well they have predicted the trials and votes.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from siftloop.core.events import Estimate
+from siftloop.core.search import SearchState, Vote
+from siftloop.stats.mixture import Floats, Mixture, chance
+from siftloop.stats.two_way import fit_effects
+from siftloop.strategies.race.history import Outcome
+from siftloop.strategies.race.scale import Scale, as_arrays
+
+
+class JudgeKind(NamedTuple):
+    spread: float
+    """The standard deviation of the logit with which it prefers a child to its parent."""
+    correlation: float
+    """Between that logit and the child's true gain."""
+
+
+STEPS = {0.15: 0.25, 0.35: 0.6, 0.9: 0.15}
+"""The standard deviations that a patch's effect on skill may have, with their prior weights."""
+GOOD_JUDGE = JudgeKind(1.4, 0.85)
+JUDGES = {
+    JudgeKind(1.4, 0.75): 0.6,
+    JudgeKind(2.2, 0.35): 0.2,
+    JudgeKind(0.0, 0.0): 0.15,
+    JudgeKind(1.4, -0.5): 0.05,
+}
+DRIFT, DRIFT_SD, DRIFT_CHANGE = -0.2, 0.25, 0.03
+"""The mean step, in steps: what is assumed, how firmly, and how much it may change with each child."""
+LEAN_SD = 0.25
+"""How far a judge may favour children as such, as a share of its spread."""
+ORDER_SD = 0.7
+TASK_SD = 2.2
+START_SD = 2.0
+FRESH_NOISE = 0.7
+"""The share of a trial's noise that a rerun draws anew. The rest is the agent's lasting luck with the task."""
+
+CONTENDERS = 20
+TASKS = 48
+"""Only so many candidates and tasks are held jointly. The others keep their own mean and variance."""
+
+_GAP = np.array([1.0, -1.0])
+_VOTE = np.array([1.0, -1.0, 1.0])
+_DRIFT_SLOT = 0
+
+
+class Belief:
+    def __init__(self, state: SearchState, tasks: list[str], scale: Scale) -> None:
+        self.scale = scale
+        self.seats: dict[str, int] = {}
+        """The contenders' seats, with the one that was last observed at the end."""
+        self.trial_information = 0.15
+        """What recent trials told of a skill, as a precision."""
+        self._judges = state.judges
+        self._task_index = {task: index for index, task in enumerate(tasks)}
+        self._task_slots: dict[int, int] = {}
+        self._task_mean = np.zeros(len(tasks))
+        self._task_variance = np.full(len(tasks), TASK_SD**2)
+        self._retired: dict[str, tuple[float, float]] = {}
+        self._first_seat = 1 + 2 * len(self._judges)
+        self._first_task = self._first_seat + CONTENDERS * (1 + len(self._judges))
+        self._set_priors(min(TASKS, len(tasks) + 1))
+        self.seats[state.start.id] = 0
+        self._mixture.reset(self.skill(state.start.id), 0, START_SD**2)
+
+    def skill(self, candidate: str) -> int:
+        """Where a contender's skill stands in `moments`."""
+        return self._first_seat + self.seats[candidate]
+
+    def view_offset(self, judge: str) -> int:
+        """How far a judge's view of a contender stands from the skill."""
+        return CONTENDERS * (1 + self._judges.index(judge))
+
+    def moments(self) -> tuple[Floats, Floats]:
+        return self._mixture.moments(self._first_task)
+
+    def see(self, state: SearchState, observation: Outcome | Vote) -> None:
+        if isinstance(observation, Vote):
+            self._see_vote(state, observation)
+        else:
+            self._see_outcome(state, observation)
+
+    def summarise(self, state: SearchState, outcomes: list[Outcome]) -> None:
+        """Take in a long past at once, in place of seeing each of its outcomes."""
+        names, rows, tasks, columns, scores = as_arrays(outcomes)
+        values = (scores - self.scale.centre) / self.scale.unit
+        skill, difficulty = fit_effects(rows, columns, values, self.scale.noise, 0.7, TASK_SD)
+        indices = [self._index(task) for task in tasks]
+        self._task_mean[indices], self._task_variance[indices] = difficulty
+        self._retired = dict(zip(names, zip(*(part.tolist() for part in skill), strict=True), strict=True))
+        if start := self._retired.pop(state.start.id, None):
+            self._mixture.reset(self.skill(state.start.id), *start)
+        surest = np.argsort(np.sqrt(skill.variance) - skill.mean)[: CONTENDERS // 2]
+        for name in sorted((names[row] for row in surest), key=lambda name: state.by_id[name].number):
+            self._seat(state, name)
+
+    def next_child(self) -> tuple[float, float, Floats, Floats]:
+        """A step's mean and variance; and by judge, the variance of its view and the covariance of the two."""
+        weights = self._mixture.weights
+        drift = float(weights @ self._mixture.mean[:, _DRIFT_SLOT])
+        steps = self._step**2
+        views = self._gain**2 * steps[:, None] + self._error
+        return drift, float(weights @ steps), weights @ views, (weights * steps) @ self._gain
+
+    def task_merits(self, tasks: list[str], runner: str, rival: str) -> Floats:
+        """By task, how much of the variance of the gap between the two would go with a trial of `runner`."""
+        indices = [self._index(task) for task in tasks]
+        mixture, slot = self._mixture, self.skill(runner)
+        weights = mixture.weights
+        mean, variance = weights @ mixture.mean, weights @ mixture.variances()
+        with_runner = weights @ mixture.project([slot], np.ones(1))[2]
+        with_gap = weights @ mixture.project([slot, self.skill(rival)], _GAP)[2]
+        held, slots = list(self._task_slots), list(self._task_slots.values())
+        margin, doubt = mean[slot] - self._task_mean, variance[slot] + self._task_variance
+        shared = np.full(len(margin), with_gap[slot])
+        margin[held] = mean[slot] - mean[slots]
+        doubt[held] = variance[slot] + variance[slots] - 2 * with_runner[slots]
+        shared[held] -= with_gap[slots]
+        return (shared**2 * self._information(margin, doubt))[indices]
+
+    def estimates(self) -> dict[str, Estimate]:
+        """Each observed candidate's expected score over the unshown tasks."""
+        mixture, weights = self._mixture, self._mixture.weights
+        skills = self._retired | {name: self._level(name) for name in self.seats}
+        mean, variance = np.array(list(skills.values())).T
+        difficulty, doubt = self._task_mean.copy(), self._task_variance.copy()
+        held, slots = list(self._task_slots), list(self._task_slots.values())
+        difficulty[held], doubt[held] = (
+            weights @ mixture.mean[:, slots],
+            weights @ mixture.variances()[:, slots],
+        )
+        tasks = slice(500)  # they come in a random order, so these stand for all
+        if self.scale.noise:
+            scores = self.scale.centre + self.scale.unit * (mean - difficulty[tasks].mean())
+            errors = self.scale.unit * np.sqrt(variance)
+        else:
+            grid = np.linspace(mean.min(), mean.max() + 1e-6, 24)
+            p, slope = chance(grid[:, None] - difficulty[tasks], doubt[tasks])
+            scores = np.interp(mean, grid, p.mean(axis=1))
+            errors = np.interp(mean, grid, slope.mean(axis=1)) * np.sqrt(variance)
+        return dict(zip(skills, map(Estimate, scores.tolist(), errors.tolist()), strict=True))
+
+    def repeat_worth(self, earlier_runs: Floats) -> Floats:
+        """What one more run of a task tells, as a share of what the first told."""
+        lasting = 1 - FRESH_NOISE if len(self._task_index) > 1 else 0.0
+        return (1 - lasting) / ((1 + earlier_runs * lasting) * (1 + (earlier_runs - 1) * lasting))
+
+    def _set_priors(self, task_slots: int) -> None:
+        panels = {(): 1.0} if not self._judges else {(kind,): weight for kind, weight in JUDGES.items()}
+        if len(self._judges) == 2:
+            # The strong judge is either good, or no better than the cheap one.
+            panels = {
+                (kind, strong): weight * share
+                for kind, weight in JUDGES.items()
+                for strong, share in ((GOOD_JUDGE, 0.75), (kind, 0.25))
+            }
+        hypotheses = list(itertools.product(STEPS, panels))
+        self._step = np.array([step for step, _ in hypotheses])
+        kinds = np.array([panel for _, panel in hypotheses]).reshape(len(hypotheses), -1, 2)
+        spread, correlation = kinds[:, :, 0], kinds[:, :, 1]
+        self._gain = spread * correlation / self._step[:, None]
+        self._error = spread**2 * (1 - correlation**2)
+        prior = np.array([STEPS[step] * panels[panel] for step, panel in hypotheses])
+        self._mixture = mixture = Mixture(prior, self._first_task + task_slots)
+        mixture.reset(_DRIFT_SLOT, DRIFT * self._step, (DRIFT_SD * self._step) ** 2)
+        for judge in range(len(self._judges)):
+            mixture.reset(self._lean_slot(judge), 0, (LEAN_SD * spread[:, judge]) ** 2)
+            mixture.reset(self._lean_slot(judge) + 1, 0, ORDER_SD**2)
+
+    def _lean_slot(self, judge: int) -> int:
+        """The slot after it holds the judge's liking for whichever is shown first."""
+        return 1 + 2 * judge
+
+    def _see_vote(self, state: SearchState, vote: Vote) -> None:
+        pair = sorted((vote.first, vote.second), key=lambda name: name not in self.seats)
+        for name in pair:
+            self._seat(state, name)
+        offset, order = self.view_offset(vote.judge), self._lean_slot(self._judges.index(vote.judge)) + 1
+        slots = [self.skill(vote.first) + offset, self.skill(vote.second) + offset, order]
+        self._mixture.see_outcome(slots, _VOTE, float(vote.winner == vote.first))
+
+    def _see_outcome(self, state: SearchState, outcome: Outcome) -> None:
+        self._seat(state, outcome.candidate)
+        slots = [self.skill(outcome.candidate), self._hold(outcome.task)]
+        centre, unit, noise = self.scale
+        worth = float(self.repeat_worth(np.float64(outcome.repeat)))
+        if noise:
+            self._mixture.see_value(slots, _GAP, (outcome.score - centre) / unit, noise / worth)
+            self.trial_information = 1 / noise
+        else:
+            self._mixture.see_outcome(slots, _GAP, min(max(outcome.score, 0), 1), worth)
+
+    def _information(self, margin: Floats, doubt: Floats) -> Floats:
+        if self.scale.noise:
+            return 1 / (doubt + self.scale.noise)
+        p, slope = chance(margin, doubt)
+        return slope**2 / (p * (1 - p))
+
+    def _seat(self, state: SearchState, name: str) -> None:
+        """Make a candidate a contender, as a descendant of the nearest ancestor that still is one."""
+        if name in self.seats:
+            self.seats[name] = self.seats.pop(name)
+            return
+        ancestor, steps = state.by_id[name], 0
+        while ancestor.id not in self.seats and ancestor.parent:
+            ancestor, steps = ancestor.parent, steps + 1
+        self.seats[name] = self._free_seat(keep=(state.start.id, ancestor.id))
+        mixture, slot, source = self._mixture, self.skill(name), self.skill(ancestor.id)
+        ones = np.ones_like(self._step)
+        mixture.derive(slot, [source, _DRIFT_SLOT], np.stack([ones, steps * ones], 1), steps * self._step**2)
+        for index, judge in enumerate(self._judges):
+            offset, gain = self.view_offset(judge), self._gain[:, index]
+            sources = [source + offset, slot, source, self._lean_slot(index)]
+            loadings = np.stack([ones, gain, -gain, steps * ones], 1)
+            mixture.derive(slot + offset, sources, loadings, steps * self._error[:, index])
+        if known := self._retired.pop(name, None):
+            mixture.see_value([slot], np.ones(1), *known)
+        else:
+            mixture.blur(_DRIFT_SLOT, (DRIFT_CHANGE * self._step) ** 2)
+
+    def _free_seat(self, keep: tuple[str, ...]) -> int:
+        if len(self.seats) < CONTENDERS:
+            return len(self.seats)
+        mean = self._mixture.weights @ self._mixture.mean
+        idle = [name for name in list(self.seats)[: -CONTENDERS // 4] if name not in keep]
+        weakest = min(idle, key=lambda name: mean[self.skill(name)])
+        self._retired[weakest] = self._level(weakest)
+        return self.seats.pop(weakest)
+
+    def _level(self, name: str) -> tuple[float, float]:
+        """A contender's mean skill, and its variance against the tasks that are held."""
+        slots = [self.skill(name), *self._task_slots.values()]
+        loadings = np.full(len(slots), -1 / max(1, len(slots) - 1))
+        loadings[0] = 1
+        mixture, weights = self._mixture, self._mixture.weights
+        margin, variance, _ = mixture.project(slots, loadings)
+        spread = weights @ (variance + (margin - weights @ margin) ** 2)
+        return float(weights @ mixture.mean[:, slots[0]]), max(float(spread), 1e-9)
+
+    def _hold(self, task: str) -> int:
+        """A task's slot. If all are taken, the task that was run longest ago gives way."""
+        index, mixture, slots = self._index(task), self._mixture, self._task_slots
+        if (slot := slots.pop(index, None)) is None:
+            slot = self._first_task + len(slots)
+            if slot == mixture.mean.shape[1]:
+                oldest = next(iter(slots))
+                slot, weights = slots.pop(oldest), mixture.weights
+                mean, variance, _ = mixture.project([slot], np.ones(1))
+                self._task_mean[oldest], self._task_variance[oldest] = weights @ mean, weights @ variance
+            mixture.reset(slot, self._task_mean[index], self._task_variance[index])
+        slots[index] = slot
+        return slot
+
+    def _index(self, task: str) -> int:
+        if task not in self._task_index:  # the tasks change when one is dropped
+            self._task_index[task] = len(self._task_index)
+            self._task_mean = np.append(self._task_mean, 0)
+            self._task_variance = np.append(self._task_variance, TASK_SD**2)
+        return self._task_index[task]

@@ -1,0 +1,119 @@
+"""What has happened so far, read from the state once and kept in the forms that the race needs."""
+
+import math
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from siftloop.core.endings import Ending
+from siftloop.core.search import Candidate, Measurement, SearchState, Vote
+
+SHOWN = "evidence"
+"""The label of a trial that was bought for the improver to read. It never counts towards the pick."""
+
+BROKEN_DOUBT = 0.02
+MOST_CRASHES = 8
+
+
+class Outcome(NamedTuple):
+    """A trial on a task that no improver has seen."""
+
+    candidate: str
+    task: str
+    score: float
+    repeat: int
+    """How often this candidate had already run this task."""
+
+
+class History:
+    def __init__(self, state: SearchState) -> None:
+        self.observations: list[Outcome | Vote] = []
+        """The clear votes and the outcomes, in the order in which they came."""
+        self.outcomes: list[Outcome] = []
+        self.cells: defaultdict[str, dict[str, list[Measurement]]] = defaultdict(dict)
+        """The trials behind the outcomes, by candidate and task."""
+        self.counts: Counter[str] = Counter()
+        """The number of outcomes, by candidate."""
+        self.shown: defaultdict[str, list[Measurement]] = defaultdict(list)
+        """By candidate, the trials that an improver may read."""
+        self.last_shown: dict[str, Measurement] = {}
+        """The latest of those, by task."""
+        self.asked: Counter[tuple[str, str, str]] = Counter()
+        """Votes by judge, first and second, the unclear ones included."""
+        self.clear_votes: Counter[str] = Counter()
+        self.unclear: set[str] = set()
+        """The candidates on which a judge has failed to give a vote."""
+        self.working: set[str] = set()
+        """The candidates that have got through a trial without crashing."""
+        self.crashes: dict[str, list[Measurement]] = {}
+        """The trials of those that have only ever crashed."""
+        self.newcomers: list[Candidate] = []
+        """The candidates still in the running about which nothing has been observed."""
+        self._observed: set[str] = set()
+        self._endings: Counter[bool] = Counter()
+        self._sameness = 0.0
+        self._candidates = self._measurements = self._votes = 0
+        self._only_task = len(state.tasks) == 1
+
+    def read(self, state: SearchState) -> None:
+        for vote in state.votes[self._votes :]:
+            self._read_trials(state, vote.trials_before)
+            self.asked[vote.judge, vote.first, vote.second] += 1
+            if vote.winner:
+                self.observations.append(vote)
+                self.clear_votes[vote.judge] += 1
+                self._observed.update((vote.first, vote.second))
+            else:
+                self.unclear.update((vote.first, vote.second))
+        self._read_trials(state, len(state.measurements))
+        self.newcomers = [
+            candidate
+            for candidate in self.newcomers + state.candidates[self._candidates :]
+            if candidate.state != "rejected" and candidate.id not in self._observed
+        ]
+        self._votes, self._candidates = len(state.votes), len(state.candidates)
+
+    def is_broken(self, candidate: str) -> bool:
+        """It has only crashed, and more often than a working agent would by chance on these tasks."""
+        rate = (self._endings[True] + 0.5) / (self._endings.total() + 1)
+        crashes = len(self.crashes.get(candidate, ()))
+        return crashes >= MOST_CRASHES or rate**crashes < BROKEN_DOUBT
+
+    @property
+    def observed(self) -> int:
+        """How many candidates have been voted on or have an outcome."""
+        return len(self._observed)
+
+    @property
+    def deterministic(self) -> bool:
+        """Repeating a task has never changed its score, after enough tries that it should have."""
+        return self._sameness >= 12
+
+    def _read_trials(self, state: SearchState, end: int) -> None:
+        for trial in state.measurements[self._measurements : end]:
+            name = trial.candidate
+            if trial.label == SHOWN or self._only_task:
+                self.shown[name].append(trial)
+                self.last_shown[trial.task] = trial
+            # A broken child says nothing of its parent or the task, so its crashes wait until it has worked.
+            if trial.ending is Ending.CRASHED and name not in self.working and name != state.start.id:
+                self.crashes.setdefault(name, []).append(trial)
+                continue
+            self.working.add(name)
+            for counted in (*self.crashes.pop(name, ()), trial):
+                self._endings[counted.ending is Ending.CRASHED] += 1
+                if counted.label != SHOWN or self._only_task:
+                    self._count(counted)
+        self._measurements = max(self._measurements, end)
+
+    def _count(self, trial: Measurement) -> None:
+        earlier = self.cells[trial.candidate].setdefault(trial.task, [])
+        outcome = Outcome(trial.candidate, trial.task, trial.score, len(earlier))
+        if earlier and trial.score != earlier[-1].score:
+            self._sameness = -math.inf
+        elif earlier:
+            self._sameness += 1 if trial.score in (0, 1) else 6  # a fraction seldom recurs by luck
+        earlier.append(trial)
+        self.observations.append(outcome)
+        self.outcomes.append(outcome)
+        self.counts[trial.candidate] += 1
+        self._observed.add(trial.candidate)

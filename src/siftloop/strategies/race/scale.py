@@ -1,0 +1,47 @@
+"""How scores map to skill: as logits for tasks that are passed or failed, and linearly for any others."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from siftloop.stats.mixture import Floats
+from siftloop.stats.two_way import Indices, unexplained
+from siftloop.strategies.race.history import Outcome
+
+
+class Scale(NamedTuple):
+    """Where `noise` is set, a score is `centre + unit * (skill - difficulty + e)`, and e has that variance."""
+
+    centre: float = 0.0
+    unit: float = 1.0
+    noise: float | None = None
+
+
+def as_arrays(outcomes: Sequence[Outcome]) -> tuple[list[str], Indices, list[str], Indices, Floats]:
+    """The candidates, each outcome's index among them, the same for tasks, and the scores."""
+    names: dict[str, int] = {}
+    tasks: dict[str, int] = {}
+    rows = np.array([names.setdefault(outcome.candidate, len(names)) for outcome in outcomes])
+    columns = np.array([tasks.setdefault(outcome.task, len(tasks)) for outcome in outcomes])
+    return list(names), rows, list(tasks), columns, np.array([outcome.score for outcome in outcomes])
+
+
+def fit_scale(outcomes: Sequence[Outcome]) -> Scale:
+    """The figures are rounded, since every change in them means that the belief is built anew."""
+    ends = sum(outcome.score in (0, 1) for outcome in outcomes)
+    if ends >= 0.6 * len(outcomes) and all(0 <= outcome.score <= 1 for outcome in outcomes):
+        return Scale()
+    _, rows, tasks, columns, scores = as_arrays(outcomes)
+    spread = float(scores.std()) if np.ptp(scores) else abs(float(scores[0])) / 10
+    # Across many pass-or-fail tasks, scores spread over about three logits' worth. This matches that.
+    unit = _rounded(spread / min(3, math.sqrt(len(tasks))))
+    squares, freedom = unexplained(rows, columns, (scores - scores.mean()) / unit)
+    guess = 0.1 if len(tasks) == 1 else 2.0
+    noise = (squares + guess) / (freedom + 1)
+    return Scale(unit * round(float(scores.mean()) / unit), unit, _rounded(noise))
+
+
+def _rounded(value: float) -> float:
+    return 2 ** (round(2 * math.log2(max(value, 1e-100))) / 2)
