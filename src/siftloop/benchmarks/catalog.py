@@ -23,7 +23,8 @@ KINDS = {
 reads files goes before it, and one that reads folders after it."""
 
 KIND_KEYS = frozenset(
-    {"grader", "columns", "answer", "tolerance", "command", "files", "rubric", "metric", "setup"}
+    {"grader", "columns", "answer", "tolerance", "command", "files", "rubric", "setup"}
+    | {"metric", "lower_is_better"}
 )
 """Keys of `[tasks]` that a built-in kind takes only if its class lists them in `config_keys`."""
 

@@ -50,6 +50,10 @@ class Row(NamedTuple):
             raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
         return text
 
+    def named(self) -> dict[str, Any]:
+        """The cells that a name picks out."""
+        return {key: value for key, value in self.cells.items() if key and value is not _TWICE}
+
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {problem}")
 
@@ -198,5 +202,5 @@ def _csv_rows(path: Path, text: str, required: Collection[str], advice: str) -> 
             yield row
     except csv.Error as error:
         raise Row(path, line, {}).error(
-            f'the quotes do not match ({error}). Put the whole cell in double quotes, with "" for each inside.'
+            f'the quotes do not match ({error}). Put the cell in double quotes, with "" for each inside.'
         ) from None

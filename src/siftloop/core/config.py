@@ -58,7 +58,7 @@ class AgentConfig(Section):
 
 class Columns(Section):
     id: str | None = None
-    input: str | list[str] = "input"
+    input: str | Annotated[list[str], Field(min_length=1)] = "input"
     expected: str = "expected"
 
 

@@ -1,0 +1,105 @@
+"""The graders that compare an answer with the expected one."""
+
+import json
+import re
+import sys
+import unicodedata
+from decimal import Decimal
+from typing import Any
+
+from siftloop.benchmarks.table.answers import printed_json
+from siftloop.core.errors import GradingError
+
+REGEX_TIMEOUT_S = 10
+_EXPONENT = r"(?:[eE][-+]?\d{1,3})?"
+_PLAIN_NUMBER = re.compile(rf"[-+]?(?:\d+\.?\d*|\.\d+){_EXPONENT}", re.ASCII)
+_NUMBER_IN_TEXT = re.compile(
+    rf"(?:(?<![\w)])[-+]\$?)?(?:\d+(?:[.,]\d+)*|(?<![\w.])\.\d+){_EXPONENT}", re.ASCII
+)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_SEARCH = "import json,re,sys; print(bool(re.search(*json.load(sys.stdin))))"
+
+
+def tidy(text: str) -> str:
+    """Less what nobody can see: outer space, the kind of line end, and how an accent is encoded."""
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip())
+
+
+def problem_with(grader: str, expected: str) -> str | None:
+    """Why this grader cannot use this expected answer."""
+    try:
+        if grader == "regex":
+            re.compile(expected)
+        elif grader == "json":
+            json.loads(expected)
+    except (re.error, ValueError, OverflowError, RecursionError) as error:
+        return f"is not {'valid JSON' if grader == 'json' else 'a regular expression'} ({error}). Mend it."
+    if grader == "number" and not _PLAIN_NUMBER.fullmatch(_minus(expected)):
+        return "is not a plain number. Write it like -1234.5, with a point and no unit or thousands mark."
+    return None
+
+
+async def matches(grader: str, answer: str, expected: str, tolerance: float | None) -> bool:
+    answer, expected = tidy(answer), tidy(expected)
+    match grader:
+        case "contains":
+            return _contains(answer, expected)
+        case "number":
+            number = _last_number(answer)
+            allowed = Decimal(str(tolerance or 0))
+            return number is not None and abs(number - Decimal(_minus(expected))) <= allowed
+        case "json":
+            return _json_matches(answer, json.loads(expected))
+        case "regex":
+            return await _search(expected, answer)
+        case _:
+            return answer == expected
+
+
+def _contains(answer: str, expected: str) -> bool:
+    """Not inside a longer word or number: 42 does not contain 4, nor "incorrect" "correct"."""
+    before = "(?<![A-Za-z0-9])" if re.match("[A-Za-z0-9]", expected) else ""
+    after = "(?![A-Za-z0-9])" if re.match("[A-Za-z0-9]", expected[-1:]) else ""
+    return bool(re.search(before + re.escape(expected) + after, answer))
+
+
+def _minus(text: str) -> str:
+    return text.strip().replace("\N{MINUS SIGN}", "-")
+
+
+def _last_number(text: str) -> Decimal | None:
+    numbers = _NUMBER_IN_TEXT.findall(_minus(text))
+    last = numbers[-1].replace("$", "") if numbers else ""
+    if _THOUSANDS.fullmatch(last):
+        last = last.replace(",", "")
+    return Decimal(last) if len(last) < 1000 and _PLAIN_NUMBER.fullmatch(last) else None
+
+
+def _json_matches(answer: str, expected: Any) -> bool:
+    try:
+        return _same(json.loads(answer), expected)
+    except (ValueError, RecursionError):
+        return next((_same(value, expected) for value in printed_json(answer)), False)
+
+
+def _same(one: Any, other: Any) -> bool:
+    """As JSON has it: 1 equals 1.0, but not true."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+
+
+async def _search(pattern: str, answer: str) -> bool:
+    """In a process of its own, since a pattern can backtrack for ever and nothing interrupts `re`."""
+    from siftloop.sandbox import process
+
+    done = await process.run(
+        [sys.executable, "-I", "-S", "-c", _SEARCH],
+        stdin=json.dumps([pattern, answer]).encode(),
+        timeout_s=REGEX_TIMEOUT_S,
+    )
+    if not done.ok:
+        raise GradingError(f"The regular expression gave no result: {process.complaint(done)}. Simplify it.")
+    return done.stdout.strip() == b"True"
