@@ -1,5 +1,6 @@
 """Quick fits of `score ~ skill of the candidate - difficulty of the task`."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,24 @@ _ROUNDS = 20
 class Effects(NamedTuple):
     mean: Floats
     variance: Floats
+
+
+class Table(NamedTuple):
+    """Scores, each with the index of its candidate (row) and of its task (column)."""
+
+    candidates: list[str]
+    tasks: list[str]
+    rows: Indices
+    columns: Indices
+    scores: Floats
+
+
+def as_table(cells: Sequence[tuple[str, str, float]]) -> Table:
+    names: dict[str, int] = {}
+    tasks: dict[str, int] = {}
+    rows = np.array([names.setdefault(cell[0], len(names)) for cell in cells])
+    columns = np.array([tasks.setdefault(cell[1], len(tasks)) for cell in cells])
+    return Table(list(names), list(tasks), rows, columns, np.array([cell[2] for cell in cells]))
 
 
 def fit_effects(
@@ -43,14 +62,13 @@ def fit_effects(
         skill += move
         move, column_variance = step(columns, -1, difficulty, column_sd)
         difficulty += move
-        level = difficulty[np.bincount(columns) > 0].mean()
+        level = difficulty.mean()
         skill, difficulty = skill - level, difficulty - level
     return Effects(skill, row_variance), Effects(difficulty, column_variance)
 
 
 def unexplained(rows: Indices, columns: Indices, scores: Floats) -> tuple[float, int]:
     """The sum of squares that neither rows nor columns account for, and its degrees of freedom."""
-    rows, columns = np.unique(rows, return_inverse=True)[1], np.unique(columns, return_inverse=True)[1]
     left = scores.copy()
     groups = [(index, np.bincount(index)) for index in (columns, rows)]
     for _ in range(_ROUNDS):

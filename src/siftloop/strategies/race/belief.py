@@ -14,9 +14,9 @@ import numpy as np
 from siftloop.core.events import Estimate
 from siftloop.core.search import SearchState, Vote
 from siftloop.stats.mixture import Floats, Mixture, chance
-from siftloop.stats.two_way import fit_effects
+from siftloop.stats.two_way import as_table, fit_effects
 from siftloop.strategies.race.history import Outcome
-from siftloop.strategies.race.scale import Scale, as_arrays
+from siftloop.strategies.race.scale import Scale
 
 
 class JudgeKind(NamedTuple):
@@ -92,7 +92,7 @@ class Belief:
 
     def summarise(self, state: SearchState, outcomes: list[Outcome]) -> None:
         """Take in a long past at once, in place of seeing each of its outcomes."""
-        names, rows, tasks, columns, scores = as_arrays(outcomes)
+        names, tasks, rows, columns, scores = as_table([outcome[:3] for outcome in outcomes])
         values = (scores - self.scale.centre) / self.scale.unit
         skill, difficulty = fit_effects(rows, columns, values, self.scale.noise, 0.7, TASK_SD)
         indices = [self._index(task) for task in tasks]

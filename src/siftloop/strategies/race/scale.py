@@ -6,26 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from siftloop.stats.mixture import Floats
-from siftloop.stats.two_way import Indices, unexplained
+from siftloop.stats.two_way import as_table, unexplained
 from siftloop.strategies.race.history import Outcome
 
 
 class Scale(NamedTuple):
-    """Where `noise` is set, a score is `centre + unit * (skill - difficulty + e)`, and e has that variance."""
+    """Where `noise` is set, a score is `centre + unit * (skill - difficulty + e)`, and var(e) is `noise`."""
 
     centre: float = 0.0
     unit: float = 1.0
     noise: float | None = None
-
-
-def as_arrays(outcomes: Sequence[Outcome]) -> tuple[list[str], Indices, list[str], Indices, Floats]:
-    """The candidates, each outcome's index among them, the same for tasks, and the scores."""
-    names: dict[str, int] = {}
-    tasks: dict[str, int] = {}
-    rows = np.array([names.setdefault(outcome.candidate, len(names)) for outcome in outcomes])
-    columns = np.array([tasks.setdefault(outcome.task, len(tasks)) for outcome in outcomes])
-    return list(names), rows, list(tasks), columns, np.array([outcome.score for outcome in outcomes])
 
 
 def fit_scale(outcomes: Sequence[Outcome]) -> Scale:
@@ -33,7 +23,7 @@ def fit_scale(outcomes: Sequence[Outcome]) -> Scale:
     ends = sum(outcome.score in (0, 1) for outcome in outcomes)
     if ends >= 0.6 * len(outcomes) and all(0 <= outcome.score <= 1 for outcome in outcomes):
         return Scale()
-    _, rows, tasks, columns, scores = as_arrays(outcomes)
+    _, tasks, rows, columns, scores = as_table([outcome[:3] for outcome in outcomes])
     spread = float(scores.std()) if np.ptp(scores) else abs(float(scores[0])) / 10
     # Across many pass-or-fail tasks, scores spread over about three logits' worth. This matches that.
     unit = _rounded(spread / min(3, math.sqrt(len(tasks))))
