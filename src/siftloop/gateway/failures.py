@@ -1,0 +1,97 @@
+"""Whose fault a provider's error is, and whether the request can be adapted."""
+
+import re
+from typing import Any, Literal
+
+from siftloop.gateway.bounds import Order
+from siftloop.gateway.models import Model
+from siftloop.gateway.wire import CHAT, error_message, table
+
+Blame = Literal["outage", "setup", "request"]
+"""outage: try again. setup: the user must change something. request: the caller gets the error."""
+
+_NO_QUOTA = re.compile(r"insufficient_quota|credit balance|billing_hard_limit|usage limits|api key not valid")
+_NO_MODEL = re.compile(
+    r"model_not_found|deploymentnotfound|(invalid|unknown|not a valid) model|model\b.{0,80}\b(not found|not exist)"
+)
+_TOO_LONG = re.compile(
+    r"context.(length|size|window|limit)|prompt is too long|request too large|max_model_len"
+)
+_BAD_PROMPT = re.compile(r"failed to parse|error parsing tool call|jinja|template|is not supported")
+"""llama.cpp and Ollama answer these with status 500, and would do so for ever."""
+_UNSUPPORTED = re.compile(
+    r"unsupported|not support|unrecognized|unknown|not permitted|not allowed|deprecated"
+)
+_OPTIONAL = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "seed",
+    "frequency_penalty",
+    "presence_penalty",
+    "stream_options",
+)
+_STATUS_OF_KIND = {"invalid_request_error": 400, "invalid_prompt": 400, "context_length_exceeded": 400}
+
+
+def status_within(reply: Any) -> int:
+    """The status that an error stands for, where it came in a reply or a stream with status 200."""
+    error = table(table(reply).get("error") or reply)
+    if type(code := error.get("code")) is int and 400 <= code < 600:
+        return code
+    return _STATUS_OF_KIND.get(str(code)) or _STATUS_OF_KIND.get(str(error.get("type")), 502)
+
+
+def blame(status: int, reply: Any, model: Model) -> Blame:
+    text = _text(reply)
+    if status < 400 or status in (401, 402, 407) or _NO_QUOTA.search(text):
+        return "setup"
+    if status in (429, 500) and (_TOO_LONG.search(text) or (status == 500 and _BAD_PROMPT.search(text))):
+        return "request"
+    if status in (408, 409, 425, 429, 499) or (status >= 500 and status != 501):
+        return "outage"
+    if _NO_MODEL.search(text) or (status == 403 and not re.search("moderation|flagged", text)):
+        return "setup"
+    # Once the model has answered, the address is right, and a missing route is the caller's doing.
+    return "setup" if status in (404, 405, 501) and not model.has_answered else "request"
+
+
+def rejected_pin(reply: Any, model: Model) -> str | None:
+    """The pinned setting that an error is about."""
+    text = _text(reply)
+    if _TOO_LONG.search(text):
+        return None
+    pinned = [*model.params, *(["max_tokens", "max_completion_tokens"] if model.pinned_limit else [])]
+    return next((key for key in pinned if _names(text, key)), None)
+
+
+def adapt(order: Order, reply: Any, model: Model, limit_field: str) -> str | None:
+    """Change a rejected order so that it may pass. Gives what the user should hear, or None for no change.
+
+    `limit_field` is the name under which the output limit was sent.
+    """
+    text = _text(reply)
+    unsupported = _UNSUPPORTED.search(text)
+    if order.route == CHAT and unsupported and _names(text, limit_field) and not order.limit_renamed:
+        model.limit_field = "max_completion_tokens" if limit_field == "max_tokens" else "max_tokens"
+        order.limit_renamed = True
+        return ""
+    if order.limit_is_ours and order.limit > 256 and re.search(r"max_\w*tokens|in the completion", text):
+        order.limit //= 2
+        return ""
+    for key in _OPTIONAL:
+        if unsupported and key in order.body and key not in model.params and _names(text, key):
+            del order.body[key]
+            return (
+                f"{model.name} rejects '{key}', so calls are sent without it. Remove it from the agent too."
+            )
+    return None
+
+
+def _text(reply: Any) -> str:
+    error = table(table(reply).get("error") or reply)
+    return f"{error_message(reply)} {error.get('code')} {error.get('type')} {error.get('param')}".lower()
+
+
+def _names(text: str, key: str) -> bool:
+    return bool(re.search(rf"\b{re.escape(key.lower()).replace('_', '[_.]')}\b", text))

@@ -1,0 +1,228 @@
+"""From `[models.*]` to endpoints that can be called: address, key, price and limits."""
+
+import ipaddress
+import re
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+from yarl import URL
+
+from siftloop.core.config import Config, ModelSettings, Role
+from siftloop.core.errors import InputError
+from siftloop.gateway.prices import Tariff, given_tariff, known_tariff
+from siftloop.gateway.secrets import Secrets
+
+LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+TIER_FIELDS = ("service_tier", "speed", "inference_geo")
+_STANDARD_TIERS = (None, "auto", "default", "flex", "standard", "standard_only", "global")
+_KEY_VARIABLES = {
+    "openai": "OPENAI_API_KEY",
+    "anthropic": "ANTHROPIC_API_KEY",
+    "azure": "AZURE_OPENAI_API_KEY",
+}
+_PROVIDERS = (
+    # The names of its models, its address, and the usual variable for its key.
+    (r"gpt-(?!oss)|chatgpt|o\d|codex|text-embedding|ft:", "https://api.openai.com/v1", "OPENAI_API_KEY"),
+    (r"claude", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+    (r"gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
+    (r"deepseek-(chat|reasoner|v\d[^:]*)$", "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
+    (r"grok", "https://api.x.ai/v1", "XAI_API_KEY"),
+    (r"(?!)", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+)
+
+
+@dataclass(slots=True, kw_only=True)
+class Model:
+    name: str
+    setting: str
+    """Where it stands in the configuration, for messages."""
+    api: str
+    base_url: str
+    api_version: str
+    headers: dict[str, str]
+    tls: ssl.SSLContext | bool
+    proxy: str | None
+    tariff: Tariff
+    params: dict[str, Any]
+    pinned_limit: int | None
+    max_output_tokens: int | None
+    default_limit: int
+    # What calls have taught about the endpoint:
+    limit_field: str
+    has_answered: bool = False
+    breaks_streams: bool = False
+    extra_input: int = 0
+    extra_output: int = 0
+    """The most tokens by which a bill has passed the bound."""
+
+    def url(self, route: str) -> str:
+        if self.api == "anthropic":
+            return f"{self.base_url.removesuffix('/v1')}/v1/{route}"
+        if self.api == "openai" or self.base_url.endswith("/openai/v1"):
+            return f"{self.base_url}/{route}"
+        root = f"{self.base_url.partition('/openai/deployments/')[0].removesuffix('/openai')}/openai"
+        if route == "responses":
+            return f"{root}/v1/responses"
+        return f"{root}/deployments/{quote(self.name, '')}/{route}?api-version={quote(self.api_version)}"
+
+
+def models_of(config: Config, role: Role, secrets: Secrets) -> dict[str, Model]:
+    """The models that a role may call by name, its own first."""
+    main = config.models.of(role)
+    if main is None:
+        return {}
+    setting = "models." + next(name for name, model in config.models if model is main)
+    models = {main.name: _resolve(main.name, main, setting, config, secrets)}
+    for name, own in main.also.items():
+        stated = {key: value for key, value in own if value not in (None, {})}
+        # One provider's key and settings mean nothing to another, and a price belongs to one name.
+        same_api = own.api in (None, models[main.name].api)
+        if same_api and (main.base_url or main.api == "azure" or _home(name) in (None, _home(main.name))):
+            own = main.model_copy(update={"price": None, **stated})
+        models.setdefault(name, _resolve(name, own, f'{setting}.also."{name}"', config, secrets))
+    return models
+
+
+def checked_url(text: str, setting: str) -> URL:
+    try:
+        url = URL(text.strip())
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.password or url.query_string:
+        raise InputError(
+            f"{setting} must be an address such as https://example.com/v1, with no password and no query."
+        )
+    return url
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def proxy_for(url: URL, environ: Mapping[str, str]) -> str | None:
+    """The proxy that this machine itself must use to reach `url`."""
+    proxy, exempt = (environ.get(n) or environ.get(n.upper()) for n in (f"{url.scheme}_proxy", "no_proxy"))
+    host = url.host or ""
+    if not proxy or is_loopback(host) or proxy_bypass_environment(f"{host}:{url.port}", {"no": exempt or ""}):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _home(name: str) -> str | None:
+    return next((url for names, url, _ in _PROVIDERS if re.match(names, name)), None)
+
+
+def _resolve(name: str, given: ModelSettings, setting: str, config: Config, secrets: Secrets) -> Model:
+    url = _address(name, given, setting, secrets.environ)
+    host = url.host or ""
+    api = given.api or _api_at(url, name)
+    tariff = _tariff(name, given, setting, url)
+    headers = {"content-type": "application/json"}
+    if key := _key(given, setting, api, host, secrets):
+        key_header = {"openai": "authorization", "anthropic": "x-api-key", "azure": "api-key"}[api]
+        headers[key_header] = f"Bearer {key}" if api == "openai" else key
+    for header, value in given.headers.items():
+        headers[header.lower()] = secrets.header(header, value, f"{setting}.headers")
+    params, pinned_limit = _pinned(given.params, setting)
+    return Model(
+        name=name,
+        setting=setting,
+        api=api,
+        base_url=str(url).rstrip("/").removesuffix("/chat/completions").removesuffix("/messages"),
+        api_version=given.api_version or secrets.environ.get("OPENAI_API_VERSION") or "2024-10-21",
+        headers=headers,
+        tls=_tls(given, setting),
+        proxy=proxy_for(url, secrets.environ),
+        tariff=tariff,
+        params=params,
+        pinned_limit=pinned_limit,
+        max_output_tokens=given.max_output_tokens,
+        default_limit=given.max_output_tokens or _default_limit(tariff, config),
+        # Ollama ignores the newer field, which would leave a call with no limit at all.
+        limit_field="max_completion_tokens" if api == "azure" or host == "api.openai.com" else "max_tokens",
+    )
+
+
+def _address(name: str, given: ModelSettings, setting: str, environ: Mapping[str, str]) -> URL:
+    if given.api == "azure":
+        usual = environ.get("AZURE_OPENAI_ENDPOINT")
+    else:
+        usual = _home(name) or ("https://api.anthropic.com" if given.api == "anthropic" else None)
+    if not (address := given.base_url or usual):
+        raise InputError(
+            f"It is not known where '{name}' is served. Set {setting}.base_url, "
+            "such as http://127.0.0.1:11434/v1 for Ollama or https://openrouter.ai/api/v1."
+        )
+    return checked_url(address, f"{setting}.base_url")
+
+
+def _api_at(url: URL, name: str) -> str:
+    if (url.host or "").endswith((".openai.azure.com", ".cognitiveservices.azure.com")):
+        return "azure"
+    # OpenAI-style addresses end in a path such as /v1, and Anthropic-style ones do not.
+    if url.host == "api.anthropic.com" or (name.startswith("claude") and url.path == "/"):
+        return "anthropic"
+    return "openai"
+
+
+def _key(given: ModelSettings, setting: str, api: str, host: str, secrets: Secrets) -> str | None:
+    variable = given.api_key_env
+    if variable is None:
+        # A provider's key goes to that provider or to this machine, never to a host that nobody tied it to.
+        variable = next((known for _, url, known in _PROVIDERS if URL(url).host == host), None)
+        if is_loopback(host):
+            variable = _KEY_VARIABLES[api] if secrets.environ.get(_KEY_VARIABLES[api]) else None
+        elif api == "azure" and "authorization" not in map(str.lower, given.headers):
+            variable = _KEY_VARIABLES[api]
+    return secrets.read(variable, f"{setting}.api_key_env") if variable else None
+
+
+def _tariff(name: str, given: ModelSettings, setting: str, url: URL) -> Tariff:
+    if given.price:
+        return given_tariff(given.price)
+    premium = next((key for key in TIER_FIELDS if given.params.get(key) not in _STANDARD_TIERS), None)
+    if not premium and (tariff := known_tariff(name, str(url))):
+        return tariff
+    raise InputError(
+        f"No price is known for '{name}'{f' with this {premium}' if premium else ''}. Under [{setting}], write "
+        "price = { input = 0.25, output = 2.0 } with its USD per million tokens, "
+        "or price = { input = 0, output = 0 } if it is free."
+    )
+
+
+def _pinned(params: dict[str, Any], setting: str) -> tuple[dict[str, Any], int | None]:
+    for key in ("model", "messages", "input", "stream", "stream_options"):
+        if key in params:
+            raise InputError(f"{setting}.params.{key} cannot be pinned, since each call sets it. Remove it.")
+    for key in (*LIMIT_FIELDS, "n"):
+        if key in params and (type(params[key]) is not int or params[key] < 1):
+            raise InputError(f"{setting}.params.{key} must be a whole number above zero.")
+    limit = min((params[key] for key in LIMIT_FIELDS if key in params), default=None)
+    return {key: value for key, value in params.items() if key not in LIMIT_FIELDS}, limit
+
+
+def _default_limit(tariff: Tariff, config: Config) -> int:
+    """Room for a reasoning model's reply, unless reserving that would tie up much of a small budget."""
+    budget, job_cap = config.search.budget_usd, config.search.max_job_usd
+    usd = min(budget / 20 if budget else float("inf"), job_cap / 2 if job_cap else float("inf"))
+    return next((limit for limit in (16384, 8192, 4096, 2048) if tariff.worst(0, limit) <= usd), 1024)
+
+
+def _tls(given: ModelSettings, setting: str) -> ssl.SSLContext | bool:
+    if not given.ca_file:
+        return True
+    context = ssl.create_default_context()
+    try:
+        context.load_verify_locations(given.ca_file)
+    except OSError as error:
+        raise InputError(
+            f"{setting}.ca_file: cannot use {given.ca_file} ({error.strerror}). Name a file of PEM certificates."
+        ) from error
+    return context

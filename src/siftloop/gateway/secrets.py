@@ -1,0 +1,64 @@
+"""The real keys: read from the environment, and removed from whatever leaves the gateway."""
+
+import json
+import re
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from siftloop.core.errors import InputError
+
+SHORTEST_SECRET = 8
+"""Anything shorter is a placeholder such as "EMPTY", and removing it would damage ordinary text."""
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|passw|credential|signature", re.IGNORECASE)
+_RANDOM_VALUE = re.compile(r"(?=.*\d)[\w+/=.-]{24,}")
+
+
+class Secrets:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.environ = environ
+        self._spellings: list[bytes] = []
+
+    def read(self, variable: str, setting: str) -> str:
+        """The secret in an environment variable that `setting` needs."""
+        if not re.fullmatch(r"[A-Za-z_]\w*", variable):
+            # The value stays out of the message, since it is most likely the key itself.
+            raise InputError(f"{setting} takes the name of an environment variable, not the key itself.")
+        value = self.environ.get(variable, "").strip()
+        if not value:
+            raise InputError(
+                f"The environment variable {variable} is not set. Put the key in it, "
+                f"or name another variable in {setting}."
+            )
+        if not (value.isascii() and value.isprintable()):
+            raise InputError(f"{variable} holds characters that no key has. Copy the key into it again.")
+        self.add(value)
+        return value
+
+    def header(self, name: str, value: str, setting: str) -> str:
+        """A configured header's value, with each `${VARIABLE}` filled in."""
+        value = re.sub(r"\$\{(\w+)\}", lambda found: self.read(found[1], setting), value)
+        if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isprintable()):
+            raise InputError(f"{setting}: {name!r} is not a valid header. Remove line breaks and odd signs.")
+        if _SECRET_HEADER.search(name) or _RANDOM_VALUE.fullmatch(value):
+            self.add(value)
+            self.add(value.rpartition(" ")[2])
+        return value
+
+    def add(self, secret: str) -> None:
+        if len(secret) < SHORTEST_SECRET:
+            return
+        escaped = json.dumps(secret)[1:-1]
+        spellings = {
+            secret,
+            escaped,
+            escaped.replace("/", "\\/"),
+            json.dumps(escaped)[1:-1],
+            quote(secret, ""),
+        }
+        known = {*self._spellings, *(spelling.encode() for spelling in spellings)}
+        self._spellings = sorted(known, key=len, reverse=True)
+
+    def scrub(self, data: bytes) -> bytes:
+        for spelling in self._spellings:
+            data = data.replace(spelling, b"[secret]")
+        return data

@@ -1,0 +1,189 @@
+"""The gateway: a sandbox's one way out. It knows each job by its token."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Self, cast
+from urllib.parse import unquote
+from weakref import WeakSet
+
+import aiohttp
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from siftloop.core.config import Config, Role
+from siftloop.core.errors import InputError
+from siftloop.core.money import Account
+from siftloop.gateway.calls import error_response, serve_model
+from siftloop.gateway.models import models_of
+from siftloop.gateway.proxy import CHALLENGE, Proxy, proxy_token
+from siftloop.gateway.secrets import Secrets
+from siftloop.gateway.services import SERVICE_PATH, Service
+from siftloop.gateway.session import Session, SessionEnded
+from siftloop.gateway.wire import MAX_BODY_BYTES, Refusal
+
+MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
+"""For the requests of one job together."""
+_TIMEOUT = aiohttp.ClientTimeout(total=3600, sock_connect=30, sock_read=1200)
+_KEEP_ALIVE_S = 4
+"""Below the 5 s of llama.cpp and vLLM: a request lost on a closing connection has to be charged."""
+
+_log = logging.getLogger(__name__)
+_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+
+
+class Gateway:
+    def __init__(
+        self, config: Config, roles: Collection[Role], environ: Mapping[str, str] = os.environ
+    ) -> None:
+        self._secrets = Secrets(environ)
+        self._models = {role: models_of(config, role, self._secrets) for role in roles}
+        self._services = {
+            name: Service(name, given, self._secrets) for name, given in config.services.items()
+        }
+        self._proxy = Proxy(config.sandbox.allow_hosts, environ)
+        self._backoff_s = _first_backoff_s(environ)
+        self.all_free = all(
+            model.tariff.free for models in self._models.values() for model in models.values()
+        )
+        self._live: dict[str, Session] = {}
+        self._listeners: list[asyncio.Server] = []
+        self._connections: WeakSet[asyncio.Transport] = WeakSet()
+
+    async def __aenter__(self) -> Self:
+        self._client = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S),
+            timeout=_TIMEOUT,
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        self._http = web.Server(self._handle, handler_cancellation=True, access_log=None, logger=_log)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for listener in self._listeners:
+            listener.close()
+        for session in list(self._live.values()):
+            await session.__aexit__()
+        for transport in list(self._connections):
+            transport.abort()
+        await asyncio.sleep(0)
+        await self._http.shutdown(1)
+        await self._client.close()
+
+    def open(self, role: Role, account: Account, *, dry: bool = False) -> Session:
+        """A job's session. A dry one pays for nothing, and ends at the first call that would be forwarded."""
+        session = Session(
+            role,
+            self._models.get(role, {}),
+            account,
+            dry=dry,
+            client=self._client,
+            live=self._live,
+            secrets=self._secrets,
+            backoff_s=self._backoff_s,
+        )
+        for part in (self._proxy, *self._services.values()):
+            session.env |= part.variables(session.token)
+        return session
+
+    def scrub(self, data: bytes) -> bytes:
+        """`data` without the real keys, service tokens and secret headers."""
+        return self._secrets.scrub(data)
+
+    async def accept(self, conn: socket.socket) -> None:
+        """Take over a connection, and serve it in the background."""
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: _Doorway(self._protocol), conn)
+
+    async def listen(self, host: str, port: int) -> int:
+        loop = asyncio.get_running_loop()
+        listener = await loop.create_server(lambda: _Doorway(self._protocol), host, port, backlog=1024)
+        self._listeners.append(listener)
+        return int(listener.sockets[0].getsockname()[1])
+
+    def _protocol(self, transport: asyncio.Transport, first_bytes: bytes) -> asyncio.Protocol:
+        self._connections.add(transport)
+        if not b"CONNECT".startswith(first_bytes[:7]):
+            return self._http()
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), partial(self._proxy.tunnel, self._live))
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        headers = request.headers
+        service = SERVICE_PATH.fullmatch(request.rel_url.raw_path_qs)
+        key = headers.get("x-api-key") or headers.get("api-key") or ""
+        tokens = (
+            (service["token"],) if service else (key, headers.get("authorization", "").rpartition(" ")[2])
+        )
+        session = next((self._live[token] for token in tokens if token in self._live), None)
+        # A client that ignores NO_PROXY sends even its model calls as if to a proxy; their token tells.
+        proxied = not session and not request.raw_path.startswith("/")
+        if proxied and not (session := self._live.get(proxy_token(headers.get("proxy-authorization", "")))):
+            return web.Response(status=407, headers=CHALLENGE)
+        if not session:
+            return error_response(
+                "This is not the token of a running job. Use the key in the environment.", 401
+            )
+        try:
+            async with _body_of(request, session) as data:
+                session.check_live()
+                if proxied:
+                    return await session.spawn(self._proxy.fetch(session, request, data))
+                if not service:
+                    return await serve_model(session, request, data)
+                if not (known := self._services.get(unquote(service["name"]))):
+                    raise Refusal("There is no such service.", 404)
+                return await known.serve(session, request, service["rest"], data)
+        except Refusal as refusal:
+            return error_response(str(refusal), refusal.status)
+        except SessionEnded as ended:
+            return error_response(str(ended), 403)
+
+
+@asynccontextmanager
+async def _body_of(request: web.BaseRequest, session: Session) -> AsyncIterator[bytes]:
+    """A request's body, which counts toward the job's share of memory while the context lasts."""
+    if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    chunks, size = [], 0
+    try:
+        while chunk := await request.content.readany():
+            chunks.append(chunk)
+            size += len(chunk)
+            session.bytes_in_flight += len(chunk)
+            if size > MAX_BODY_BYTES or session.bytes_in_flight > MAX_BYTES_IN_FLIGHT:
+                refusal = Refusal(
+                    f"A request was refused as too large: the limits are {MAX_BODY_BYTES >> 20} MB for one "
+                    f"and {MAX_BYTES_IN_FLIGHT >> 20} MB at a time.",
+                    413,
+                )
+                session.refuse("", refusal)
+                raise refusal
+        yield b"".join(chunks)
+    finally:
+        session.bytes_in_flight -= size
+
+
+def _first_backoff_s(environ: Mapping[str, str]) -> float:
+    text = environ.get("SIFTLOOP_BACKOFF_S") or "0.25"
+    if not text.replace(".", "", 1).isdecimal():
+        raise InputError(f"SIFTLOOP_BACKOFF_S is '{text}'. Set it to a number of seconds, such as 0.25.")
+    return float(text)
+
+
+class _Doorway(asyncio.Protocol):
+    """Hands a connection to the protocol that its first bytes call for: a tunnel is not HTTP for long."""
+
+    def __init__(self, choose: Callable[[asyncio.Transport, bytes], asyncio.Protocol]) -> None:
+        self._choose = choose
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        protocol = self._choose(self._transport, data)
+        self._transport.set_protocol(protocol)
+        protocol.connection_made(self._transport)
+        protocol.data_received(data)

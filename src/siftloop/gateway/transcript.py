@@ -1,0 +1,108 @@
+"""A job's calls as text for people and improvers to read."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from siftloop.core.trace import Call
+from siftloop.gateway.wire import Json, error_message, table, tables
+
+
+def conversation_key(request: Json) -> str | None:
+    """The field of a request that holds its list of messages, which `Call.continues` shortens."""
+    return next((key for key in ("messages", "input") if isinstance(request.get(key), list)), None)
+
+
+def render(calls: Sequence[Call]) -> str:
+    """Each call with what it adds to the conversation: new messages, tool calls, results and the reply."""
+    sections: list[str] = []
+    replies: list[list[str]] = []
+    for index, call in enumerate(calls):
+        earlier = call.continues[0] if call.continues and call.continues[0] < index else None
+        setup, asked, reply = _setup(call), _asked(call), _reply(call)
+        if earlier is not None:
+            if setup == _setup(calls[earlier]):
+                setup = []
+            # Agents send the last reply back, and it has been shown already.
+            while asked and asked[0] in replies[earlier]:
+                asked.pop(0)
+        replies.append(reply)
+        note = [f"[note] {call.note}"] if call.note else []
+        sections.append("\n".join([_heading(index, call), *setup, *asked, *reply, *note]))
+    return "\n\n".join(sections)
+
+
+def _heading(index: int, call: Call) -> str:
+    facts = [call.model or call.path]
+    if call.continues:
+        facts.append(f"after the first {call.continues[1]} messages of call {call.continues[0] + 1}")
+    if call.status != 200:
+        facts.append(f"status {call.status}" if call.status else "no reply")
+    if call.usage:
+        facts.append(f"{call.usage.input} tokens in, {call.usage.output} out, ${call.usd:.4f}")
+    return f"=== Call {index + 1}: {', '.join(facts)}"
+
+
+def _setup(call: Call) -> list[str]:
+    request = table(call.request)
+    blocks = list(_blocks("system", request.get("system") or request.get("instructions")))
+    if tools := [table(tool.get("function")) or tool for tool in tables(request.get("tools"))]:
+        blocks.append("[tools] " + ", ".join(str(tool.get("name") or tool.get("type")) for tool in tools))
+    return blocks
+
+
+def _asked(call: Call) -> list[str]:
+    if not isinstance(call.request, dict):
+        return list(_blocks("request", call.request))
+    return list(_blocks("user", call.request.get("messages") or call.request.get("input")))
+
+
+def _reply(call: Call) -> list[str]:
+    if not isinstance(reply := call.reply, dict):
+        return list(_blocks("reply", reply))
+    if call.status != 200:
+        return [f"[error] {error_message(reply)}"]
+    messages = [choice.get("message") for choice in tables(reply.get("choices"))]
+    return list(_blocks("assistant", messages or reply.get("output") or reply.get("content")))
+
+
+def _blocks(speaker: str, content: Any) -> Iterator[str]:
+    """Any provider's messages, or parts of messages, as labelled blocks."""
+    if isinstance(content, list):
+        for item in content:
+            yield from _blocks(speaker, item)
+    elif isinstance(content, dict):
+        yield from _message(content) if "role" in content else _part(speaker, content)
+    elif content not in (None, ""):
+        yield f"[{speaker}]\n{content}"
+
+
+def _message(message: Json) -> Iterator[str]:
+    speaker = "tool result" if message["role"] in ("tool", "function") else str(message["role"])
+    yield from _blocks("thinking", message.get("reasoning_content") or message.get("reasoning"))
+    yield from _blocks(speaker, message.get("content") or message.get("refusal"))
+    for call in tables(message.get("tool_calls")):
+        yield _tool_call(table(call.get("function") or call.get("custom")))
+    if message.get("function_call"):
+        yield _tool_call(table(message["function_call"]))
+
+
+def _part(speaker: str, part: Json) -> Iterator[str]:
+    kind = str(part.get("type"))
+    if kind == "tool_use" or kind.endswith("_call"):
+        yield _tool_call(part)
+    elif kind == "tool_result" or kind.endswith("_call_output"):
+        yield from _blocks("tool result", part.get("content") or part.get("output") or "(empty)")
+    elif kind in ("thinking", "reasoning"):
+        yield from _blocks("thinking", part.get("thinking") or part.get("summary") or part.get("content"))
+    elif "text" in part or "refusal" in part:
+        yield from _blocks(speaker, part.get("text") or part.get("refusal"))
+    else:
+        yield f"[{speaker}] ({kind})"
+
+
+def _tool_call(call: Json) -> str:
+    arguments = call.get("arguments") or call.get("input") or call.get("action") or ""
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False)
+    return f"[tool call] {call.get('name') or call.get('type')} {arguments}".rstrip()
