@@ -36,15 +36,20 @@ def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
 
 def parse_config(data: Mapping[str, Any], folder: Path, overrides: Sequence[str] = ()) -> Config:
     """Relative paths are taken from `folder`."""
-    table = copy.deepcopy(dict(data))
-    for override in overrides:
-        _apply(override, table)
+    table = with_overrides(data, overrides)
     tasks = table.setdefault("tasks", {})
     if isinstance(tasks, dict) and _is_pattern(tasks.get("only"), folder):
         tasks["only"] = [tasks["only"]]
     config = validate(Config, table, folder=folder)
     check_rules(config)
     return config
+
+
+def with_overrides(data: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    table = copy.deepcopy(dict(data))
+    for override in overrides:
+        _apply(override, table)
+    return table
 
 
 def dump_config(config: Config) -> dict[str, Any]:
