@@ -1,99 +1,230 @@
-"""The default sandbox on Linux."""
+"""The default sandbox on Linux: each command is one run of bubblewrap over the box's host folders."""
 
+import asyncio
 import os
+import re
 import shutil
 import sys
-import tempfile
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from pathlib import Path
 
-from siftloop.core.config import SandboxConfig
-from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, Door
-from siftloop.sandbox import files, process, toolchain
-from siftloop.sandbox.folders import Folders
-from siftloop.sandbox.network import Entrance, Namespaces
+from siftloop.core.errors import InputError, SandboxError
+from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, Exit, Mount, Network
+from siftloop.sandbox import files, process
+from siftloop.sandbox.base import BaseSandbox, HostFolders
+from siftloop.sandbox.cgroups import Groups
+from siftloop.sandbox.launch import Launch
+from siftloop.sandbox.limits import DiskWatch, census, host_errors
+from siftloop.sandbox.namespaces import Namespaces
+from siftloop.sandbox.process import complaint, in_thread
+from siftloop.sandbox.scratch import MARK
+from siftloop.sandbox.stock import Folder, Stock, survey
+from siftloop.sandbox.toolchain import HOME, SYSTEM_PATH, layer
+from siftloop.sandbox.view import View
+
+_WALLS = (
+    *("--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--hostname", "box", "--cap-drop", "ALL", "--die-with-parent", "--new-session", "--as-pid-1"),
+)
+_COPIED_BYTES = 16 << 20
+"""A larger scratch mount is an overlay, where there are any. Their every unmount syncs the disk."""
+_COUNTS_PER_BOX = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
+"""Before that, the process rlimit counted all of a user's processes on the machine."""
 
 
-class Bubblewrap:
+def _tool(name: str, package: str) -> str:
+    if found := shutil.which(name) or shutil.which(name, path=f"{Path(sys.executable).parent}:{SYSTEM_PATH}"):
+        return os.path.abspath(found)
+    raise InputError(
+        f"The sandbox needs `{name}`, which is not installed. Install the package {package} "
+        f"(`sudo apt install {package}`), or set sandbox.kind to docker or podman."
+    )
+
+
+class Bubblewrap(BaseSandbox):
     kind = "bubblewrap"
-    has_images = False
 
-    def __init__(self, config: SandboxConfig, door: Door | None, hidden: Sequence[Path]) -> None:
-        self.config, self.entrance = config, Entrance(door)
-        self.namespaces = Namespaces("bwrap", "nsenter", self.entrance)
-        shown = toolchain.checked(config.read_only, hidden)
-        etc = [
-            f"/etc/{name}"
-            for name in ("alternatives", "ld.so.cache", "ssl", "passwd", "hosts", "resolv.conf")
-        ]
-        self.view = []
-        for path in map(str, (*toolchain.SYSTEM, *etc, *Path("/etc").glob("java*"), sys.base_prefix, *shown)):
-            self.view += ["--ro-bind-try", path, path]
-        path = ":".join([str(toolchain.PYTHON.parent), *toolchain.bin_folders(shown), toolchain.SYSTEM_PATH])
-        self.env = {"PATH": path, "HOME": toolchain.HOME, "LANG": "C.UTF-8"}
+    async def _start(self) -> None:
+        self.bwrap, self.nsenter = _tool("bwrap", "bubblewrap"), _tool("nsenter", "util-linux")
+        self.view = await in_thread(View, self.scratch.path, self.read_only, self.hidden)
+        self.env = {"PATH": self.view.path, "HOME": HOME, "LANG": "C.UTF-8"}
+        self.stock = Stock(self.scratch)
+        self.groups = Groups(self.scratch, self.config.processes + 2)  # Bubblewrap and the box's init.
+        self.namespaces = Namespaces(self.bwrap, self.entrance)
+        self._closing.callback(self.namespaces.close)
+        self.as_root = await self.namespaces.read_only_devices() if os.geteuid() == 0 else []
+        self._has_overlays: bool | None = None
+        try:
+            result = await self._probe()
+        except SandboxError as error:
+            raise InputError(
+                f"{error} Bubblewrap 0.4 or later needs user namespaces: on Ubuntu, allow them for bwrap in "
+                "AppArmor (see docs/sandbox.md); elsewhere run `sudo sysctl user.max_user_namespaces=15000`. "
+                "Or set sandbox.kind to docker or podman."
+            ) from error
+        if not result.ok:
+            raise InputError(
+                f"Python does not start in the sandbox ({complaint(result)}). Add the folder of its libraries "
+                "to sandbox.read_only, or raise the limits under [sandbox]."
+            )
 
-    async def __aenter__(self):
-        return self
+    async def _probe(self) -> Exit:
+        async with self.open(BoxSpec()) as box:
+            with suppress(SandboxError):
+                return await box.exec(["python3", "-ISc", ""], timeout_s=60, network="gateway")
+            self.groups.give_up()  # Making a cgroup may be allowed where joining it is not.
+            return await box.exec(["python3", "-ISc", ""], timeout_s=60, network="gateway")
 
-    async def __aexit__(self, *_):
-        self.namespaces.close()
-        self.entrance.close()
+    async def has_overlays(self) -> bool:
+        if self._has_overlays is None:
+            lower, upper, work = folders = [self.scratch.new_path() for _ in range(3)]
+            for folder in folders:
+                os.mkdir(folder)
+            overlay = ["--overlay-src", lower, "--overlay", upper, work, lower]
+            command = [self.bwrap, *_WALLS, "--dev-bind", "/", "/", *overlay, "mkdir", f"{lower}/made"]
+            self._has_overlays = (await process.run(command, timeout_s=60)).ok
+        return self._has_overlays
 
     @asynccontextmanager
     async def open(self, spec: BoxSpec) -> AsyncIterator["BubblewrapBox"]:
-        root = tempfile.mkdtemp(prefix="siftloop-")
+        box = BubblewrapBox(self, spec)
         try:
-            yield BubblewrapBox(self, spec, root)
+            with host_errors():
+                await box.furnish()
+            yield box
         finally:
-            files.remove(root)
+            with host_errors():
+                await process.finish(self.stock.take_back(box.borrowed, box.trash))
 
 
-class BubblewrapBox(Folders):
-    def __init__(self, sandbox: Bubblewrap, spec: BoxSpec, root: str) -> None:
-        super().__init__(root, spec.workdir or WORKSPACE)
-        self.sandbox, self.spec = sandbox, spec
+class BubblewrapBox(HostFolders):
+    def __init__(self, sandbox: Bubblewrap, spec: BoxSpec) -> None:
+        super().__init__(spec, spec.workdir or WORKSPACE)
+        self._sandbox, self._spec = sandbox, spec
+        self._memory_mb = spec.memory_mb or sandbox.config.memory_mb
+        self._binds = sandbox.view.binds()
+        self._turn = asyncio.Lock()
         self.gateway = f"127.0.0.1:{sandbox.entrance.port}"
-        binds = {}
-        for number, place in enumerate({self.workdir, "/tmp", toolchain.HOME, OUT, *spec.writable}):
-            os.mkdir(host := f"{root}/{number}")
-            binds[place], self.hosts[place] = ["--bind", host, place], host
-        for number, (source, target, mode) in enumerate(spec.mounts):
-            host = str(source)
-            if mode == "scratch":
-                host = f"{root}/m{number}"
-                shutil.copytree(source, host, symlinks=True) if source.is_dir() else shutil.copy(source, host)
-            if mode != "read":
-                self.hosts[target] = host
-            binds[target] = ["--ro-bind" if mode == "read" else "--bind", host, target]
-        self.binds = [word for place in sorted(binds) for word in binds[place]]
+        self.borrowed: list[Folder] = []
+        self.trash: list[str] = []
 
     def path(self, inside: str) -> str:
         return inside
 
-    async def exec(self, argv, *, timeout_s, stdin=b"", env=None, network="none", user=None, excused_s=None):
-        sandbox = self.sandbox
-        command = ["bwrap", "--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL"]
-        command += ["--share-net"] * (network != "none")
-        command += [*sandbox.view, "--proc", "/proc", "--dev", "/dev", *self.binds, "--chdir", self.workdir]
-        for name, value in toolchain.layer(sandbox.env, self.spec.env, env).items():
-            command += ["--setenv", name, value]
+    async def furnish(self) -> None:
+        mounts = {mount.target.rstrip("/"): mount for mount in self._spec.mounts}
+        wanted = {place.rstrip("/") for place in (self.workdir, "/tmp", HOME, OUT, *self._spec.writable)}
+        for place in sorted({*mounts, *wanted}):
+            if place in mounts:
+                await self._mount(
+                    place, mounts[place], files.inner(place, mounts), files.inner(place, wanted)
+                )
+            elif any(files.is_below(place, outer) for outer in self.hosts):
+                files.make_mount_point(*self.locate(place), is_folder=True)
+            else:
+                self._lend(place, self._sandbox.stock.empty())
+        self._options = [word for place in sorted(self._binds) for word in self._binds[place]]
+        self._options += ["--proc", "/proc", "--remount-ro", "/", "--chdir", self.workdir]
+        self._nested = [
+            (self.hosts[outer], files.split(place[len(outer) + 1 :]), os.path.isdir(self._binds[place][1]))
+            for place in self._binds
+            if (outer := max((o for o in self._binds if place.startswith(o + "/")), key=len, default=""))
+            in self.hosts
+        ]
+        folders = [*self.hosts.values(), *self.trash]
+        self._disk = DiskWatch(str(self._sandbox.scratch.path), folders, self._sandbox.config.disk_mb)
+
+    def _lend(self, place: str, folder: Folder) -> None:
+        self.borrowed.append(folder)
+        self.hosts[place], self._binds[place] = folder.path, ["--bind", folder.path, place]
+
+    async def _mount(self, place: str, mount: Mount, covered: set[str], wanted: set[str]) -> None:
+        source, sandbox = os.path.abspath(mount.source), self._sandbox
+        if mount.mode != "scratch":
+            self._binds[place] = ["--ro-bind" if mount.mode == "read" else "--bind", source, place]
+            if mount.mode == "write" and os.path.isdir(source):
+                self.hosts[place] = os.path.realpath(source)
+        elif not os.path.isdir(source):
+            self.trash.append(copy := sandbox.scratch.new_path())
+            await in_thread(
+                files.write, os.path.dirname(copy), [], files.pieces(source, os.path.basename(copy))
+            )
+            self._binds[place] = ["--bind", copy, place]
+        else:
+            prints, size = survey(source, frozenset(covered)) or (None, _COPIED_BYTES)
+            is_reached = covered or wanted or place in (self.workdir, *self._spec.writable)
+            if size < _COPIED_BYTES or is_reached or not await sandbox.has_overlays():
+                self._lend(place, await sandbox.stock.copy(Path(source), frozenset(covered), prints))
+                return
+            self.trash += (layers := [sandbox.scratch.new_path(), sandbox.scratch.new_path()])
+            for folder in layers:
+                os.mkdir(folder)
+            self._binds[place] = ["--overlay-src", source, "--overlay", *layers, place]
+
+    async def exec(
+        self,
+        argv: Sequence[str],
+        *,
+        timeout_s: float,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        network: Network = "none",
+        user: str | None = None,
+        excused_s: Callable[[], Awaitable[float]] | None = None,
+    ) -> Exit:
+        sandbox = self._sandbox
+        options = [*_WALLS, *["--unshare-net"] * (network == "none"), "--dev", "/dev", *self._options]
+        for name, value in layer(sandbox.env, self._spec.env, env).items():
+            if not name or "=" in name or "\0" in name + value:
+                return Exit(process.CANNOT_RUN, stderr=f"Cannot set the variable {name!r}.\n".encode())
+            options += ["--setenv", name, value]
         if network == "open":
             sandbox.entrance.serve_host()
-        async with sandbox.namespaces.lend() if network == "gateway" else nullcontext() as namespace:
-            return await process.run(
-                [
-                    *(namespace.enter if namespace else ()),
-                    *command,
-                    "/bin/sh",
-                    "-c",
-                    '(exec "$@"); exit',
-                    "sh",
-                    *argv,
-                ],
-                env={"PATH": toolchain.SYSTEM_PATH},
-                timeout_s=timeout_s,
-                stdin=stdin,
-                excused_s=excused_s,
-                output_limit=int(sandbox.config.output_mb * 2**20),
-            )
+        with host_errors():
+            async with (
+                self._turn,
+                sandbox.namespaces.network() if network == "gateway" else nullcontext([]) as net,
+            ):
+                for root, parts, is_folder in self._nested:
+                    files.make_mount_point(root, parts, is_folder)
+                with sandbox.groups.lend(self._memory_mb) as group, closing(Launch(options)) as launch:
+                    command = [*group.enter] if group else []
+                    if net or sandbox.as_root:
+                        command += [sandbox.nsenter, *sandbox.as_root, *net]
+                    command += [sandbox.bwrap, *launch.arguments, "/bin/sh", "-c", self._init(bool(group))]
+                    result = await process.run(
+                        [*command, "sh", *argv],
+                        timeout_s=timeout_s,
+                        stdin=stdin,
+                        env={MARK: sandbox.scratch.name},
+                        output_limit=sandbox.output_limit,
+                        excused_s=excused_s,
+                        watch=lambda _: self._watch(launch, bool(group)),
+                        stop=launch.stop,
+                        pass_fds=launch.fds,
+                    )
+                    if group and group.ran_out() and result.code and not result.timed_out:
+                        result = process.stopped(result, "memory_mb")
+                    if result.code not in (process.KILLED, process.CANNOT_RUN) and not launch.has_run():
+                        raise SandboxError(f"Bubblewrap failed: {complaint(result)}.")
+                if self._disk.is_due() and await in_thread(self._disk.is_passed):
+                    return process.stopped(result, "disk_mb")
+                return result
+
+    def _init(self, has_group: bool) -> str:
+        """The box's first process. The kernel ends all the others before its exit is reported."""
+        config = self._sandbox.config
+        steps = ["ulimit -c 0", f"ulimit -f {config.disk_mb * 2048}", "echo 500 >/proc/self/oom_score_adj"]
+        if not has_group:
+            steps.append(f"ulimit -d {self._memory_mb << 10}")
+            if _COUNTS_PER_BOX:  # bash and dash name this differently.
+                steps.append(f"ulimit -u {config.processes + 1} || ulimit -p {config.processes + 1}")
+        return f'{{ {"; ".join(steps)}; }} 2>/dev/null; (exec "$@"); exit'
+
+    async def _watch(self, launch: Launch, has_group: bool) -> str | None:
+        if self._disk.is_due() and await in_thread(self._disk.is_passed, launch.proc()):
+            return "disk_mb"
+        if not has_group and (proc := launch.proc()):
+            return await in_thread(census, proc, self._memory_mb, self._sandbox.config.processes + 1)
+        return None

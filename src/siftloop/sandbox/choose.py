@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
 
 from siftloop.core.config import SandboxConfig
@@ -10,7 +10,13 @@ from siftloop.core.errors import InputError
 from siftloop.core.plugins import find_class
 from siftloop.core.sandbox import Door, Sandbox
 
-KINDS = {"bubblewrap": "siftloop.sandbox.bubblewrap:Bubblewrap"}
+KINDS = {
+    "auto": "siftloop.sandbox.container:Container",
+    "bubblewrap": "siftloop.sandbox.bubblewrap:Bubblewrap",
+    "docker": "siftloop.sandbox.container:Container",
+    "podman": "siftloop.sandbox.container:Container",
+    "none": "siftloop.sandbox.unconfined:Unconfined",
+}
 
 
 @asynccontextmanager
@@ -20,7 +26,25 @@ async def open_sandbox(
     door: Door | None = None,
     hidden: Sequence[Path] = (),
     needs_images: bool = False,
+    folder: Path | None = None,
 ) -> AsyncIterator[Sandbox]:
-    kind = "bubblewrap" if config.kind == "auto" else config.kind
-    async with find_class("sandbox.kind", kind, KINDS)(config, door, hidden) as sandbox:
+    """A sandbox that has been seen to work, or `InputError`.
+
+    No box can see `hidden`, except through its own mounts. A user's class may lie in `folder`. It is
+    called with `(config, door, hidden)`, and entered if it is an async context manager.
+    """
+    if sys.platform == "win32":
+        raise InputError("The sandboxes need a POSIX system. On Windows, run siftloop inside WSL 2.")
+    needs_images = needs_images or config.image is not None
+    is_native = config.kind == "auto" and sys.platform == "linux" and not needs_images
+    kind = "bubblewrap" if is_native else config.kind
+    if kind == "bubblewrap" and sys.platform != "linux":
+        raise InputError("Bubblewrap runs only on Linux. Set sandbox.kind to auto, docker or podman.")
+    made = find_class("sandbox.kind", kind, KINDS, folder)(config, door, hidden)
+    if needs_images and not made.has_images:
+        raise InputError(
+            f"sandbox.kind is '{kind}', which runs no images, but the tasks or sandbox.image name one. "
+            "Set sandbox.kind to auto, docker or podman."
+        )
+    async with made if isinstance(made, AbstractAsyncContextManager) else nullcontext(made) as sandbox:
         yield sandbox

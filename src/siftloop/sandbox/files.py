@@ -3,12 +3,13 @@
 Below the root, each step is taken from an open folder and follows no link.
 """
 
+import math
 import os
-import shutil
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from siftloop.core.errors import SandboxError, TooLargeError
 from siftloop.core.sandbox import File, Files
@@ -16,6 +17,8 @@ from siftloop.core.sandbox import File, Files
 MAX_BYTES = 256 << 20
 MAX_ENTRIES = 200_000
 MAX_DEPTH = 100
+BLOCK = 4096
+_PIECE = 1 << 20
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
 
@@ -25,6 +28,15 @@ def split(relative: str) -> list[str]:
     if ".." in parts or relative.startswith("/") or "\0" in relative:
         raise SandboxError(f"{relative!r} is not a path inside its folder.")
     return parts
+
+
+def is_below(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def inner(folder: str, paths: Iterable[str]) -> set[str]:
+    """Those of `paths` that lie inside `folder`, relative to it."""
+    return {path[len(folder) :].lstrip("/") for path in paths if path != folder and is_below(path, folder)}
 
 
 def _mode(name: str, parent: int | None) -> int:
@@ -67,7 +79,7 @@ def _clear(name: str, parent: int) -> None:
             os.unlink(name, dir_fd=parent)
         return
     with _folder(parent, [name]) as top:
-        waiting, prefix, count = os.listdir(top), os.urandom(8).hex(), 0  # noqa: PTH208
+        waiting, prefix, count = os.listdir(top), os.urandom(8).hex(), 0
         while waiting:
             if not stat.S_ISDIR(_mode(child := waiting.pop(), top)):
                 os.unlink(child, dir_fd=top)
@@ -98,39 +110,95 @@ def make_mount_point(root: str, parts: Sequence[str], is_folder: bool) -> None:
             os.close(os.open(parts[-1], _NEW_FILE, 0o644, dir_fd=folder))
 
 
-def write(root: str, parts: Sequence[str], files: Files) -> None:
+class Entry(NamedTuple):
+    """A folder, a link, or one piece of a file, so that a file of any size takes little memory."""
+
+    path: str
+    mode: int
+    data: bytes = b""
+    offset: int = 0
+    modified_ns: int | None = None
+
+
+def entries(content: Files | Path, skip: Container[str] = ()) -> Iterator[Entry]:
+    """From a host folder, links stay links, times are kept, and special files and `skip` are left out."""
+    if isinstance(content, Path):
+        return _host_entries(str(content), "", skip)
+    return (
+        Entry(path, stat.S_IFREG | (0o755 if executable else 0o644), data[offset : offset + _PIECE], offset)
+        for path, (data, executable) in content.items()
+        for offset in range(0, len(data) or 1, _PIECE)
+    )
+
+
+def _host_entries(folder: str, prefix: str, skip: Container[str]) -> Iterator[Entry]:
+    for item in list(os.scandir(folder)):
+        if (path := prefix + item.name) in skip:
+            continue
+        if item.is_symlink():
+            yield Entry(path, stat.S_IFLNK, os.readlink(os.fsencode(item)))
+        elif item.is_dir():
+            yield Entry(path, stat.S_IFDIR)
+            yield from _host_entries(item.path, path + "/", skip)
+        elif item.is_file():
+            yield from pieces(item.path, path)
+
+
+def pieces(source: str, path: str) -> Iterator[Entry]:
+    with open(source, "rb") as file:
+        info = os.fstat(file.fileno())
+        for offset in range(0, info.st_size or 1, _PIECE):
+            yield Entry(path, info.st_mode | 0o600, file.read(_PIECE), offset, info.st_mtime_ns)
+
+
+def write(root: str, parts: Sequence[str], content: Iterable[Entry]) -> None:
+    """Whatever stands in an entry's way is replaced."""
     with _folder(root, parts, create=True) as top:
-        for path, file in files.items():
-            *parents, name = split(path)
+        for entry in content:
+            *parents, name = split(entry.path)
             with _folder(top, parents, create=True) as folder:
-                _clear(name, folder)
-                mode = 0o755 if file.executable else 0o644
-                with open(os.open(name, _NEW_FILE, mode, dir_fd=folder), "wb") as target:
-                    target.write(file.data)
+                _write(name, folder, entry)
 
 
-def copy(root: str, parts: Sequence[str], source: Path) -> None:
-    """Copy a host folder's content. Links stay links, times are kept, and special files are left out."""
-    with _folder(root, parts, create=True) as top:
-        _copy(str(source), top)
+def _write(name: str, folder: int, entry: Entry) -> None:
+    if stat.S_ISDIR(entry.mode):
+        os.close(_enter(name, folder, create=True))
+        return
+    if not entry.offset:
+        _clear(name, folder)
+    if stat.S_ISLNK(entry.mode):
+        os.symlink(entry.data, name, dir_fd=folder)
+        return
+    flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW if entry.offset else _NEW_FILE
+    with open(os.open(name, flags, entry.mode & 0o777, dir_fd=folder), "wb") as file:
+        file.write(entry.data)
+        file.flush()
+        if entry.modified_ns is not None:
+            os.utime(file.fileno(), ns=(entry.modified_ns, entry.modified_ns))
 
 
-def _copy(source: str, folder: int) -> None:
-    for entry in list(os.scandir(source)):
-        if entry.is_dir(follow_symlinks=False):
-            with _folder(folder, [entry.name], create=True) as child:
-                _copy(entry.path, child)
-        elif entry.is_symlink():
-            _clear(entry.name, folder)
-            os.symlink(os.readlink(entry.path), entry.name, dir_fd=folder)  # noqa: PTH115
-        elif entry.is_file():
-            _clear(entry.name, folder)
-            info = entry.stat()
-            created = os.open(entry.name, _NEW_FILE, info.st_mode & 0o777 | 0o600, dir_fd=folder)
-            with open(created, "wb") as target, Path(entry.path).open("rb") as original:
-                shutil.copyfileobj(original, target)
-                target.flush()
-                os.utime(created, ns=(info.st_atime_ns, info.st_mtime_ns))
+def usage(root: str, since_ns: int = 0) -> float:
+    """Bytes on disk of what has changed since then. Safe while a program is still at work there."""
+
+    def measure(name: str, parent: int | None, depth: int) -> float:
+        try:
+            info = os.stat(name, dir_fd=parent, follow_symlinks=False)
+            size: float = max(info.st_blocks * 512 / (info.st_nlink or 1), BLOCK) * (
+                info.st_ctime_ns >= since_ns
+            )
+            if not stat.S_ISDIR(info.st_mode) or (parent and info.st_dev != os.fstat(parent).st_dev):
+                return size
+            folder = os.open(name, _FOLDER, dir_fd=parent)
+        except OSError:
+            return 0
+        try:
+            if depth > 2 * MAX_DEPTH:
+                return math.inf
+            return size + sum(measure(child, folder, depth + 1) for child in os.listdir(folder))
+        finally:
+            os.close(folder)
+
+    return measure(root, None, 0)
 
 
 class Allowance:

@@ -1,22 +1,24 @@
 """Running one host process on the event loop: no thread, no fork of this process, bounded output."""
 
 import asyncio
+import errno
 import os
 import signal
 import subprocess
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any, TypeVar
 
-from siftloop.core.errors import SandboxError
 from siftloop.core.sandbox import Exit
 
 T = TypeVar("T")
 CHUNK = 1 << 16
-KILLED = 128 + signal.SIGKILL
+CANNOT_RUN, NOT_FOUND, KILLED = 126, 127, 128 + signal.SIGKILL
+_COMMAND_FAULTS = {errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENOEXEC, errno.E2BIG, errno.ELOOP}
 WATCH_EVERY_S = 0.25
 
-Watch = Callable[[], Awaitable[str | None]]
+Watch = Callable[["Child"], Awaitable[str | None]]
 """Names the limit that a running command has passed, if any."""
 
 
@@ -63,13 +65,15 @@ class Output:
             self._cut += extra
         return bool(data)
 
-    def close(self) -> bytes:
+    def close(self) -> None:
         self._loop.remove_reader(self._reading)
+        os.close(self._reading)
+        os.close(self.writing)
+
+    def drain(self) -> bytes:
         for _ in range(32):  # More than a pipe holds, yet finite if a writer got away.
             if not self._read():
                 break
-        os.close(self._reading)
-        os.close(self.writing)
         note = f"\n[siftloop: {self._cut} bytes of output were cut here]\n" if self._cut else ""
         return b"".join((self._head, note.encode(), self._tail))
 
@@ -109,10 +113,7 @@ class Child:
     """A process in a session of its own, so that the terminal and its Ctrl-C stay out of reach."""
 
     def __init__(self, argv: Sequence[str], **options: Any) -> None:
-        try:
-            self.popen = subprocess.Popen(argv, start_new_session=True, **options)
-        except OSError as error:
-            raise SandboxError(f"Cannot start {argv[0]}: {error.strerror}.") from error
+        self.popen = subprocess.Popen(argv, start_new_session=True, **options)
         self.pid = self.popen.pid
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[int] = self._loop.create_future()
@@ -134,14 +135,20 @@ class Child:
         else:
             self.ended.set_result(code if code >= 0 else 128 - code)
 
-    async def kill(self) -> None:
+    def kill_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
+
+    async def kill(self) -> None:
+        self.kill_group()
         await asyncio.wait([self.ended])
 
 
-async def _supervise(
-    child: Child, timeout_s: float, excused_s: Callable[[], Awaitable[float]] | None, watch: Watch | None
+async def supervise(
+    ended: asyncio.Future[Any],
+    timeout_s: float,
+    excused_s: Callable[[], Awaitable[float]] | None,
+    watch: Callable[[], Awaitable[str | None]] | None = None,
 ) -> tuple[bool, str | None]:
     """Wait for the end. Returns whether the time ran out, and which other limit was passed."""
     now = asyncio.get_running_loop().time
@@ -149,15 +156,15 @@ async def _supervise(
     deadline = start + timeout_s
     while True:
         left = deadline - now()
-        await asyncio.wait([child.ended], timeout=min(left, WATCH_EVERY_S) if watch else left)
-        if child.ended.done():
+        await asyncio.wait([ended], timeout=min(left, WATCH_EVERY_S) if watch else left)
+        if ended.done():
             return False, None
         if watch and (limit := await watch()):
             return False, limit
         if now() >= deadline and excused_s:
             deadline = start + timeout_s + await excused_s()
         if now() >= deadline:
-            return not child.ended.done(), None
+            return not ended.done(), None
 
 
 async def run(
@@ -173,24 +180,37 @@ async def run(
     **options: Any,
 ) -> Exit:
     """Run to the end. If that has to be forced, as on a cancellation, `stop` does it."""
-    feed, out, err = Input(stdin), Output(output_limit), Output(output_limit)
-    try:
-        child = Child(argv, env=env, stdin=feed.reading, stdout=out.writing, stderr=err.writing, **options)
+    with (
+        closing(Input(stdin)) as feed,
+        closing(Output(output_limit)) as out,
+        closing(Output(output_limit)) as err,
+    ):
         try:
-            timed_out, limit = await _supervise(child, timeout_s, excused_s, watch)
+            child = Child(
+                argv, env=env, stdin=feed.reading, stdout=out.writing, stderr=err.writing, **options
+            )
+        except ValueError as error:
+            return Exit(CANNOT_RUN, stderr=f"Cannot run the command: {error}\n".encode())
+        except OSError as error:
+            if error.errno not in _COMMAND_FAULTS:
+                raise
+            code = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_RUN
+            return Exit(code, stderr=os.fsencode(f"{error.filename or argv[0]}: {error.strerror}\n"))
+        try:
+            timed_out, limit = await supervise(
+                child.ended, timeout_s, excused_s, watch and partial(watch, child)
+            )
         finally:
             if not child.ended.done():
                 await finish(stop(child))
-    finally:
-        feed.close()
-        stdout, stderr = out.close(), err.close()
-    result = Exit(KILLED if timed_out else child.ended.result(), stdout, stderr, timed_out)
+            child.kill_group()
+        result = Exit(KILLED if timed_out else child.ended.result(), out.drain(), err.drain(), timed_out)
     return stopped(result, limit) if limit else result
 
 
 def stopped(result: Exit, limit: str) -> Exit:
-    note = f"\n[siftloop: stopped at the limit sandbox.{limit}]\n"
-    return Exit(KILLED, result.stdout, result.stderr + note.encode(), result.timed_out)
+    note = f"\n[siftloop: stopped at the limit `sandbox.{limit}`]\n".encode()
+    return Exit(KILLED, result.stdout, result.stderr.removesuffix(note) + note, result.timed_out)
 
 
 def complaint(result: Exit) -> str:

@@ -11,7 +11,6 @@ PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 """The interpreter that siftloop runs on, without its virtual environment."""
 HOME = "/home/box"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 
 
 def layer(*layers: Mapping[str, str] | None) -> dict[str, str]:
@@ -27,12 +26,12 @@ def layer(*layers: Mapping[str, str] | None) -> dict[str, str]:
 
 def checked(read_only: Iterable[Path], hidden: Sequence[Path]) -> list[Path]:
     """`sandbox.read_only`, unless an entry is missing or shows what no agent may see."""
-    entries = [Path(os.path.abspath(entry)) for entry in read_only]  # noqa: PTH100
+    entries = [Path(os.path.abspath(entry)) for entry in read_only]
     for entry in entries:
         if not entry.exists():
             raise InputError(f"sandbox.read_only: {entry} does not exist. Correct the path or remove it.")
         real = entry.resolve()
-        if Path.home().resolve().is_relative_to(real) or real.parts[1] in ("proc", "dev"):
+        if Path.home().resolve().is_relative_to(real) or real.parts[1] == "proc":
             raise InputError(
                 f"sandbox.read_only: {entry} would show the agent your home folder or your processes, "
                 "keys included. Name only the toolchain's own folder."

@@ -1,0 +1,273 @@
+"""The sandbox for Docker and Podman. A box is one container, whose first process is `guest.py`."""
+
+import asyncio
+import io
+import os
+import posixpath
+import secrets
+import socket
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from siftloop.core.errors import InputError, SandboxError
+from siftloop.core.sandbox import OUT, BoxSpec, Exit, File, Files, Mount, Network
+from siftloop.sandbox import files as disk
+from siftloop.sandbox import portable
+from siftloop.sandbox.base import BaseSandbox
+from siftloop.sandbox.engine import DEFAULT_IMAGE, Engine, Image, mount_option
+from siftloop.sandbox.limits import host_errors
+from siftloop.sandbox.process import KILLED, Child, Output, complaint, finish, in_thread, supervise
+from siftloop.sandbox.scratch import MARK
+from siftloop.sandbox.toolchain import HOME, SYSTEM_PATH, bin_folders, layer
+from siftloop.sandbox.wire import Relay, Wire
+
+_PATIENCE_S = 120
+_GUEST = (
+    f"import sys; sys.path.append('{portable.PLACE}/guest'); from siftloop.sandbox.guest import main; main()"
+)
+_WALLS = ("--cap-drop=NET_RAW", "--cap-drop=MKNOD", "--security-opt=label=disable", "--init=false")
+
+
+class Container(BaseSandbox):
+    kind = "container"
+    has_images = True
+    python_image = None if sys.platform == "linux" else DEFAULT_IMAGE
+    """Where the containers' Python comes from, if this machine's own cannot run in them."""
+
+    async def _start(self) -> None:
+        self.engine = await Engine.find(self.config.kind)
+        self.kind = self.engine.name
+        self.scratch.note("engine", [self.engine.program])
+        try:
+            self.python = await self.engine.portable_python(self.python_image)
+            if self.config.image:
+                async with self.open(BoxSpec()):
+                    pass
+        except SandboxError as error:
+            raise InputError(f"{error} Check sandbox.image, and that `{self.kind} run` works.") from error
+
+    @asynccontextmanager
+    async def open(self, spec: BoxSpec) -> AsyncIterator["ContainerBox"]:
+        with host_errors():
+            image = await self.engine.image(spec.image or self.config.image or DEFAULT_IMAGE, spec.dockerfile)
+        box = ContainerBox(self, spec, image)
+        try:
+            with host_errors():
+                await box.furnish()
+            yield box
+        finally:
+            await finish(box.close())
+
+
+class ContainerBox:
+    def __init__(self, sandbox: Container, spec: BoxSpec, image: Image) -> None:
+        self._sandbox, self._engine, self._spec, self._image = sandbox, sandbox.engine, spec, image
+        self.workdir = spec.workdir or image.workdir
+        self._port = 20000 + secrets.randbelow(12000)  # Distinct, for engines that share the host's network.
+        self.gateway = f"127.0.0.1:{self._port}"
+        path = [*bin_folders(sandbox.read_only), image.env.get("PATH", SYSTEM_PATH), portable.PORTABLE_BIN]
+        self._env = layer(image.env, {"PATH": ":".join(path)}, spec.env)
+        self._label = f"{MARK}={sandbox.scratch.name}"
+        self._written = [mount.target for mount in spec.mounts if mount.mode == "write"]
+        self._mounts: list[str] = []
+        self._real: dict[str, str] = {}
+        self._made: list[tuple[str, str]] = []
+        self._running: tuple[str, Child, Output] | None = None
+        self._is_open = False
+        self._turn = asyncio.Lock()
+
+    def path(self, inside: str) -> str:
+        return inside
+
+    async def furnish(self) -> None:
+        spec, copies = self._spec, []
+        mounts = [Mount(self._sandbox.python, portable.PLACE), *spec.mounts]
+        mounts += (Mount(folder, str(folder)) for folder in self._sandbox.read_only)
+        targets = [mount.target for mount in mounts]
+        for number, (source, target, mode) in enumerate(mounts):
+            if mode == "scratch":
+                copies.append(
+                    (aside := f"{portable.PLACE}-{number}", target, list(disk.inner(target, targets)))
+                )
+                target = aside
+            self._mounts.append(mount_option("bind", source.resolve(strict=True), target, mode != "write"))
+        for target in set(self._image.volumes) - set(targets):  # Named, so that they outlast a restart.
+            self._made.append(
+                ("volume", name := await self._engine("volume", "create", "--label", self._label))
+            )
+            self._mounts.append(mount_option("volume", name, target))
+        await self._launch(self._image.id, {"since_ns": None, "unowned": []})
+        places = [self.workdir, "/tmp", HOME, OUT, *spec.writable]
+        self._real, _ = await self._wire.call("furnish", places=places, copies=copies)
+
+    def _command(self, name: str, image: str) -> list[str]:
+        config, spec = self._sandbox.config, self._spec
+        memory = f"{spec.memory_mb or config.memory_mb}m"
+        options = [
+            f"--name={name}",
+            f"--label={self._label}",
+            "--log-driver=none",
+            "--user=0:0",
+            "--workdir=/",
+        ]
+        options += [f"--memory={memory}", f"--memory-swap={memory}", f"--pids-limit={config.processes + 1}"]
+        options += [f"--cpus={min(spec.cpus, os.cpu_count() or 1)}"] if spec.cpus else []
+        options += [] if self._is_open else ["--network=none"]
+        options += ["--http-proxy=false"] if self._engine.name == "podman" else []
+        options += ["--no-healthcheck", f"--entrypoint={portable.COMMAND[0]}", *_WALLS, *self._mounts]
+        return [
+            self._engine.program,
+            "run",
+            "--rm",
+            "-i",
+            *options,
+            image,
+            *portable.COMMAND[1:],
+            "-ISc",
+            _GUEST,
+        ]
+
+    async def _launch(self, image: str, state: dict[str, Any]) -> None:
+        name, (ours, theirs) = f"siftloop-{secrets.token_hex(8)}", socket.socketpair()
+        with theirs:
+            reader, self._writer = await asyncio.open_connection(sock=ours)
+            self._wire = Wire(reader, self._writer.transport)
+            errors = Output(4096)
+            client = Child(self._command(name, image), stdin=theirs, stdout=theirs, stderr=errors.writing)
+            self._running = name, client, errors
+        self._relay = Relay(self._wire)
+        self._wire.handlers["connect"] = self._connect
+        settings = {"disk_mb": self._sandbox.config.disk_mb, "output_limit": self._sandbox.output_limit}
+        try:
+            async with asyncio.timeout(_PATIENCE_S):
+                await self._wire.call(
+                    "start",
+                    **state,
+                    **settings,
+                    home=HOME,
+                    volumes=self._image.volumes,
+                    written=self._written,
+                )
+        except (SandboxError, TimeoutError) as error:
+            await asyncio.wait([client.ended], timeout=5)
+            raise SandboxError(
+                f"The container did not start: {complaint(Exit(1, stderr=errors.drain()))}"
+            ) from error
+
+    async def _connect(self, _: bytes, number: int) -> None:
+        ours, theirs = socket.socketpair()
+        self._relay.carry(number, ours)
+        self._sandbox.entrance.admit(theirs)
+
+    async def _halt(self) -> None:
+        if self._running:
+            (name, client, errors), self._running = self._running, None
+            with closing(errors):
+                with suppress(OSError):
+                    self._writer.write_eof()
+                await asyncio.wait([client.ended], timeout=_PATIENCE_S)
+                if not client.ended.done() or client.ended.result():
+                    await client.kill()
+                    with suppress(SandboxError):
+                        await self._engine("rm", "-f", name, timeout_s=_PATIENCE_S)
+                self._writer.transport.abort()
+                await self._wire.closed
+
+    async def _switch_network(self) -> None:
+        """Engines cannot connect a container that began with no network, so its files move to a new one."""
+        state, _ = await self._wire.call("state")
+        name, snapshot = (
+            self._running[0] if self._running else "",
+            f"localhost/siftloop:{secrets.token_hex(8)}",
+        )
+        self._made.append(("image", snapshot))
+        await self._engine("commit", "--pause=false", name, snapshot)
+        await finish(self._halt())
+        self._is_open = not self._is_open
+        await self._launch(snapshot, state)
+
+    async def close(self) -> None:
+        await self._halt()
+        for kind, name in reversed(self._made):
+            with suppress(SandboxError):  # The sandbox sweeps by label when it closes.
+                await self._engine(kind, "rm", name, timeout_s=_PATIENCE_S)
+
+    async def exec(
+        self,
+        argv: Sequence[str],
+        *,
+        timeout_s: float,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        network: Network = "none",
+        user: str | None = None,
+        excused_s: Callable[[], Awaitable[float]] | None = None,
+    ) -> Exit:
+        async with self._turn:
+            if self._is_open != (network == "open"):
+                with host_errors():
+                    await self._switch_network()
+            user = user or ("0" if self._written else self._image.user)
+            port = None if network == "none" else self._port
+            call = self._wire.call(
+                "exec",
+                stdin,
+                argv=list(argv),
+                env=layer(self._env, env),
+                user=user,
+                cwd=self.workdir,
+                port=port,
+            )
+            ended = asyncio.ensure_future(call)
+            try:
+                timed_out, _ = await supervise(ended, timeout_s, excused_s)
+            finally:
+                if not ended.done():
+                    await finish(self._stop(ended))
+            (code, size), output = ended.result()
+            return Exit(KILLED if timed_out else code, output[:size], output[size:], timed_out)
+
+    async def _stop(self, ended: asyncio.Future[Any]) -> None:
+        try:
+            await asyncio.wait_for(asyncio.gather(self._wire.call("stop"), ended), _PATIENCE_S)
+        except TimeoutError as error:
+            await self._halt()
+            raise SandboxError("The container does not answer.") from error
+
+    def _locate(self, folder: str) -> str:
+        folder = "/" + "/".join(disk.split(posixpath.join(self.workdir, folder).lstrip("/")))
+        place = max((place for place in self._real if disk.is_below(folder, place)), key=len, default=None)
+        return folder if place is None else self._real[place] + folder[len(place) :]
+
+    async def put(self, folder: str, files: Files | Path) -> None:
+        entries = disk.entries(files)
+        with host_errors():
+            while True:
+                batch = await in_thread(_batch, entries)
+                listing = [(path, mode, len(data), *rest) for path, mode, data, *rest in batch]
+                data = b"".join(entry.data for entry in batch)
+                await self._wire.call("put", data, folder=self._locate(folder), entries=listing)
+                if not batch:
+                    return
+
+    async def get(self, folder: str, keep: Callable[[str], bool] | None = None) -> Files:
+        folder, names = self._locate(folder), None
+        if keep:
+            names = await in_thread(list, filter(keep, (await self._wire.call("names", folder=folder))[0]))
+        listing, data = await self._wire.call("get", folder=folder, names=names)
+        stream = io.BytesIO(data)
+        return {
+            "/".join(disk.split(name)): File(stream.read(size), bool(runs)) for name, size, runs in listing
+        }
+
+
+def _batch(entries: Iterator[disk.Entry]) -> list[disk.Entry]:
+    batch, size = [], 0
+    for entry in entries:
+        batch.append(entry)
+        if (size := size + len(entry.data) + disk.BLOCK) > 4 << 20:
+            break
+    return batch

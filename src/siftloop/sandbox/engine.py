@@ -1,0 +1,129 @@
+"""The `docker` or `podman` command: finding one that works, images, and our Python for them."""
+
+import asyncio
+import csv
+import io
+import json
+import shutil
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from siftloop.core.cache import built_once, digest
+from siftloop.core.errors import InputError, SandboxError
+from siftloop.sandbox import portable
+from siftloop.sandbox.process import complaint, in_thread, run
+from siftloop.sandbox.toolchain import PYTHON
+
+DEFAULT_IMAGE = "python:3.12-slim"
+_SLOW_S = 3600
+_PACKAGE = Path(__file__).parents[1]
+_GUEST = (
+    "core/errors",
+    "core/sandbox",
+    *(f"sandbox/{name}" for name in ("entrance", "files", "guest", "limits", "process", "wire")),
+)
+"""These modules run inside containers, so they import only each other and the standard library."""
+
+
+class Image(NamedTuple):
+    id: str
+    env: dict[str, str]
+    user: str
+    workdir: str
+    volumes: list[str]
+
+
+def mount_option(kind: str, source: Path | str, target: str, read_only: bool = False) -> str:
+    row = io.StringIO()
+    fields = [f"type={kind}", f"source={source}", f"target={target}", *["readonly"] * read_only]
+    csv.writer(row).writerow(fields)
+    return "--mount=" + row.getvalue().removesuffix("\r\n")
+
+
+def _qualified(name: str) -> str:
+    """Podman does not assume Docker Hub, as the authors of tasks do."""
+    first, slash, _ = name.partition("/")
+    return name if slash and ("." in first or ":" in first or first == "localhost") else f"docker.io/{name}"
+
+
+class Engine:
+    def __init__(self, name: str, program: str) -> None:
+        self.name, self.program = name, program
+        self._images: dict[str, Image] = {}
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    @classmethod
+    async def find(cls, kind: str) -> Self:
+        problems = []
+        for name in [kind] if kind in ("podman", "docker") else ["podman", "docker"]:
+            if not (program := shutil.which(name)):
+                problems.append(f"{name} is not installed")
+            elif (result := await run([program, "info"], timeout_s=60)).ok:
+                return cls(name, program)
+            else:
+                problems.append(f"`{name} info` fails ({complaint(result)})")
+        raise InputError(
+            f"The sandbox needs a container engine, but {' and '.join(problems)}. Install or start Docker or Podman."
+        )
+
+    async def __call__(self, *arguments: str, timeout_s: float = _SLOW_S) -> str:
+        result = await run([self.program, *arguments], timeout_s=timeout_s)
+        if not result.ok:
+            raise SandboxError(f"`{self.name} {arguments[0]}` failed: {complaint(result)}")
+        return result.stdout.decode(errors="replace").strip()
+
+    async def image(self, name: str, dockerfile: Path | None = None) -> Image:
+        """Pull or build it unless the engine has it. A name then means the same image for the whole run."""
+        if dockerfile:
+            dockerfile = (dockerfile / "Dockerfile" if dockerfile.is_dir() else dockerfile).absolute()
+            name = f"localhost/siftloop:{await in_thread(digest, dockerfile.name, dockerfile.parent)}"
+        async with self._turns[name]:
+            if name not in self._images:
+                try:
+                    self._images[name] = await self._inspect(name)
+                except SandboxError:
+                    self._images[name] = await self._inspect(await self._obtain(name, dockerfile))
+            return self._images[name]
+
+    async def _obtain(self, name: str, dockerfile: Path | None) -> str:
+        if dockerfile:
+            await self(
+                "build", "--force-rm", "--tag", name, "--file", str(dockerfile), str(dockerfile.parent)
+            )
+        elif name.startswith("localhost/"):
+            raise SandboxError(f"{self.name} has no image {name}. Build it, or correct the name.")
+        else:
+            await self("pull", "--quiet", "--", name := _qualified(name))
+        return name
+
+    async def _inspect(self, name: str) -> Image:
+        found = json.loads(await self("image", "inspect", "--", name, timeout_s=120))[0]
+        config = found.get("Config") or {}
+        env = dict(pair.split("=", 1) for pair in config.get("Env") or () if "=" in pair)
+        volumes = list(config.get("Volumes") or ())
+        return Image(found["Id"], env, config.get("User") or "", config.get("WorkingDir") or "/", volumes)
+
+    async def portable_python(self, source_image: str | None) -> Path:
+        """The folder to mount at `portable.PLACE`: this machine's Python, or else that of an image."""
+        sources = {name: (_PACKAGE / f"{name}.py").read_bytes() for name in _GUEST}
+        script = Path(portable.__file__).read_text(encoding="utf-8")
+        origin = (await self.image(source_image)).id if source_image else f"{PYTHON} {PYTHON.stat().st_mtime}"
+
+        async def build(folder: Path) -> None:
+            for name, source in sources.items():
+                (module := folder / f"guest/siftloop/{name}.py").parent.mkdir(parents=True, exist_ok=True)
+                module.write_bytes(source)
+            if source_image:
+                options = [
+                    "--network=none",
+                    "--user=0",
+                    "--security-opt=label=disable",
+                    "--entrypoint=python3",
+                ]
+                mount = mount_option("bind", folder, "/bundle")
+                await self("run", "--rm", *options, mount, origin, "-Ic", script, "/bundle")
+            elif not (result := await run([str(PYTHON), "-Ic", script, str(folder)], timeout_s=600)).ok:
+                raise SandboxError(f"Cannot copy Python for use in containers: {complaint(result)}")
+
+        return await built_once(f"python-{digest(origin, script, *sources.values())}", build)

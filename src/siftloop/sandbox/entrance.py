@@ -1,0 +1,60 @@
+"""Where connections to the gateway's address arrive."""
+
+import asyncio
+import socket
+
+from siftloop.core.sandbox import Door
+
+
+class Entrance:
+    """Passes connections to the door."""
+
+    def __init__(self, door: Door | None) -> None:
+        self._door = door
+        self._loop = asyncio.get_running_loop()
+        self._listeners: list[socket.socket] = []
+        self._visits: set[asyncio.Future[None]] = set()
+        self._host = socket.socket()
+        self._host.bind(("127.0.0.1", 0))  # Holds the port; nothing can connect before `serve_host`.
+        self.port: int = self._host.getsockname()[1]
+
+    def serve_host(self) -> None:
+        """For commands that share the host's network."""
+        if self._host not in self._listeners:
+            self._host.listen(1024)
+            self.serve(self._host)
+
+    def serve(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        self._listeners.append(listener)
+        self._watch(listener)
+
+    def _watch(self, listener: socket.socket) -> None:
+        if listener in self._listeners:
+            self._loop.add_reader(listener, self._accept, listener)
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            self.admit(listener.accept()[0])
+        except (BlockingIOError, ConnectionError):
+            pass
+        except OSError:  # Out of file descriptors: wait instead of spinning.
+            self._loop.remove_reader(listener)
+            self._loop.call_later(0.1, self._watch, listener)
+
+    def admit(self, connection: socket.socket) -> None:
+        if self._door is None:
+            connection.close()
+            return
+        connection.setblocking(False)
+        visit = asyncio.ensure_future(self._door(connection))
+        self._visits.add(visit)
+        visit.add_done_callback(self._visits.discard)
+
+    def close(self) -> None:
+        while self._listeners:
+            self._loop.remove_reader(listener := self._listeners.pop())
+            listener.close()
+        self._host.close()
+        for visit in self._visits:
+            visit.cancel()

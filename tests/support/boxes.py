@@ -1,0 +1,41 @@
+"""Small helpers for tests that run commands in a box."""
+
+import asyncio
+import random
+
+import psutil
+import pytest
+
+PODMAN = pytest.param("podman", marks=pytest.mark.heavy)
+CONNECT = """
+import socket, sys
+host, port = sys.argv[1].split(":")
+connection = socket.create_connection((host, int(port)), 20)
+connection.sendall(b"hello")
+print(connection.recv(5).decode())
+"""
+
+
+async def sh(box, script, *arguments, timeout_s=60, **options):
+    return await box.exec(["sh", "-c", script, "sh", *arguments], timeout_s=timeout_s, **options)
+
+
+async def python(box, script, *arguments, **options):
+    return await box.exec(["python3", "-Sc", script, *arguments], timeout_s=60, **options)
+
+
+def long_nap():
+    """An argument for `sleep` by which its processes can be found."""
+    return f"{random.SystemRandom().uniform(1000, 2000):.9f}"
+
+
+def running(word):
+    return [
+        process for process in psutil.process_iter(["cmdline"]) if word in (process.info["cmdline"] or ())
+    ]
+
+
+async def until(condition, seconds=60):
+    async with asyncio.timeout(seconds):
+        while not condition():
+            await asyncio.sleep(0.02)
