@@ -22,7 +22,7 @@ def uses_stand_in(config: Config) -> bool:
 
 @contextmanager
 def model_overrides(config: Config) -> Iterator[list[str]]:
-    """Serve the stand-in if `config` names it, and give the overrides that reach it. A real model needs none."""
+    """Serve the stand-in if `config` names it, and give the overrides that reach it."""
     if not uses_stand_in(config):
         yield []
         return

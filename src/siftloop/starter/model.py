@@ -19,7 +19,9 @@ from urllib.request import Request, urlopen
 RETRY_WAITS_S = (1, 5, 20)
 TIMEOUT_S = 3600  # a gateway may hold a call for minutes while it waits out a rate limit
 ANTHROPIC_MAX_TOKENS = 8192  # that protocol has no default
-OVERFLOW = re.compile(r"context.?(length|size|window|limit)|too long|too many tokens|token count", re.I)
+OVERFLOW = re.compile(
+    r"context.(length|size|window|limit)|(prompt|input) is too long|request.too.large|input token count", re.I
+)
 THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.S)
 FORGOTTEN = "\n\n(Your earliest steps no longer fit here and were removed. Their changes to files remain.)"
 
@@ -180,7 +182,7 @@ def post(url: str, headers: dict[str, str], body: dict[str, Any]) -> Any:
                 return json.load(response)
         except HTTPError as error:
             problem = f"status {error.code}: {error.read().decode('utf-8', 'replace')[:2000]}"
-            if error.code == 413 or (error.code == 400 and OVERFLOW.search(problem)):
+            if error.code == 413 or OVERFLOW.search(problem):
                 raise ContextOverflowError(f"The task is too long for the model: {problem}") from None
             passing = error.code in (408, 429) or error.code >= 500
             if not passing or error.headers.get("x-should-retry") == "false":
