@@ -37,6 +37,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     objective: Literal["score", "cost"] = "score"
     tolerance: float = 0.02
     tasks_digest: str = ""
+    data_digest: str = ""
     max_runs: dict[str, dict[str, int]] | None = None
     """Where trials replay recorded runs: how many there are, by candidate and task."""
 

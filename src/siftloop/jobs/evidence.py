@@ -32,7 +32,7 @@ class ShownTrial:
 
 
 def shown_trials(job: Propose, state: RunState, read_trace: Callable[[str], Trace]) -> list[ShownTrial]:
-    shown = []
+    shown: list[ShownTrial] = []
     for number in dict.fromkeys(job.evidence):
         record = state.jobs[number]
         trial, end = record.job, record.end

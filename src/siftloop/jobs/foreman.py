@@ -1,6 +1,6 @@
 """The coordinator's side of every job: meter it, hand it to a worker, and turn the report into a result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -10,7 +10,7 @@ from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import Checked, Child, Compare, Job, Prepare, Propose, Result, Scored, Trial, Voted
 from siftloop.core.money import Account
-from siftloop.core.sandbox import File
+from siftloop.core.sandbox import File, Files
 from siftloop.core.search import SearchState
 from siftloop.core.tasks import Task
 from siftloop.gateway.server import Gateway
@@ -18,7 +18,6 @@ from siftloop.jobs.compare import compare
 from siftloop.jobs.meter import Meter, metered
 from siftloop.jobs.nursery import Nursery
 from siftloop.jobs.orders import EditOrder, Report, TrialOrder, Worker
-from siftloop.store.archive import Archive
 
 START_CHECK_TASKS = 3
 """A sound agent may crash on one task, so it is broken only if it crashes on all of these."""
@@ -30,7 +29,7 @@ class Foreman:
     worker: Worker
     tasks: Mapping[str, Task]
     search: SearchState
-    archive: Archive
+    read_commit: Callable[[str], Awaitable[Files]]
     nursery: Nursery | None = None
     """Needed only where there is proposing or judging."""
 
@@ -80,7 +79,7 @@ class Foreman:
         async def ask_judge() -> Report:
             nonlocal vote
             assert self.nursery
-            first, second = [await self.archive.read(self._commit(side)) for side in (job.first, job.second)]
+            first, second = [await self.read_commit(self._commit(side)) for side in (job.first, job.second)]
             vote = await compare(job, first, second, self.nursery.goal, meter.session.ask)
             return Report()
 

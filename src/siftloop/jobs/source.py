@@ -70,8 +70,9 @@ def read_source(agent: AgentConfig, hidden: Collection[Path] = ()) -> tuple[File
         name = path.relative_to(folder).as_posix()
         if size > MOST_BYTES or len(files) >= MOST_FILES:
             raise InputError(
-                f"{folder} holds more than {MOST_BYTES // 10**6} MB or {MOST_FILES:,} files of source (reached at "
-                f"{name}). List large files and folders under agent.data, which is mounted and never archived."
+                f"{folder} holds more than {MOST_BYTES // 10**6} MB or {MOST_FILES:,} files of source "
+                f"(reached at {name}). List large files and folders under agent.data, which is mounted "
+                "and never archived."
             )
         try:
             files[name] = File(path.read_bytes(), bool(path.stat().st_mode & 0o100))

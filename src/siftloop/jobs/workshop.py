@@ -58,9 +58,9 @@ class Workshop:
             command=order.command, instruction=order.brief, timeout_s=improver.timeout_s, env=equipment.env
         )
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            mounts = tuple(
-                Mount(await _written(files, Path(folder + target)), target)
-                for target, files in ((EVIDENCE, order.evidence), (IMPROVER, order.tools))
+            mounts = (
+                Mount(await _written(order.evidence, Path(folder, "evidence")), EVIDENCE),
+                Mount(await _written(order.tools, Path(folder, "improver")), IMPROVER),
             )
             async with self._sandbox.open(equipment.added_to(BoxSpec(mounts))) as box:
                 await box.put(box.workdir, await self._checkout(order.commit))

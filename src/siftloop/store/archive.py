@@ -10,6 +10,8 @@ from pathlib import Path
 from siftloop.core.sandbox import File, Files
 from siftloop.store.git import git
 
+_DIFF = ("diff", "--no-ext-diff", "--no-textconv")  # A shared run's settings must not run programs.
+
 
 class Archive:
     """Files go in and come out byte for byte: no attribute, hook or setting has a say."""
@@ -20,6 +22,9 @@ class Archive:
 
     def create(self) -> None:
         git("init", "--quiet", "--bare", "--template=", "--initial-branch=start", self.path)
+
+    def copy_from(self, other: "Archive") -> None:
+        self._git("fetch", "--quiet", "--update-head-ok", str(other.path), "+refs/heads/*:refs/heads/*")
 
     def commit(self, branch: str, files: Files, message: str, parent: str | None = None) -> str:
         script = [f"commit refs/heads/{branch}\nmark :1\ncommitter siftloop <> 0 +0000\n".encode()]
@@ -54,11 +59,11 @@ class Archive:
 
     def diff(self, old: str, new: str) -> str:
         """For reading."""
-        return self._git("diff", old, new, "--").decode(errors="replace")
+        return self._git(*_DIFF, old, new, "--").decode(errors="replace")
 
     def patch(self, old: str, new: str) -> bytes:
         """For `git apply`, binary files included."""
-        return self._git("diff", "--binary", old, new, "--")
+        return self._git(*_DIFF, "--binary", old, new, "--")
 
     def _git(self, *args: str, stdin: bytes = b"") -> bytes:
         return git("--git-dir", self.path, *args, stdin=stdin)

@@ -3,7 +3,7 @@
 import hashlib
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -53,16 +53,14 @@ class Journal:
         self._blobs.append((key, zlib.compress(data, 3)))
         return key
 
+    def copy_blobs(self, other: "Journal", keys: Container[str]) -> None:
+        rows = (row for row in other._db.execute("SELECT hash, zlib FROM blobs") if row[0] in keys)
+        self._write(rows, ())
+
     def commit(self) -> None:
-        if not (self._events or self._blobs):
-            return
-        try:
-            with self._db:
-                self._db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", self._blobs)
-                self._db.executemany("INSERT INTO events (body) VALUES (?)", self._events)
-        except sqlite3.OperationalError as error:
-            raise self._storage_error(error) from error
-        self._events, self._blobs = [], []
+        if self._events or self._blobs:
+            self._write(self._blobs, self._events)
+            self._events, self._blobs = [], []
 
     def events(self, skip: int = 0) -> Iterator[Event]:
         try:
@@ -82,6 +80,14 @@ class Journal:
             with suppress(sqlite3.OperationalError):
                 self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
         self._db.close()
+
+    def _write(self, blobs: Iterable[tuple[str, bytes]], events: Iterable[tuple[str]]) -> None:
+        try:
+            with self._db:
+                self._db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs)
+                self._db.executemany("INSERT INTO events (body) VALUES (?)", events)
+        except sqlite3.OperationalError as error:
+            raise self._storage_error(error) from error
 
     def _check_version(self) -> None:
         (version,) = self._db.execute("PRAGMA user_version").fetchone()

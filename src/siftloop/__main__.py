@@ -1,0 +1,3 @@
+from siftloop.cli.main import main
+
+raise SystemExit(main())

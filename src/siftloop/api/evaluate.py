@@ -1,0 +1,117 @@
+"""Scoring one agent, or the tasks' own solutions, on all tasks."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+from msgspec import Struct
+
+from siftloop.api import planning
+from siftloop.api.blocking import Interrupts, run_blocking
+from siftloop.api.rig import ConfigSource, Rig, as_config, open_rig
+from siftloop.api.search import Watch
+from siftloop.core.config import Config
+from siftloop.core.events import Began, Halt, Limits, Plan
+from siftloop.core.jobs import Scored
+from siftloop.core.search import START
+from siftloop.core.state import JobRecord, RunState
+from siftloop.engine.loop import Engine
+from siftloop.engine.verdict import held_out_trials
+
+
+class TaskScore(Struct, frozen=True):
+    id: str
+    score: float | None
+    error: str | None = None
+    """Why there is no score."""
+    note: str | None = None
+    """How the agent failed, where it crashed or ran out of time."""
+
+
+class Evaluation(Struct, frozen=True, kw_only=True):
+    score: float | None
+    """The mean over the tasks that have a score."""
+    spent_usd: float
+    tasks: list[TaskScore]
+    state: Halt
+    reason: str | None
+    warnings: list[str]
+
+
+def evaluate(
+    config: ConfigSource = "siftloop.toml",
+    agent: Path | str | None = None,
+    *,
+    reference: bool = False,
+    overrides: Sequence[str] = (),
+    watch: Watch | None = None,
+) -> Evaluation:
+    """`agent` is a folder to use in place of `agent.path`. The budget holds here too."""
+    folder = Path(agent) if agent else None
+    return run_blocking(partial(_evaluate, as_config(config, overrides), folder, reference, watch))
+
+
+def unrecorded_engine(rig: Rig, tasks: Sequence[str], commit: str, limits: Limits) -> Engine:
+    """An engine with no run folder, for held-out trials of `commit`, or of the solutions if that is empty."""
+    config = rig.config
+    plan = Plan(
+        strategy="",
+        tasks=(),
+        held_out=tuple(tasks),
+        repeats=config.tasks.repeats,
+        lower_is_better=config.tasks.lower_is_better,
+        objective=config.search.objective,
+        tolerance=config.search.tolerance,
+    )
+    state = RunState(Began(0.0, plan, limits, commit))
+    state.searching = False
+    return Engine(state, None, rig.executor(state))
+
+
+async def _evaluate(
+    config: Config, agent: Path | None, reference: bool, watch: Watch | None, interrupts: Interrupts
+) -> Evaluation:
+    async with open_rig(config, [] if reference else ["agent"]) as rig:
+        ids = [task.id for task in rig.task_set.tasks]
+        limits = planning.make_limits(rig, len(ids))
+        commit = "" if reference else rig.shelf.add(rig.read_agent(agent))
+        left_out = await rig.prepare(ids)
+        gradable = [task for task in ids if task not in left_out]
+        if commit:
+            await rig.require_start(commit, gradable)
+        engine = unrecorded_engine(rig, gradable, commit, limits)
+        with interrupts.handled_by(engine.interrupt):
+            await engine.drive(
+                held_out_trials(engine.state, [START], gradable), watch and partial(watch, engine)
+            )
+    state = engine.state
+    halt, reason = engine.halt or ("finished", None)
+    trials = {task: state.held_out.get((START, task), []) for task in ids}
+    known = [state.shown(s) for each in trials.values() for trial in each if (s := _score(trial)) is not None]
+    worst = state.shown(min([0.0, *known]))
+    not_run = reason or "The budget ran out before it was scored. Raise search.budget_usd."
+    tasks = [_task_score(task, trials[task], worst, left_out.get(task, not_run)) for task in ids]
+    scores = [task.score for task in tasks if task.score is not None]
+    return Evaluation(
+        score=fmean(scores) if scores else None,
+        spent_usd=state.spent_usd,
+        tasks=tasks,
+        state=halt,
+        reason=reason,
+        warnings=list(dict.fromkeys(rig.warnings + state.warnings)),
+    )
+
+
+def _task_score(task: str, trials: list[JobRecord], worst: float, not_run: str) -> TaskScore:
+    ends = [trial.end for trial in trials if trial.end]
+    counted = [trial for trial in trials if trial.end and trial.end.sequel == "count"]
+    if not counted:
+        return TaskScore(task, None, ends[0].detail if ends else not_run)
+    score = fmean(worst if (own := _score(trial)) is None else own for trial in counted)
+    return TaskScore(task, score, note=next((end.detail for end in ends if end.detail), None))
+
+
+def _score(trial: JobRecord) -> float | None:
+    result = trial.end and trial.end.result
+    return fmean(result.items.values()) if isinstance(result, Scored) and result.items else None

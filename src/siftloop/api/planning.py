@@ -1,0 +1,177 @@
+"""What a configuration fixes for a run, and what a resume may change of it."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from siftloop.api.rig import Rig, agent_of
+from siftloop.benchmarks.split import split_tasks, tasks_digest
+from siftloop.core.cache import digest
+from siftloop.core.config import Config
+from siftloop.core.config_file import dump_config, parse_config
+from siftloop.core.errors import InputError
+from siftloop.core.events import Limits, Plan
+from siftloop.core.jobs import Judge
+from siftloop.core.state import RunState
+
+JOB_SHARE = 0.1
+JOB_SHARE_WITH_FEW_TASKS = 0.5
+
+_MAY_CHANGE = (
+    *(
+        "search.budget_usd",
+        "search.max_*",
+        "search.workers",
+        "search.executor",
+        "search.address",
+        "search.*.*",
+    ),
+    *("models.improver*", "models.judge*", "models.strong_judge*", "improver.*", "agent.editable"),
+    *("*.base_url", "*.api_key_env", "*.api_version", "*.headers*", "*.ca_file", "*.price*"),
+    *("services.*.token_env", "sandbox.kind", "sandbox.read_only"),
+    # Their content is compared instead.
+    *("tasks.path", "agent.path"),
+)
+_MAY_CHANGE_BEFORE_ANY_SCORE = ("models.*", "agent.*", "services.*", "sandbox.*", "tasks.timeout_s")
+
+
+def judges_of(config: Config) -> tuple[Judge, ...]:
+    roles: tuple[Judge, ...] = ("judge", "strong_judge")
+    return tuple(role for role in roles if config.search.judge and config.models.of(role))
+
+
+async def make_plan(rig: Rig) -> Plan:
+    config, task_set = rig.config, rig.task_set
+    # Split first, so that every machine holds out the same tasks, whichever it can grade.
+    split = split_tasks(task_set.tasks, task_set.others, config.tasks)
+    rig.warnings += split.warnings
+    left_out = await rig.prepare(dict.fromkeys(split.search + split.held_out))
+    rig.warnings += describe_left_out(left_out)
+    search, held_out = (tuple(t for t in ids if t not in left_out) for ids in (split.search, split.held_out))
+    if not search:
+        raise InputError(f"No search task can be graded on this machine. {describe_left_out(left_out)[0]}")
+    return Plan(
+        strategy=config.search.strategy,
+        seed=config.search.seed,
+        tasks=search,
+        held_out=held_out,
+        sealed_items=split.sealed_items,
+        repeats=config.tasks.repeats,
+        judges=judges_of(config),
+        lower_is_better=config.tasks.lower_is_better,
+        objective=config.search.objective,
+        tolerance=config.search.tolerance,
+        tasks_digest=tasks_digest(rig.tasks[task] for task in {*search, *held_out}),
+        data_digest=_data_digest(config),
+    )
+
+
+def make_limits(rig: Rig, task_count: int) -> Limits:
+    search = rig.config.search
+    if search.budget_usd is None and not rig.gateway.all_free:
+        raise InputError("There is no budget. Set search.budget_usd, or pass --budget.")
+    budget_usd = search.budget_usd or 0.0
+    share = JOB_SHARE if task_count * JOB_SHARE >= 1 else JOB_SHARE_WITH_FEW_TASKS
+    return Limits(
+        budget_usd=budget_usd,
+        max_job_usd=search.max_job_usd or share * budget_usd,
+        workers=search.workers,
+        max_proposals=search.max_proposals,
+        max_minutes=search.max_minutes,
+    )
+
+
+def require_an_end(rig: Rig, limits: Limits) -> None:
+    if rig.gateway.all_free and limits.max_proposals is None and limits.max_minutes is None:
+        raise InputError(
+            "Every call is free, so the budget would never end the search. "
+            "Set search.max_proposals or search.max_minutes."
+        )
+    if not (rig.gateway.all_free or limits.budget_usd):
+        raise InputError("The budget is $0, and the models are not free. Raise search.budget_usd.")
+
+
+def gives_more(new: Limits, old: Limits) -> bool:
+    def most(limits: Limits) -> list[float]:
+        ends = (limits.budget_usd, limits.max_proposals, limits.max_minutes)
+        return [math.inf if end is None else end for end in ends]
+
+    return any(now > before for now, before in zip(most(new), most(old), strict=True))
+
+
+def describe_left_out(left_out: Mapping[str, str]) -> list[str]:
+    by_reason = defaultdict(list)
+    for task, reason in sorted(left_out.items()):
+        by_reason[reason].append(task)
+    return [f"Left out {', '.join(tasks)}: {reason}" for reason, tasks in by_reason.items()]
+
+
+def record_config(rig: Rig) -> dict[str, Any]:
+    text = json.dumps({**dump_config(rig.config), "folder": str(rig.config.folder)})
+    recorded: dict[str, Any] = json.loads(rig.gateway.scrub(text.encode()))
+    return recorded
+
+
+def recorded_config(state: RunState, overrides: Sequence[str] = ()) -> Config:
+    data = dict(state.config)
+    folder = Path(data.pop("folder"))
+    return parse_config(data, folder, overrides)
+
+
+def require_comparable(state: RunState, config: Config) -> None:
+    has_scores = bool(state.search.measurements)
+    old, new = (dict(_flat(_effective(each))) for each in (recorded_config(state), config))
+    allowed = _MAY_CHANGE + (() if has_scores else _MAY_CHANGE_BEFORE_ANY_SCORE)
+    for key in sorted(old.keys() | new.keys()):
+        fixes_costs = (
+            has_scores and state.plan.objective == "cost" and fnmatchcase(key, "models.agent*.price*")
+        )
+        if old.get(key) != new.get(key) and (fixes_costs or not any(fnmatchcase(key, ok) for ok in allowed)):
+            raise InputError(
+                f"Changing {key} would make this run's scores incomparable. Leave it, or start a new run."
+            )
+    if has_scores and _data_digest(config) != state.plan.data_digest:
+        raise InputError(
+            "The files of agent.data changed since the run began. Restore them, or start a new run."
+        )
+
+
+async def require_same_tasks(state: RunState, rig: Rig) -> None:
+    ids = {*state.plan.tasks, *state.plan.held_out}
+    if (
+        not ids <= rig.tasks.keys()
+        or tasks_digest(rig.tasks[task] for task in ids) != state.plan.tasks_digest
+    ):
+        raise InputError(
+            f"The tasks at {rig.config.tasks.path} changed since the run began, which would make its scores "
+            "incomparable. Restore them, name the old ones with --set tasks.path=..., or start a new run."
+        )
+    if left_out := await rig.prepare(sorted(ids)):
+        raise InputError(
+            f"This machine cannot grade all of the run's tasks. {describe_left_out(left_out)[0]}"
+        )
+
+
+def _effective(config: Config) -> dict[str, Any]:
+    """With the grader's model spelt out, since it may follow the judge's."""
+    data = config.model_dump(mode="json", exclude={"folder"})
+    grader = config.models.of("grader") if config.tasks.grader == "model" else None
+    data["models"]["grader"] = grader and grader.model_dump(mode="json")
+    return data
+
+
+def _flat(table: Mapping[str, Any], prefix: Iterable[str] = ()) -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, (*prefix, key))
+        elif value is not None:
+            yield ".".join((*prefix, key)), value
+
+
+def _data_digest(config: Config) -> str:
+    agent = agent_of(config)
+    return digest(*(agent.path / name for name in agent.data))

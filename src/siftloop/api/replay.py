@@ -1,0 +1,23 @@
+"""Rebuilding a run from its record."""
+
+from pathlib import Path
+
+from siftloop.api.status import Run, open_run
+from siftloop.core.events import JobEnded
+from siftloop.store.folder import RunFolder
+
+
+def replay(run: Run | Path | str, out: Path | str) -> Run:
+    """Apply the recorded decisions and results in order, with no strategy, model or agent code."""
+    old, new = RunFolder(run.path if isinstance(run, Run) else run), RunFolder(out)
+    old.state()
+    with old.reading() as record, new.creating() as journal:
+        events = list(record.events())
+        new.archive.copy_from(old.archive)
+        # Events go last and together, so that a replay which is cut short leaves no half of a run.
+        traces = {event.trace for event in events if isinstance(event, JobEnded) and event.trace}
+        journal.copy_blobs(record, traces)
+        for event in events:
+            journal.append(event)
+        journal.commit()
+    return open_run(out)

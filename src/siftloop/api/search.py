@@ -1,0 +1,155 @@
+"""Starting a search, and going on with one."""
+
+import os
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from siftloop.api import planning
+from siftloop.api.blocking import Interrupts, run_blocking
+from siftloop.api.rig import ConfigSource, Rig, agent_of, as_config, open_rig
+from siftloop.api.status import Run, summarise
+from siftloop.core.config import Config, Role
+from siftloop.core.errors import InputError
+from siftloop.core.events import Began, Resumed
+from siftloop.core.state import RunState
+from siftloop.core.strategy import Strategy
+from siftloop.core.text_file import read_text
+from siftloop.engine.loop import Engine
+from siftloop.engine.phases import search_and_confirm
+from siftloop.jobs.brief import Goal
+from siftloop.jobs.improver import Improver, choose_improver
+from siftloop.jobs.nursery import Nursery
+from siftloop.store.folder import RunFolder, read_trace
+from siftloop.store.journal import Journal
+from siftloop.strategies.catalog import make_strategy
+
+Watch = Callable[[Engine], None]
+"""Called after every turn of the engine, and at least once a second. It must only read."""
+
+MOST_GUIDANCE_MB = 1
+
+
+def run(
+    config: ConfigSource = "siftloop.toml",
+    out: Path | str | None = None,
+    *,
+    overrides: Sequence[str] = (),
+    watch: Watch | None = None,
+) -> Run:
+    """Search, then give the verdict. A paused or interrupted run is returned too: see its `state`.
+
+    `config` is a file, its folder, or the same tables as a dict. `overrides` are as for `--set`.
+    Raises `InputError` before anything is spent or written.
+    """
+    folder = RunFolder(out or next_run_folder())
+    return run_blocking(partial(_run, as_config(config, overrides), folder, watch))
+
+
+def resume(
+    run: Run | Path | str,
+    budget_usd: float | None = None,
+    *,
+    overrides: Sequence[str] = (),
+    watch: Watch | None = None,
+) -> Run:
+    """Go on after any interruption, or give a finished run more. `budget_usd` is the new total."""
+    folder = RunFolder(run.path if isinstance(run, Run) else run)
+    if budget_usd is not None:
+        overrides = [*overrides, f"search.budget_usd={budget_usd}"]
+    return run_blocking(partial(_resume, folder, overrides, watch))
+
+
+def next_run_folder() -> Path:
+    return next(path for number in count(1) if not os.path.lexists(path := Path("runs", f"run-{number}")))
+
+
+async def _run(config: Config, folder: RunFolder, watch: Watch | None, interrupts: Interrupts) -> Run:
+    folder.require_unused()
+    strategy, goal = make_strategy(config.search, config.folder), _goal(config)
+    async with open_rig(config, _roles(config), folder.path, folder.archive) as rig:
+        files, improver = rig.read_agent(), choose_improver(config, rig.hidden)
+        limits = planning.make_limits(rig, len(rig.task_set.tasks))
+        planning.require_an_end(rig, limits)
+        plan = await planning.make_plan(rig)
+        await rig.require_start(unarchived := rig.shelf.add(files), plan.tasks)
+        if config.improver.command:
+            await rig.require_improver(unarchived, improver)
+        with folder.creating() as journal:
+            commit = folder.archive.commit("start", files, "The starting agent")
+            date = datetime.now(UTC).isoformat(timespec="seconds")
+            journal.append(began := Began(0.0, plan, limits, commit, planning.record_config(rig), date))
+            engine = _engine(rig, RunState(began), folder, journal, goal, improver)
+            await _drive(rig, engine, strategy, watch, interrupts)
+    return summarise(folder, engine.state)
+
+
+async def _resume(
+    folder: RunFolder, overrides: Sequence[str], watch: Watch | None, interrupts: Interrupts
+) -> Run:
+    with folder.writing() as journal:
+        state = folder.state()
+        if state.state == "finished" and not overrides:
+            return summarise(folder, state)
+        config = planning.recorded_config(state, overrides)
+        planning.require_comparable(state, config)
+        strategy, goal = make_strategy(config.search, config.folder), _goal(config)
+        async with open_rig(config, _roles(config), folder.path, folder.archive) as rig:
+            limits = planning.make_limits(rig, len(rig.task_set.tasks))
+            planning.require_an_end(rig, limits)
+            if limits.budget_usd < (spent := max(state.spent_usd, state.allowed_usd)) - 1e-9:
+                raise InputError(
+                    f"The run has spent ${spent:.2f}. --budget is the new total: give at least that."
+                )
+            more = planning.gives_more(limits, state.limits)
+            if state.state == "finished" and not more:
+                return summarise(folder, state)
+            await planning.require_same_tasks(state, rig)
+            improver = choose_improver(config, rig.hidden)
+            # A verdict that has begun is given before the search goes on.
+            sittings = [False] if state.state != "finished" else []
+            sittings += [True] if more and not state.searching else []
+            for reopened in sittings:
+                resumed = Resumed(state.seconds, limits, planning.record_config(rig), reopened)
+                journal.append(resumed)
+                state.apply(resumed)
+                engine = _engine(rig, state, folder, journal, goal, improver)
+                await _drive(rig, engine, strategy, watch, interrupts)
+                if engine.halt:
+                    break
+    return summarise(folder, state)
+
+
+def _engine(
+    rig: Rig, state: RunState, folder: RunFolder, journal: Journal, goal: Goal, improver: Improver
+) -> Engine:
+    nursery = Nursery(rig.config, goal, improver, state, folder.archive, partial(read_trace, journal))
+    return Engine(state, journal, rig.executor(state, nursery))
+
+
+async def _drive(
+    rig: Rig, engine: Engine, strategy: Strategy, watch: Watch | None, interrupts: Interrupts
+) -> None:
+    def each_turn() -> None:
+        while rig.warnings:
+            engine.warn(rig.warnings.pop(0))
+        if watch:
+            watch(engine)
+
+    with interrupts.handled_by(engine.interrupt):
+        await search_and_confirm(engine, strategy, each_turn)
+
+
+def _roles(config: Config) -> list[Role]:
+    agent_of(config)
+    return ["agent", "improver", *planning.judges_of(config)]
+
+
+def _goal(config: Config) -> Goal:
+    guidance = config.improver.guidance
+    if guidance and not guidance.is_file():
+        raise InputError(f"improver.guidance: there is no file {guidance}. Write your note there.")
+    text = read_text(guidance, MOST_GUIDANCE_MB) if guidance else ""
+    return Goal(config.search.objective, config.tasks.lower_is_better, text)

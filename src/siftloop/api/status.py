@@ -1,0 +1,114 @@
+"""A run as users see it."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from siftloop.core.errors import InputError, suggest
+from siftloop.core.events import Verdict
+from siftloop.core.search import Candidate
+from siftloop.core.state import RunState
+from siftloop.store.folder import RunFolder
+
+
+class CandidateStatus(Struct, frozen=True):
+    id: str
+    parent: str | None
+    state: Literal["admitted", "rejected", "pending"]
+    reason: str | None
+    trials: int
+    score: float | None
+    """The plain mean of its own search trials."""
+    estimate: float | None
+    """The strategy's view of it, comparable across candidates."""
+    estimate_se: float | None
+    usd_per_trial: float | None
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """A snapshot: call `open_run` again for a newer one."""
+
+    path: Path
+    state: Literal["running", "paused", "interrupted", "finished"]
+    reason: str | None
+    """Why it is paused."""
+    strategy: str
+    budget_usd: float
+    spent_usd: float
+    spent_by: dict[str, float]
+    seconds: float
+    proposals: int
+    candidates: list[CandidateStatus]
+    best: str
+    other_picks: dict[str, str]
+    verdict: Verdict | None
+    warnings: list[str]
+
+    def export(self, folder: Path | str, candidate: str | None = None) -> Path:
+        """Write the best agent, or `candidate`, to a new folder, and its diff to `FOLDER.diff`."""
+        from siftloop.api.export import export_agent
+
+        return export_agent(RunFolder(self.path), Path(folder), candidate or self.best)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `status --json` prints."""
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self, enc_hook=str))
+        return plain
+
+
+def open_run(run: Path | str) -> Run:
+    """Read a run, also while it is going."""
+    return read_run(RunFolder(run))
+
+
+def read_run(folder: RunFolder) -> Run:
+    state = folder.state()
+    # Asking for the lock first and reading again means that a run which just ended is not taken for dead.
+    died = state.state == "running" and not folder.has_writer() and folder.state().state == "running"
+    return summarise(folder, state, died=died)
+
+
+def summarise(folder: RunFolder, state: RunState, *, died: bool = False) -> Run:
+    spent_by = dict(state.spent_by)
+    unsettled = max(state.allowed_usd - state.spent_usd, 0.0) if died else 0.0
+    if unsettled:
+        spent_by["interrupted"] = spent_by.get("interrupted", 0.0) + unsettled
+    return Run(
+        path=folder.path.absolute(),
+        state="interrupted" if died else state.state,
+        reason=state.reason if state.state == "paused" else None,
+        strategy=state.plan.strategy,
+        budget_usd=state.limits.budget_usd,
+        spent_usd=state.spent_usd + unsettled,
+        spent_by=spent_by,
+        seconds=state.seconds,
+        proposals=len(state.search.candidates) - 1,
+        candidates=[_status(candidate, state) for candidate in state.search.candidates],
+        best=state.pick,
+        other_picks=dict(state.other_picks),
+        verdict=state.verdict,
+        warnings=list(state.warnings),
+    )
+
+
+def find_candidate(state: RunState, name: str) -> Candidate:
+    if name not in state.search.by_id:
+        raise InputError(f"This run has no candidate '{name}'. {suggest(name, state.search.by_id)}")
+    return state.search.by_id[name]
+
+
+def _status(candidate: Candidate, state: RunState) -> CandidateStatus:
+    estimate = state.estimates.get(candidate.id) if candidate.state != "rejected" else None
+    return CandidateStatus(
+        id=candidate.id,
+        parent=candidate.parent.id if candidate.parent else None,
+        state=candidate.state,
+        reason=candidate.reason,
+        trials=len(candidate.trials),
+        score=None if candidate.score is None else state.shown(candidate.score),
+        estimate=state.shown(estimate.mean) if estimate else None,
+        estimate_se=estimate.se if estimate else None,
+        usd_per_trial=candidate.usd_per_trial,
+    )

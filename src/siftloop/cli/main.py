@@ -1,0 +1,89 @@
+"""The `siftloop` command. Each subcommand is a module with `add_arguments(parser)` and `execute(args)`.
+
+Only the chosen one is imported, which keeps `--help` and `status` quick.
+"""
+
+import argparse
+import os
+import sys
+from importlib import import_module
+
+COMMANDS = {
+    "demo": ("Run the bundled example, with no key and no network", "demo"),
+    "init": ("Write a working configuration, the starter agent and sample tasks", "init my-project"),
+    "check": ("Find what would spoil a run, and say what the budget buys", "check"),
+    "run": ("Search for a better agent, then give the verdict", "run --budget 20 --out runs/first"),
+    "resume": ("Go on after any interruption, or with more money", "resume runs/first --budget 40"),
+    "replay": (
+        "Rebuild a run from its record, with no model and no agent code",
+        "replay runs/first --out copy",
+    ),
+    "status": ("Summarise a run, also while it is going", "status runs/first --json"),
+    "show": ("Show a candidate, or one of its trials", "show runs/first c7 --task python/wordy"),
+    "export": ("Write the best agent as a folder that runs alone", "export runs/first better-agent"),
+    "eval": ("Score one agent, or the tasks' own solutions, on all tasks", "eval --agent better-agent"),
+    "compare": ("Give the verdict on a change that you made yourself", "compare --before old --after new"),
+    "report": ("Write a run's report as one HTML file", "report runs/first --out report.html"),
+    "view": ("Serve a run's report, live, on this machine", "view runs/first"),
+    "tasks": ("Get a public benchmark, or make tasks from a git history", "tasks prepare polyglot"),
+    "simulate": (
+        "Set strategies side by side without spending",
+        "simulate --world paper --strategy race,sift --budget 75 --seeds 20",
+    ),
+    "sia": ("Run SIA's Meta, Target, Feedback loop", "sia run --verify"),
+}
+BAD_INPUT, PAUSED, INTERRUPTED = 2, 3, 130
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    args = _parser(argv[0] if argv else "").parse_args(argv or ["--help"])
+
+    from siftloop.cli.output import complain
+    from siftloop.core.errors import SiftloopError, StorageError
+
+    try:
+        status: int = args.execute(args)
+        sys.stdout.flush()
+    except StorageError as error:
+        complain(f"{error}\nNothing finished is lost: `siftloop resume` goes on.")
+        return PAUSED
+    except SiftloopError as error:
+        complain(str(error))
+        return BAD_INPUT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        complain(f"{error}. Check the path, its permissions and the free space.")
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        complain("Interrupted.")
+        return INTERRUPTED
+    return status
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="siftloop",
+        description="Search for a better agent within a dollar budget, and get an honest held-out verdict.",
+        epilog="Start with `siftloop demo`. `siftloop COMMAND --help` shows an example.",
+    )
+    if chosen == "--version":
+        from importlib.metadata import version
+
+        parser.add_argument("--version", action="version", version=f"siftloop {version('siftloop')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (purpose, example) in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=purpose,
+            description=f"{purpose}.",
+            epilog=f"example:\n  siftloop {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        if name == chosen:
+            module = import_module(f"siftloop.cli.{name}")
+            command.set_defaults(execute=module.execute)
+            module.add_arguments(command)
+    return parser

@@ -1,0 +1,59 @@
+"""How a run stands, in words: what was gained, what it cost and what to type next."""
+
+import os
+import shlex
+
+from siftloop.api.status import Run
+from siftloop.cli.main import INTERRUPTED, PAUSED
+from siftloop.cli.output import say, say_json
+from siftloop.core.search import START
+from siftloop.report.words import duration, money, verdict_details, verdict_sentence
+
+EXIT_STATUS = {"finished": 0, "running": 0, "paused": PAUSED, "interrupted": INTERRUPTED}
+_SPENT_ON = {
+    "propose": "proposals",
+    "judge": "judging",
+    "trial": "trials",
+    "verdict": "the verdict",
+    "interrupted": "what was in flight at a crash",
+}
+
+
+def print_summary(run: Run, *, as_json: bool = False) -> int:
+    if as_json:
+        say_json(run)
+    else:
+        say("\n".join([*_standing(run), _cost(run), *_next_steps(run)]))
+    return EXIT_STATUS[run.state]
+
+
+def _standing(run: Run) -> list[str]:
+    rejected = sum(candidate.state == "rejected" for candidate in run.candidates)
+    trials = sum(candidate.trials for candidate in run.candidates)
+    lines = [
+        f"{run.strategy}, {run.state} after {duration(run.seconds)}: {run.proposals} candidates "
+        f"({rejected} rejected) and {trials} search trials."
+    ]
+    if others := [f"{pick} by {rule}" for rule, pick in run.other_picks.items()]:
+        lines.append(f"Picks: {', '.join(others)}.")
+    if run.verdict:
+        return [*lines, verdict_sentence(run.verdict, run.best), *verdict_details(run.verdict)]
+    return [*lines, *([run.reason] if run.reason else []), f"{run.best} leads so far; that is not confirmed."]
+
+
+def _cost(run: Run) -> str:
+    parts = ", ".join(f"{money(usd)} on {_SPENT_ON[what]}" for what, usd in run.spent_by.items() if usd)
+    return f"Spent {money(run.spent_usd)} of {money(run.budget_usd)}{': ' if parts else ''}{parts}."
+
+
+def _next_steps(run: Run) -> list[str]:
+    path = shlex.quote(min(os.path.relpath(run.path), str(run.path), key=len))
+    if run.state == "running":
+        steps = [f"view {path}"]
+    elif run.state != "finished":
+        steps = [f"resume {path}"]
+    elif run.best == START or (run.verdict and run.verdict.outcome == "worse"):
+        steps = [f"report {path}"]
+    else:
+        steps = [f"export {path} better-agent", f"report {path}"]
+    return ["Next:", *(f"  siftloop {step}" for step in steps)]

@@ -1,0 +1,55 @@
+"""The sentences that the terminal and the page share."""
+
+from siftloop.core.events import Verdict
+
+
+def money(usd: float) -> str:
+    return f"${usd:,.2f}" if usd == 0 or usd >= 0.1 else f"${usd:.{_places(usd)}f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def verdict_sentence(verdict: Verdict, best: str = "the new agent") -> str:
+    if verdict.outcome == "unchanged":
+        return "Unchanged: no candidate beat the starting agent in the search."
+    before, after, gain, interval = verdict.before_score, verdict.after_score, verdict.gain, verdict.interval
+    if before is None or after is None or gain is None or interval is None:
+        return (
+            f"Unconfirmed: {best} led the search, but no held-out task was left, or no money, to check that."
+        )
+    if all(0 <= score <= 1 for score in (before, after)):
+        scores = f"{after:.1%} against {before:.1%}"
+        change, low, high = (f"{100 * value:+.1f}" for value in (gain, *interval))
+        change += " points"
+    else:
+        scores = f"{after:.4g} against {before:.4g}"
+        change, low, high = (f"{value:+.3g}" for value in (gain, *interval))
+    confidence = f"{100 * (1 - (verdict.level or 0.05)):g}%"
+    return (
+        f"{verdict.outcome.capitalize()}: on {verdict.tasks} held-out tasks {best} scores {scores} before, "
+        f"a gain of {change} ({confidence} interval {low} to {high})."
+    )
+
+
+def verdict_details(verdict: Verdict) -> list[str]:
+    lines = []
+    if verdict.outcome == "inconclusive":
+        lines.append("Chance could explain this, so no gain is claimed.")
+    if verdict.before_usd_per_task is not None and verdict.after_usd_per_task is not None:
+        before, after = money(verdict.before_usd_per_task), money(verdict.after_usd_per_task)
+        lines.append(f"Cost per task: {before} before, {after} after.")
+    if verdict.total_error and verdict.total_error != verdict.level:
+        lines.append(
+            "The held-out tasks were used more than once. Over all those looks, the chance of a false claim "
+            f"is at most {100 * verdict.total_error:g}%."
+        )
+    return lines
+
+
+def _places(usd: float) -> int:
+    """Enough decimal places for two digits."""
+    return next((places for places in range(3, 9) if usd >= 10 ** (1 - places)), 9)
