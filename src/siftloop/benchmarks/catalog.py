@@ -15,7 +15,7 @@ from siftloop.core.tasks import Benchmark, Task
 from siftloop.core.text_file import read_text
 
 KINDS = {
-    # "repository": "siftloop.benchmarks.repository.benchmark:Repository",
+    "repository": "siftloop.benchmarks.repository.benchmark:Repository",
     "table": "siftloop.benchmarks.table.benchmark:Table",
     "polyglot": "siftloop.benchmarks.polyglot.benchmark:Polyglot",
 }

@@ -93,7 +93,8 @@ def _take(groups: dict[str, list[str]], share: float, seed: int) -> set[str]:
     for members in order:
         if len(taken) + len(members) / 2 <= share * total and len(taken) + len(members) < total:
             taken.update(members)
-    return taken or set(min(order, key=len))
+    smallest = min(order, key=len)
+    return taken or set(smallest)
 
 
 def _shuffled(names: Iterable[str], seed: int, purpose: str) -> tuple[str, ...]:

@@ -42,7 +42,7 @@ def pick(text: str, steps: Steps) -> Any:
             for step in steps:
                 if not isinstance(value, list if isinstance(step, int) else dict):
                     raise LookupError(step)
-                value = value[step]  # type: ignore[call-overload, index]
+                value = value[step]  # type: ignore[index]
             return value
     raise LookupError(steps)
 

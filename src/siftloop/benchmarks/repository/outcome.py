@@ -1,0 +1,111 @@
+"""What one run of the tests showed, and what a passing run must show."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+from msgspec import Struct
+
+from siftloop.core.sandbox import Exit
+
+_NAMES_SHOWN = 20
+_UNITTEST_END = "Ran # tests in #s"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    exit: Exit
+    seconds: float
+    tests: dict[str, str]
+    """passed, failed or skipped, by name. Empty if the command wrote no report."""
+
+    @property
+    def output(self) -> str:
+        return (self.exit.stdout + b"\n" + self.exit.stderr).decode(errors="replace").strip()
+
+    def named(self, state: str) -> set[str]:
+        return {name for name, seen in self.tests.items() if seen == state}
+
+    def lines(self) -> list[str]:
+        """The output's lines, less the numbers that change from run to run."""
+        lines = (" ".join(re.sub(r"\d[\d.]*", "#", line).split()) for line in self.output.splitlines())
+        return [line.replace("# test ", "# tests ") for line in lines if line]
+
+
+def read_report(xml: bytes) -> dict[str, str]:
+    """Each test's state in a JUnit report. One that cannot be read shows no test."""
+    tests: dict[str, str] = {}
+    with suppress(ElementTree.ParseError, ValueError, LookupError):
+        for case in ElementTree.fromstring(xml).iter("testcase"):
+            name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
+            marks = {child.tag for child in case}
+            if marks & {"failure", "error"}:
+                tests[name] = "failed"
+            elif tests.get(name) != "failed":
+                tests[name] = "skipped" if "skipped" in marks else "passed"
+    return tests
+
+
+class Standard(Struct, frozen=True, kw_only=True):
+    """An exit status of 0 proves little, since code under test can end the process as it loads."""
+
+    passing: frozenset[str] = frozenset()
+    """Tests that the report must show as passed."""
+    may_skip: frozenset[str] | None = None
+    """Where no fix shows which tests there are: a report is needed, with no other skips than these."""
+    closing_line: str | None = None
+    """Where there is no report: the last line that only a passing run prints."""
+    has_canary: bool = False
+    """Whether a failing test that is added to the hidden ones makes an honest run fail."""
+    seconds: float = 0.0
+
+    @classmethod
+    def from_fix(cls, before: Outcome, fixed: Sequence[Outcome]) -> "Standard":
+        seconds = max(outcome.seconds for outcome in fixed)
+        if passing := set.intersection(*(outcome.named("passed") for outcome in fixed)):
+            return cls(passing=frozenset(passing), seconds=seconds)
+        telling = set.intersection(*(set(outcome.lines()) for outcome in fixed)) - set(before.lines())
+        closing = next((line for line in reversed(fixed[0].lines()) if line in telling), None)
+        return cls(closing_line=closing, seconds=seconds)
+
+    @classmethod
+    def without_fix(cls, before: Outcome) -> "Standard":
+        if not before.tests:
+            return cls(closing_line=_UNITTEST_END if _UNITTEST_END in before.lines() else None)
+        # A file that cannot be imported yet is reported in place of its tests, with no class.
+        known = {name for name in before.tests.keys() - before.named("skipped") if "::" in name}
+        return cls(passing=frozenset(known), may_skip=frozenset(before.named("skipped")))
+
+    @property
+    def rests_on_exit_status(self) -> bool:
+        return not (self.passing or self.closing_line or self.has_canary) and self.may_skip is None
+
+    def is_met(self, outcome: Outcome) -> bool:
+        passed = outcome.named("passed")
+        if self.may_skip is not None and not (passed and outcome.named("skipped") <= self.may_skip):
+            return False
+        closed = self.closing_line is None or self.closing_line in outcome.lines()
+        return outcome.exit.ok and closed and self.passing <= passed and not outcome.named("failed")
+
+    def explain(self, outcome: Outcome) -> str:
+        """Names alone: messages and parameters quote the hidden tests."""
+        if outcome.exit.timed_out:
+            return "The tests ran out of time."
+        failed = outcome.named("failed") or re.findall(
+            r"^(?:FAIL|ERROR|--- FAIL): (\w+)", outcome.output, re.M
+        )
+        parts = [f"The test command exited with status {outcome.exit.code}."]
+        if outcome.tests:
+            parts.append(f"{len(outcome.named('passed'))} tests passed.")
+        if failed:
+            names = sorted({name.partition("[")[0][:200] for name in failed})
+            parts.append(f"Failed: {', '.join(names[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)}.")
+        elif outcome.exit.ok:
+            parts.append("It ended early or skipped tests, so it does not count as a pass.")
+        if errors := sorted(
+            set(re.findall(r"^(?:E +)?(\w{1,40}(?:Error|Exception))\b", outcome.output, re.M))
+        ):
+            parts.append(f"Errors raised: {', '.join(errors[:_NAMES_SHOWN])}.")
+        return " ".join(parts)
