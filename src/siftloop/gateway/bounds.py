@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from siftloop.gateway.models import LIMIT_FIELDS, TIER_FIELDS, Model
+from siftloop.gateway.models import LIMIT_FIELDS, MAX_OUTPUT_TOKENS, TIER_FIELDS, Model
 from siftloop.gateway.wire import (
     CHAT,
     COUNT_TOKENS,
@@ -23,7 +23,6 @@ from siftloop.gateway.wire import (
     tables,
 )
 
-MAX_OUTPUT_TOKENS = 128_000
 MAX_CHOICES = 128
 TEMPLATE_TOKENS = 256
 """What a chat template adds to the prompt. A message's own markers are fewer than its bytes of JSON."""
@@ -31,34 +30,34 @@ TOOL_PROMPT_TOKENS = 1024
 BUILT_IN_TOOL_TOKENS = 8192
 IMAGE_TOKENS = 50_000
 
-_COMMON = "model stream temperature top_p tools tool_choice metadata "
-_OPENAI = """user store stream_options parallel_tool_calls top_logprobs safety_identifier prompt_cache_key
-    prompt_cache_retention prompt_cache_options reasoning """
-_ANTHROPIC = "messages system top_k stop_sequences thinking cache_control output_config output_format "
+_COMMON = "model stream temperature top_p tools tool_choice metadata"
+_OPENAI = f"""{_COMMON} user store stream_options parallel_tool_calls top_logprobs safety_identifier reasoning
+    prompt_cache_key prompt_cache_retention prompt_cache_options"""
+_ANTHROPIC = f"""{_COMMON} messages system top_k stop_sequences thinking cache_control output_config
+    output_format context_management"""
+_COMPATIBLE_SERVERS = """top_k min_p typical_p repetition_penalty repeat_penalty grammar json_schema
+    guided_json guided_regex guided_choice structured_outputs chat_template_kwargs cache_prompt thinking think
+    enable_thinking include_reasoning keep_alive options usage"""
 _FIELDS = {
     route: frozenset(names.split())
     for route, names in {
-        CHAT: _COMMON + _OPENAI + """messages n stop seed logprobs logit_bias frequency_penalty presence_penalty
-            response_format functions function_call reasoning_effort verbosity modalities prediction top_k min_p
-            typical_p repetition_penalty repeat_penalty grammar json_schema guided_json guided_regex
-            guided_choice structured_outputs chat_template_kwargs cache_prompt thinking think enable_thinking
-            include_reasoning keep_alive options usage""",
-        RESPONSES: _COMMON + _OPENAI + "input instructions include text truncation previous_response_id",
-        MESSAGES: _COMMON + _ANTHROPIC + "context_management",
-        COUNT_TOKENS: _COMMON + _ANTHROPIC,
+        CHAT: f"""{_OPENAI} {_COMPATIBLE_SERVERS} messages n stop seed logprobs logit_bias frequency_penalty
+            presence_penalty response_format functions function_call reasoning_effort verbosity modalities
+            prediction""",
+        RESPONSES: f"{_OPENAI} input instructions include text truncation previous_response_id",
+        MESSAGES: _ANTHROPIC,
+        COUNT_TOKENS: _ANTHROPIC,
         EMBEDDINGS: "model input dimensions encoding_format user input_type",
     }.items()
-}  # fmt: skip
+}
+_REASONING_FIELDS = {"effort", "summary", "generate_summary", "context", "max_tokens", "exclude", "enabled"}
 _OWN_TOOLS = (None, "function", "custom")
 _BUILT_IN_TOOLS = re.compile(r"(bash|text_editor|memory|computer)_\d+|local_shell|apply_patch")
 """Defined by the provider but run by the agent, so they cost only the tokens of their definition."""
 _IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
-_PLAIN_PARTS = (
-    *"""text input_text output_text summary_text reasoning_text refusal message reasoning item_reference thinking
-    redacted_thinking tool_use tool_result search_result function_call function_call_output custom_tool_call
-    custom_tool_call_output local_shell_call local_shell_call_output apply_patch_call
-    apply_patch_call_output""".split(),  # noqa: SIM905
-    None,
+_PLAIN_PARTS = re.compile(
+    r"(input_|output_|summary_|reasoning_)?text|refusal|message|reasoning|(redacted_)?thinking|search_result"
+    r"|tool_(use|result)|(function|custom_tool|local_shell|apply_patch)_call(_output)?"
 )
 _NESTED_IN_RESPONSES = {"reasoning_effort": ("reasoning", "effort"), "verbosity": ("text", "verbosity")}
 
@@ -95,15 +94,24 @@ def order_for(route: str, asked: Json, model: Model, stored: Mapping[str, int]) 
         for key, value in asked.items()
         if value is not None and key not in LIMIT_FIELDS and key not in TIER_FIELDS
     }
-    for key, value in body.items():
-        if key not in _FIELDS[route] and key not in model.params and value not in (False, [], {}):
-            raise Refusal(
-                f"A call set '{key[:60]}', which could change its model or its price. "
-                f"To allow it, pin its value in {model.setting}.params."
-            )
+    unknown = [
+        key for key, value in body.items() if key not in _FIELDS[route] and value not in (False, [], {})
+    ]
+    unknown += [
+        f"reasoning.{key}"
+        for key, value in table(body.get("reasoning")).items()
+        if key not in _REASONING_FIELDS
+        and key not in table(model.params.get("reasoning"))
+        and value not in (None, "standard")
+    ]
+    if unpinned := [key for key in unknown if key not in model.params]:
+        raise Refusal(
+            f"A call set '{unpinned[0][:60]}', which could change its model or its price. "
+            f"To allow it, pin its value in {model.setting}.params."
+        )
     body = {key: value for key, value in body.items() if key in _FIELDS[route]}
     _check_settings(body)
-    _check_tools(body.get("tools"), model)
+    _check_tools(body.get("tools"))
     body = _merged(body, _params_for(route, model.params)) | {"model": model.name}
     if route in (EMBEDDINGS, COUNT_TOKENS):
         if not model.tariff.free and any(tables(body.get("input"))):
@@ -111,7 +119,7 @@ def order_for(route: str, asked: Json, model: Model, stored: Mapping[str, int]) 
         return Order(route, body, 0, False, TEMPLATE_TOKENS)
     if route == CHAT and body.get("stream"):
         body["stream_options"] = table(body.get("stream_options")) | {"include_usage": True}
-    limit, ours = _limit(asked, model)
+    limit, ours = _limit(asked, body, model)
     return Order(route, body, limit, ours, _unseen_tokens(body, model, stored))
 
 
@@ -128,14 +136,14 @@ def _check_settings(body: Json) -> None:
         raise Refusal("Compaction by the provider is refused, since it is billed beyond the output limit.")
 
 
-def _check_tools(tools: Any, model: Model) -> None:
+def _check_tools(tools: Any) -> None:
     for tool in tables(tools):
         kind = tool.get("type")
         if kind == "namespace":
-            _check_tools(tool.get("tools"), model)
+            _check_tools(tool.get("tools"))
         elif kind not in _OWN_TOOLS and not _BUILT_IN_TOOLS.fullmatch(str(kind)):
             raise Refusal(
-                f"The tool '{str(kind)[:60]}' runs at the provider of {model.name}, where its cost has no bound. "
+                f"The tool '{str(kind)[:60]}' runs at the provider, where its cost has no bound. "
                 "Use a function tool instead."
             )
 
@@ -162,18 +170,22 @@ def _merged(body: Json, params: Json) -> Json:
     }
 
 
-def _limit(asked: Json, model: Model) -> tuple[int, bool]:
+def _limit(asked: Json, body: Json, model: Model) -> tuple[int, bool]:
+    """The output limit to send, and whether it is the gateway's choice."""
     if model.pinned_limit:
-        return min(model.pinned_limit, model.max_output_tokens or model.pinned_limit), False
+        return model.pinned_limit, False
     given = [asked[key] for key in LIMIT_FIELDS if asked.get(key) is not None]
     if any(type(limit) not in (int, float) for limit in given):
         raise Refusal("The output limit must be a number.")
     # To llama.cpp, -1 means no limit.
     own = min((int(limit) for limit in given if limit >= 1), default=None)
-    limit = min(own or model.default_limit, model.max_output_tokens or MAX_OUTPUT_TOKENS)
-    thinking = table(model.params.get("thinking")).get("budget_tokens")
-    if type(thinking) is int and limit <= thinking:
-        return limit + thinking, True
+    limit = min(own or model.default_limit, model.largest_limit)
+    # Anthropic rejects a limit within the thinking budget, so neither a pin nor our ceiling may cause one.
+    thinking = table(body.get("thinking")).get("budget_tokens")
+    if type(thinking) is int and limit <= thinking < MAX_OUTPUT_TOKENS:
+        limit += thinking
+        if own and "thinking" not in model.params:
+            limit = min(limit, own)
     return limit, limit != own
 
 
@@ -223,7 +235,7 @@ def _is_reference(part: Json) -> bool:
 def _is_plain(part: Json) -> bool:
     if part.get("type") == "document":
         return table(part.get("source")).get("type") == "text"
-    return part.get("type") in _PLAIN_PARTS and not part.get("audio")
+    return bool(_PLAIN_PARTS.fullmatch(str(part.get("type") or "message"))) and not part.get("audio")
 
 
 def _inline_bytes(image: Json) -> int:

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from siftloop.core.endings import Ending
-from siftloop.gateway.relay import EVENT_STREAM, Answer, Relay
+from siftloop.gateway.relay import EVENT_STREAM, MAX_STREAM_BYTES, Answer, Relay
 from siftloop.gateway.session import Session
 from siftloop.gateway.tab import SessionEnded
 from siftloop.gateway.wire import Json, Refusal, error_body, parse, table
@@ -98,6 +98,9 @@ class _Caller:
             if self.stream is None:
                 self.stream = web.StreamResponse(headers={"content-type": EVENT_STREAM})
                 await self.stream.prepare(self.request)
+                # A caller that stops reading must not stall the provider, and have the wait excused.
+                if self.request.transport:
+                    self.request.transport.set_write_buffer_limits(2 * MAX_STREAM_BYTES)
             await self.stream.write(events)
 
 

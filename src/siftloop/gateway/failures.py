@@ -10,9 +10,11 @@ from siftloop.gateway.wire import CHAT, error_message, table
 Blame = Literal["outage", "setup", "request"]
 """outage: try again. setup: the user must change something. request: the caller gets the error."""
 
-_NO_QUOTA = re.compile(r"insufficient_quota|credit balance|billing_hard_limit|usage limits|api key not valid")
+_NO_QUOTA = re.compile(
+    r"insufficient_quota|credit.balance|(billing_hard|spend|usage).limit|api key not valid"
+)
 _NO_MODEL = re.compile(
-    r"model_not_found|deploymentnotfound|(invalid|unknown|not a valid) model|model\b.{0,80}\b(not found|not exist)"
+    r"model_not_found|deploymentnotfound|(invalid|unknown|not a valid) model|model\b.{0,80}not (found|exist)"
 )
 _TOO_LONG = re.compile(
     r"context.(length|size|window|limit)|prompt is too long|request too large|max_model_len"
@@ -31,7 +33,7 @@ _OPTIONAL = (
     "presence_penalty",
     "stream_options",
 )
-_STATUS_OF_KIND = {"invalid_request_error": 400, "invalid_prompt": 400, "context_length_exceeded": 400}
+_BAD_REQUEST_KIND = re.compile(r"\binvalid_|_policy|context_length|content_filter")
 
 
 def status_within(reply: Any) -> int:
@@ -39,7 +41,7 @@ def status_within(reply: Any) -> int:
     error = table(table(reply).get("error") or reply)
     if type(code := error.get("code")) is int and 400 <= code < 600:
         return code
-    return _STATUS_OF_KIND.get(str(code)) or _STATUS_OF_KIND.get(str(error.get("type")), 502)
+    return 400 if _BAD_REQUEST_KIND.search(f"{code} {error.get('type')}") else 502
 
 
 def blame(status: int, reply: Any, model: Model) -> Blame:
@@ -76,7 +78,11 @@ def adapt(order: Order, reply: Any, model: Model, limit_field: str) -> str | Non
         model.limit_field = "max_completion_tokens" if limit_field == "max_tokens" else "max_tokens"
         order.limit_renamed = True
         return ""
-    if order.limit_is_ours and order.limit > 256 and re.search(r"max_\w*tokens|in the completion", text):
+    if (
+        order.limit_is_ours
+        and order.limit > 256
+        and re.search(r"max_\w*tokens|in the completion|output tokens", text)
+    ):
         order.limit //= 2
         return ""
     for key in _OPTIONAL:
@@ -90,7 +96,8 @@ def adapt(order: Order, reply: Any, model: Model, limit_field: str) -> str | Non
 
 def _text(reply: Any) -> str:
     error = table(table(reply).get("error") or reply)
-    return f"{error_message(reply)} {error.get('code')} {error.get('type')} {error.get('param')}".lower()
+    codes = (str(error.get(key) or "")[:200] for key in ("code", "type", "param", "details"))
+    return " ".join([error_message(reply), *codes]).lower()
 
 
 def _names(text: str, key: str) -> bool:

@@ -1,6 +1,7 @@
 """From `[models.*]` to endpoints that can be called: address, key, price and limits."""
 
 import ipaddress
+import math
 import re
 import ssl
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from siftloop.core.errors import InputError
 from siftloop.gateway.prices import Tariff, given_tariff, known_tariff
 from siftloop.gateway.secrets import Secrets
 
+MAX_OUTPUT_TOKENS = 128_000
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 TIER_FIELDS = ("service_tier", "speed", "inference_geo")
 _STANDARD_TIERS = (None, "auto", "default", "flex", "standard", "standard_only", "global")
@@ -49,8 +51,10 @@ class Model:
     tariff: Tariff
     params: dict[str, Any]
     pinned_limit: int | None
-    max_output_tokens: int | None
     default_limit: int
+    largest_limit: int
+    call_usd: float
+    """The most that one call should put at stake."""
     # What calls have taught about the endpoint:
     limit_field: str
     has_answered: bool = False
@@ -131,6 +135,7 @@ def _resolve(name: str, given: ModelSettings, setting: str, config: Config, secr
     for header, value in given.headers.items():
         headers[header.lower()] = secrets.header(header, value, f"{setting}.headers")
     params, pinned_limit = _pinned(given.params, setting)
+    call_usd = config.search.max_job_usd or (config.search.budget_usd or math.inf) / 5
     return Model(
         name=name,
         setting=setting,
@@ -143,8 +148,9 @@ def _resolve(name: str, given: ModelSettings, setting: str, config: Config, secr
         tariff=tariff,
         params=params,
         pinned_limit=pinned_limit,
-        max_output_tokens=given.max_output_tokens,
-        default_limit=given.max_output_tokens or _default_limit(tariff, config),
+        default_limit=given.max_output_tokens or _affordable(tariff, call_usd / 2, 16384),
+        largest_limit=given.max_output_tokens or _affordable(tariff, call_usd, MAX_OUTPUT_TOKENS),
+        call_usd=call_usd,
         # Ollama ignores the newer field, which would leave a call with no limit at all.
         limit_field="max_completion_tokens" if api == "azure" or host == "api.openai.com" else "max_tokens",
     )
@@ -190,8 +196,9 @@ def _tariff(name: str, given: ModelSettings, setting: str, url: URL) -> Tariff:
     premium = next((key for key in TIER_FIELDS if given.params.get(key) not in _STANDARD_TIERS), None)
     if not premium and (tariff := known_tariff(name, str(url))):
         return tariff
+    tier = f" with this {premium}" if premium else ""
     raise InputError(
-        f"No price is known for '{name}'{f' with this {premium}' if premium else ''}. Under [{setting}], write "
+        f"No price is known for '{name}'{tier}. Under [{setting}], write "
         "price = { input = 0.25, output = 2.0 } with its USD per million tokens, "
         "or price = { input = 0, output = 0 } if it is free."
     )
@@ -201,6 +208,9 @@ def _pinned(params: dict[str, Any], setting: str) -> tuple[dict[str, Any], int |
     for key in ("model", "messages", "input", "stream", "stream_options"):
         if key in params:
             raise InputError(f"{setting}.params.{key} cannot be pinned, since each call sets it. Remove it.")
+    for key in ("tools", "web_search_options", "plugins", "mcp_servers", "models", "fallbacks", "best_of"):
+        if key in params:
+            raise InputError(f"{setting}.params.{key} would leave a call's cost without a bound. Remove it.")
     for key in (*LIMIT_FIELDS, "n"):
         if key in params and (type(params[key]) is not int or params[key] < 1):
             raise InputError(f"{setting}.params.{key} must be a whole number above zero.")
@@ -208,11 +218,10 @@ def _pinned(params: dict[str, Any], setting: str) -> tuple[dict[str, Any], int |
     return {key: value for key, value in params.items() if key not in LIMIT_FIELDS}, limit
 
 
-def _default_limit(tariff: Tariff, config: Config) -> int:
-    """Room for a reasoning model's reply, unless reserving that would tie up much of a small budget."""
-    budget, job_cap = config.search.budget_usd, config.search.max_job_usd
-    usd = min(budget / 20 if budget else float("inf"), job_cap / 2 if job_cap else float("inf"))
-    return next((limit for limit in (16384, 8192, 4096, 2048) if tariff.worst(0, limit) <= usd), 1024)
+def _affordable(tariff: Tariff, usd: float, wanted: int) -> int:
+    """The `wanted` output limit, or a lower one where reserving it would tie up much of a small budget."""
+    limits = (limit for limit in (wanted, 65536, 32768, 16384, 8192, 4096, 2048) if limit <= wanted)
+    return next((limit for limit in limits if tariff.worst(0, limit) <= usd), 1024)
 
 
 def _tls(given: ModelSettings, setting: str) -> ssl.SSLContext | bool:
@@ -223,6 +232,7 @@ def _tls(given: ModelSettings, setting: str) -> ssl.SSLContext | bool:
         context.load_verify_locations(given.ca_file)
     except OSError as error:
         raise InputError(
-            f"{setting}.ca_file: cannot use {given.ca_file} ({error.strerror}). Name a file of PEM certificates."
+            f"{setting}.ca_file: cannot use {given.ca_file} ({error.strerror}). "
+            "Name a file of PEM certificates."
         ) from error
     return context

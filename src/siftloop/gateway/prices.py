@@ -1,5 +1,6 @@
 """What tokens cost: the user's price, or the one that genai-prices bundles."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -61,14 +62,16 @@ def known_tariff(name: str, url: str) -> Tariff | None:
     """The price at the provider behind `url`, or at the model's maker if that is no known provider."""
     from genai_prices.data_snapshot import get_snapshot
 
-    snapshot = get_snapshot()
+    snapshot, model = get_snapshot(), None
     try:
-        try:
-            provider = snapshot.find_provider(None, None, url)
-        except LookupError:
-            provider = snapshot.find_provider(name.lower(), None, None)
-        _, model = snapshot.find_provider_model(name, provider, None, None)
+        sellers = [snapshot.find_provider(None, None, url)]
     except LookupError:
+        sellers = [snapshot.find_provider(None, "openai", None)]
+        with suppress(LookupError):
+            sellers.insert(0, snapshot.find_provider(name.lower(), None, None))
+    for seller in sellers:
+        model = model or seller.find_model(name.lower(), all_providers=snapshot.providers)
+    if model is None:
         return None
     # Some prices follow the clock, and a run takes hours: count on the dearest hour.
     now = datetime.now(UTC)

@@ -56,9 +56,10 @@ class Proxy:
             if matches and port in (None, url.port):
                 return
         place = host[:100] if url.port in (80, 443) else f"{host[:100]}:{url.port}"
-        refusal = Refusal(
-            f'A connection to {place} was blocked. To allow it, add "{place}" to sandbox.allow_hosts.', 403
-        )
+        fix = f'To allow it, add "{place}" to sandbox.allow_hosts.'
+        if any(URL(model.base_url).origin() == url.origin() for model in session.models.values()):
+            fix = "The agent must take its model's address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
+        refusal = Refusal(f"A connection to {place} was blocked. {fix}", 403)
         session.refuse(place, refusal)
         raise refusal
 

@@ -14,7 +14,7 @@ from siftloop.core.errors import JobCapError, OutOfMoneyError, StorageError
 from siftloop.core.trace import Call, Usage
 from siftloop.gateway import failures
 from siftloop.gateway.bounds import Order
-from siftloop.gateway.models import Model
+from siftloop.gateway.models import MAX_OUTPUT_TOKENS, Model
 from siftloop.gateway.streams import Stream
 from siftloop.gateway.tab import SessionEnded, Tab
 from siftloop.gateway.wire import (
@@ -38,6 +38,7 @@ _TIMED_OUT_MIDWAY = (504, 524)
 """A proxy gave up waiting, and the model behind it may have gone on and billed."""
 _LONG_CACHE = re.compile(rb'"ttl":"\d+h"')
 _PATIENT_QUEUE_S = 1.0
+_ABSURD_INPUT = 1_000_000
 
 Emit = Callable[[bytes], Awaitable[None]]
 
@@ -104,7 +105,7 @@ class Relay:
                 if answer.emitted or not self._adapted(answer, limit_field, trouble):
                     return answer
             elif answer.emitted:
-                # What the caller has read cannot be taken back, so later streams are passed on only when whole.
+                # What was read cannot be taken back, so later streams are passed on only when whole.
                 model.breaks_streams = True
                 raise tab.end(Ending.PROVIDER_DOWN, trouble)
             elif self.caller_left:
@@ -138,7 +139,7 @@ class Relay:
                 most.output + model.extra_output,
                 long_cache=bool(_LONG_CACHE.search(data)),
             )
-        await self._reserve(reserved)
+        await self._reserve(reserved, most)
         answer, began = Answer(), time.monotonic()
         try:
             if self.caller_left or self.tab.fault.done():
@@ -160,7 +161,7 @@ class Relay:
             self._settle(answer, reserved, most, len(data), time.monotonic() - began)
         return answer
 
-    async def _reserve(self, usd: float) -> None:
+    async def _reserve(self, usd: float, most: Usage) -> None:
         self.tab.check_live()
         if not usd:
             return
@@ -168,6 +169,10 @@ class Relay:
         try:
             await self.tab.account.reserve(usd)
         except OutOfMoneyError as error:
+            # One absurd request must not end the search for everyone, with most of the money unspent.
+            if usd > self.model.call_usd and (most.input > _ABSURD_INPUT or most.output > MAX_OUTPUT_TOKENS):
+                detail = f"One call could cost ${usd:.4g}, more than a job may spend (search.max_job_usd)."
+                raise self.tab.end(Ending.OVER_JOB_CAP, detail) from error
             raise self.tab.end(Ending.OUT_OF_MONEY, str(error)) from error
         except JobCapError as error:
             raise self.tab.end(Ending.OVER_JOB_CAP, str(error)) from error

@@ -8,8 +8,9 @@ from urllib.parse import quote
 from siftloop.core.errors import InputError
 
 SHORTEST_SECRET = 8
-"""Anything shorter is a placeholder such as "EMPTY", and removing it would damage ordinary text."""
-_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|passw|credential|signature", re.IGNORECASE)
+_PLACEHOLDERS = ("placeholder", "anything", "whatever", "not-needed", "lm-studio")
+"""These, and short ones such as "EMPTY", are what local servers get. Removing them would damage real text."""
+SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|passw|credential|signature", re.IGNORECASE)
 _RANDOM_VALUE = re.compile(r"(?=.*\d)[\w+/=.-]{24,}")
 
 
@@ -20,7 +21,7 @@ class Secrets:
 
     def read(self, variable: str, setting: str) -> str:
         """The secret in an environment variable that `setting` needs."""
-        if not re.fullmatch(r"[A-Za-z_]\w*", variable):
+        if variable not in self.environ and not re.fullmatch(r"[A-Z_][A-Z\d_]*|\w{1,24}", variable):
             # The value stays out of the message, since it is most likely the key itself.
             raise InputError(f"{setting} takes the name of an environment variable, not the key itself.")
         value = self.environ.get(variable, "").strip()
@@ -39,13 +40,13 @@ class Secrets:
         value = re.sub(r"\$\{(\w+)\}", lambda found: self.read(found[1], setting), value)
         if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isprintable()):
             raise InputError(f"{setting}: {name!r} is not a valid header. Remove line breaks and odd signs.")
-        if _SECRET_HEADER.search(name) or _RANDOM_VALUE.fullmatch(value):
+        if SECRET_NAME.search(name) or _RANDOM_VALUE.fullmatch(value):
             self.add(value)
             self.add(value.rpartition(" ")[2])
         return value
 
     def add(self, secret: str) -> None:
-        if len(secret) < SHORTEST_SECRET:
+        if len(secret) < SHORTEST_SECRET or secret.lower() in _PLACEHOLDERS:
             return
         escaped = json.dumps(secret)[1:-1]
         spellings = {

@@ -86,8 +86,9 @@ class Gateway:
             secrets=self._secrets,
             backoff_s=self._backoff_s,
         )
-        for part in (self._proxy, *self._services.values()):
-            session.env |= part.variables(session.token)
+        session.env |= self._proxy.variables(session.token)
+        for service in self._services.values():
+            session.env |= service.variables(session.token)
         return session
 
     def scrub(self, data: bytes) -> bytes:

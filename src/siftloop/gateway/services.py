@@ -18,7 +18,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.trace import Call
 from siftloop.gateway.models import checked_url, proxy_for
 from siftloop.gateway.relay import NEVER_SENT, read_limited
-from siftloop.gateway.secrets import Secrets
+from siftloop.gateway.secrets import SECRET_NAME, Secrets
 from siftloop.gateway.session import Session
 from siftloop.gateway.wire import Refusal
 
@@ -120,9 +120,10 @@ class Service:
     async def _send(
         self, session: Session, request: web.BaseRequest, rest: str, data: bytes, call: Call
     ) -> web.Response:
-        headers, scrub = passed_on(request.headers), session.secrets.scrub
+        headers, sent = passed_on(request.headers), Secrets({})
         if self.token:
-            rest, headers = self._with_token(session, self.token, rest, headers)
+            rest, headers = _with_token(rest, headers, session.token, self.token)
+            sent.add(headers.get("authorization", "").rpartition(" ")[2])
         async with session.client.request(
             request.method,
             URL(self.url + rest, encoded=True),
@@ -134,7 +135,7 @@ class Service:
         ) as reply:
             call.status = reply.status
             try:
-                body = scrub(await read_limited(reply.content))
+                body = sent.scrub(session.secrets.scrub(await read_limited(reply.content)))
             except ValueError as error:
                 session.warn(message := f"A reply of the service {self.name} was refused: {error}.")
                 raise Refusal(message, 413) from error
@@ -144,25 +145,36 @@ class Service:
         for name, value in passed_on(reply.headers).items():
             if name.lower() == "location":
                 value = str(reply.url.join(URL(value)))
-            shown.add(name, session.for_users(value).replace(self.url, inside))
+            value = sent.scrub(session.for_users(value).encode()).decode()
+            shown.add(name, value.replace(self.url, inside))
         return web.Response(status=reply.status, body=body, headers=shown)
 
-    @staticmethod
-    def _with_token(
-        session: Session, token: str, rest: str, headers: CIMultiDict[str]
-    ) -> tuple[str, CIMultiDict[str]]:
-        """Put the real token where the agent put its stand-in, or else send it as a bearer token."""
-        path, mark, query = rest.partition("?")
-        target = path + mark + query.replace(session.token, quote(token, ""))
-        real = CIMultiDict((name, value.replace(session.token, token)) for name, value in headers.items())
-        scheme, _, encoded = headers.get("authorization", "").partition(" ")
-        with suppress(ValueError):
-            if scheme.lower() == "basic" and session.token in (pair := base64.b64decode(encoded).decode()):
-                encoded = base64.b64encode(pair.replace(session.token, token).encode()).decode()
-                real["authorization"] = f"Basic {encoded}"
-        if target == rest and real == headers:
-            real["authorization"] = f"Bearer {token}"
-        return target, real
+
+def _with_token(
+    rest: str, headers: CIMultiDict[str], stand_in: str, token: str
+) -> tuple[str, CIMultiDict[str]]:
+    """Put the real token where the agent sent its stand-in as a credential, or else as a bearer token.
+
+    Nowhere else: a service may echo an ordinary field in a form that scrubbing would miss.
+    """
+    target = re.sub(
+        rf"([?&][\w.-]+=){stand_in}",
+        lambda found: found[1] + quote(token, "") if SECRET_NAME.search(found[1]) else found[0],
+        rest,
+    )
+    real = CIMultiDict(
+        (name, value.replace(stand_in, token) if SECRET_NAME.search(name) else value)
+        for name, value in headers.items()
+    )
+    scheme, _, encoded = headers.get("authorization", "").partition(" ")
+    with suppress(ValueError):
+        if scheme.lower() == "basic" and stand_in in (pair := base64.b64decode(encoded).decode()):
+            real["authorization"] = (
+                f"Basic {base64.b64encode(pair.replace(stand_in, token).encode()).decode()}"
+            )
+    if target == rest and real == headers:
+        real["authorization"] = f"Bearer {token}"
+    return target, real
 
 
 def _excerpt(data: bytes) -> str | None:

@@ -49,17 +49,18 @@ class Stream:
         return self._head
 
     def _take(self, lines: list[bytes]) -> bool:
-        data = b"\n".join(line[5:].strip() for line in lines if line.startswith((b"data:", b"error:")))
+        fields = [line.partition(b":") for line in lines]
+        data = b"\n".join(value.strip() for name, _, value in fields if name in (b"data", b"error"))
         if data == b"[DONE]":
             self.finished |= self._route == CHAT
             return not self.error
         try:
-            event = parse(data.removeprefix(b":"))
+            event = parse(data)
         except ValueError:
             return not self.error
         if event.get("type") == "response.failed":
             self.error = table(event.get("response"))
-        elif event.get("error") or event.get("type") == "error" or data.startswith(b":"):
+        elif event.get("error") or event.get("type") == "error" or fields[0][0] == b"error":
             self.error = event
         elif self._route == CHAT:
             self._chat(event)

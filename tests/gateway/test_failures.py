@@ -1,0 +1,200 @@
+"""What the world does wrong is retried or ends the job; what the agent does wrong goes back to it."""
+
+import asyncio
+import json
+import socket
+
+import aiohttp
+import pytest
+
+from siftloop.core.endings import Ending
+from siftloop.gateway import tab
+from siftloop.gateway.session import SessionEnded
+from tests.support.gateway import Purse
+from tests.support.provider import KEY, Failure, Provider, Reply
+
+FREE = {"input": 0, "output": 0}
+
+
+def in_turn(*replies):
+    remaining = list(replies)
+    return lambda body: remaining.pop(0) if len(remaining) > 1 else remaining[0]
+
+
+async def test_passing_trouble_is_retried_unseen_and_the_wait_is_excused(start):
+    wait = Failure(429, headers={"retry-after-ms": "80"})
+    job = await start(in_turn(wait, Failure(529), Failure(500), "fine"))
+    status, text = await job.post()
+    assert status == 200
+    assert "fine" in text
+    assert job.session.excused_s >= 0.08
+    assert job.purse.spent_usd == pytest.approx(job.provider.bill_usd)
+    assert [call.status for call in job.session.calls] == [429, 529, 500, 200]
+
+
+@pytest.mark.parametrize(
+    ("failure", "ending", "tries"),
+    [
+        (Failure(429), Ending.PROVIDER_DOWN, 7),
+        (Failure(503, headers={"retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"}), Ending.PROVIDER_DOWN, 1),
+        (Failure(401, "Bad key"), Ending.PROVIDER_REFUSED, 1),
+        (Failure(429, "You exceeded your quota", "insufficient_quota"), Ending.PROVIDER_REFUSED, 1),
+        (Failure(429, "Paused", "enforced_spend_limit_reached"), Ending.PROVIDER_REFUSED, 1),
+        (Failure(400, "Your credit balance is too low"), Ending.PROVIDER_REFUSED, 1),
+        (Failure(404, 'model "scripted" not found, try pulling it first'), Ending.PROVIDER_REFUSED, 1),
+        (Failure(307, headers={"location": "/elsewhere"}), Ending.PROVIDER_REFUSED, 1),
+        (Failure(400, "Unsupported value: 'seed'"), Ending.PROVIDER_REFUSED, 1),
+    ],
+)
+async def test_lasting_trouble_ends_the_job_at_no_cost(start, failure, ending, tries):
+    job = await start(in_turn(failure), params={"seed": 1})
+    with pytest.raises(SessionEnded):
+        await job.session.ask("", "Hello")
+    assert job.session.fault.result().ending == ending
+    assert (await job.post())[0] == 403
+    assert (len(job.provider.requests), job.purse.spent_usd) == (tries, 0)
+
+
+async def test_a_server_that_is_not_running_costs_nothing(start):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        job = await start(base_url=f"http://127.0.0.1:{closed.getsockname()[1]}/v1")
+        await job.post()
+    assert job.session.fault.result().ending == Ending.PROVIDER_DOWN
+    assert job.purse.spent_usd == 0
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        Failure(400, "This model's maximum context length is 8192 tokens.", "context_length_exceeded"),
+        Failure(429, "Request too large for gpt-5 on tokens per min"),
+        Failure(500, "Failed to parse tool call arguments as JSON"),
+    ],
+)
+async def test_a_bad_request_goes_back_to_the_caller(start, failure):
+    job = await start(in_turn(failure))
+    assert (await job.post())[0] == failure.status
+    assert await job.session.ask("Be brief.", "Hello") == ""
+    assert failure.message in job.session.calls[-1].note
+    assert not job.session.fault.done()
+
+
+async def test_a_request_is_adapted_to_an_unfamiliar_model(start):
+    def fussy(body):
+        if "max_tokens" in body:
+            return Failure(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+        if "temperature" in body:
+            return Failure(400, "Unsupported value: 'temperature' does not support 0.2 with this model.")
+        if body["max_completion_tokens"] > 4096:
+            return Failure(400, "The maximum context length is 5000. You requested more output tokens.")
+        return "fine"
+
+    job = await start(fussy)
+    assert (await job.post(temperature=0.2))[0] == 200
+    assert job.provider.requests[-1]["max_completion_tokens"] == 4096
+    assert "rejects 'temperature'" in job.session.warnings[0]
+
+
+async def test_a_broken_stream_costs_one_attempt_and_later_ones_are_retried_unseen(start):
+    broken = Reply("half of it", breaks=True, delay_s=0.05)
+    job = await start(in_turn(broken, broken, "all of it"))
+    with pytest.raises(aiohttp.ClientPayloadError):
+        await job.post(stream=True)
+    assert job.session.fault.result().ending == Ending.PROVIDER_DOWN
+
+    async with job.gateway.open("agent", job.purse) as again:
+        status, text = await job.post(headers={"authorization": f"Bearer {again.token}"}, stream=True)
+    assert (status, "half" in text, text.endswith("[DONE]\n\n")) == (200, False, True)
+    assert job.purse.spent_usd >= job.provider.bill_usd
+
+
+async def test_a_stream_arrives_as_it_is_made(start):
+    job = await start(lambda body: Reply("early late", delay_s=30))
+    body, key = {"model": "scripted", "messages": [], "stream": True}, {"x-api-key": job.session.token}
+    async with job.http.post(f"http://{job.address}/v1/chat/completions", json=body, headers=key) as reply:
+        assert b"assistant" in await reply.content.readline()
+
+
+async def hang_up(job):
+    call = asyncio.create_task(job.post())
+    while not job.provider.requests:
+        await asyncio.sleep(0.001)
+    await asyncio.sleep(0.05)
+    call.cancel()
+
+
+async def test_an_agent_that_gives_up_during_an_outage_is_not_blamed(start):
+    job = await start(in_turn(Failure(429, headers={"retry-after": "60"})))
+    await hang_up(job)
+    assert (await job.session.fault).ending == Ending.PROVIDER_DOWN
+
+
+async def test_a_call_whose_caller_left_is_charged_its_true_cost(start):
+    job = await start(in_turn(Reply("late", delay_s=0.2)))
+    await hang_up(job)
+    while not job.session.calls:
+        await asyncio.sleep(0.01)
+    assert job.purse.spent_usd == pytest.approx(job.provider.bill_usd)
+    assert not job.session.fault.done()
+
+
+@pytest.mark.parametrize("api", ["openai", "anthropic"])
+@pytest.mark.parametrize(
+    ("content", "text", "cause"),
+    [
+        ("<think>A or B?</think>\nB", "B", ""),
+        ("A or B?</think>B", "B", ""),
+        ("<think>It is A, unless", "", "unclosed think tag"),
+        (None, "", "no content"),
+    ],
+)
+async def test_ask_gives_the_answer_without_the_thinking(start, api, content, text, cause):
+    job = await start(in_turn(Reply(content)), api=api)
+    assert await job.session.ask("Be brief.", "Which?") == text
+    assert cause in job.session.calls[0].note
+    assert job.purse.spent_usd == pytest.approx(job.provider.bill_usd)
+
+
+async def test_parallel_waits_count_once_and_endless_free_calls_use_up_time(start):
+    job = await start(in_turn(Reply("ok", delay_s=0.05)), price=FREE, purse=Purse(0))
+    clock = asyncio.get_running_loop().time
+    began = clock()
+    await asyncio.gather(*(job.session.ask("", "Hello") for _ in range(tab.FULLY_EXCUSED_FREE_CALLS)))
+    assert 0.05 <= job.session.excused_s <= clock() - began
+
+    began, before = clock(), job.session.excused_s
+    await job.session.ask("", "Hello")
+    assert 0 < job.session.excused_s - before <= 0.9 * (clock() - began)
+
+
+async def test_an_echoed_key_reaches_nobody(start):
+    job = await start(in_turn(Failure(400, f"Odd request from {KEY}"), f"Your key is {KEY}"))
+    seen = [await job.post(), await job.post(), await job.post(stream=True)]
+    refused = await start(Provider(key="another-key"))
+    seen += [await refused.post(), refused.session.fault.result(), refused.session.calls]
+    assert "Incorrect API key" in refused.session.fault.result().detail
+    assert KEY not in repr([seen, job.session.calls, job.session.env])
+    assert job.session.token not in repr(job.provider.headers)
+
+
+@pytest.mark.parametrize(
+    ("data", "status"),
+    [
+        (b"{", 400),
+        (b"[]", 400),
+        (b'{"model": "\xff"}', 400),
+        (b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}", 400),
+        (json.dumps({"model": "scripted", "messages": json.loads("[" * 99 + "]" * 99)}).encode(), 400),
+        (b" " * (33 << 20), 413),
+    ],
+    ids=["cut", "list", "not-utf-8", "bottomless", "deep", "huge"],
+)
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+async def test_a_malformed_request_is_refused(start, data, status):
+    job = await start()
+    key = {"x-api-key": job.session.token}
+    async with job.http.post(f"http://{job.address}/v1/chat/completions", data=data, headers=key) as reply:
+        assert reply.status == status
+    assert not job.provider.requests
+    assert job.session.bytes_in_flight == 0
