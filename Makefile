@@ -9,7 +9,7 @@ demo: setup
 	$(BIN)/siftloop demo
 
 test: setup
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

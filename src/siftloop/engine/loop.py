@@ -125,9 +125,18 @@ class Engine:
         elif then == "pause":
             self.halt = self.halt or ("paused", outcome.detail)
         elif then == "stop":
-            self._out_of_money = True
+            self._run_short(job, outcome.detail)
         elif then == "drop" and isinstance(job, Trial):
             self.warn(f"Task {job.task} could not be graded and was left out: {outcome.detail}")
+
+    def _run_short(self, job: Job, detail: str) -> None:
+        """The money has ended, unless a new child asked for a call that most of the budget cannot cover."""
+        search = self.state.search
+        child = search.by_id[job.candidate] if isinstance(job, Trial) and not job.held_out else None
+        if child and child.parent and not child.trials and search.remaining_usd > search.budget_usd / 2:
+            self.record(ev.Ruled(self.now(), child.id, f"The budget cannot afford it. {detail}"))
+        else:
+            self._out_of_money = True
 
     def _record_end(self, outcome: JobOutcome, then: Sequel) -> None:
         usd = self._accounts.pop(outcome.number).spent_usd

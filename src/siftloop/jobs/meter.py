@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Any
 
 from siftloop.core.config import Role
 from siftloop.core.endings import Fault
@@ -32,7 +33,8 @@ class Meter:
         """Do the work, unless a fault ends it first. A fault outranks whatever the agent made of it."""
         task = asyncio.ensure_future(work())
         try:
-            await asyncio.wait([task, self.session.fault], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [task, self.session.fault]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             if not task.done():
                 task.cancel()

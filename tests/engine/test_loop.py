@@ -1,0 +1,192 @@
+"""The engine, the fold and the verdict together, on an executor whose jobs end as a test says."""
+
+import heapq
+
+import pytest
+
+from siftloop.core.endings import Ending
+from siftloop.core.errors import OutOfMoneyError
+from siftloop.core.events import Began, Limits, Plan, Resumed, Standings
+from siftloop.core.executor import JobOutcome
+from siftloop.core.jobs import Child, Propose, Scored, Trial
+from siftloop.core.state import RunState
+from siftloop.engine.loop import Engine
+from siftloop.engine.phases import search_and_confirm
+
+SEARCH, HELD_OUT = ("s0", "s1", "s2"), tuple(f"h{n}" for n in range(20))
+
+
+class Scripted:
+    def __init__(self, trial, usd=lambda job: 1.0, seconds=lambda job: 1.0):
+        self.trial, self.usd, self.seconds = trial, usd, seconds
+        self.clock, self.queue, self.started = 0.0, [], []
+
+    def now(self):
+        return self.clock
+
+    def submit(self, number, job, account, delay_s=0.0):
+        self.started.append((self.clock + delay_s, job))
+        heapq.heappush(self.queue, (self.clock + delay_s + self.seconds(job), number, job, account))
+
+    async def collect(self):
+        self.clock, number, job, account = heapq.heappop(self.queue)
+        try:
+            await account.reserve(usd := self.usd(job))
+        except OutOfMoneyError as error:
+            return [JobOutcome(number, Ending.OUT_OF_MONEY, detail=str(error))]
+        account.settle(usd, usd)
+        got = Child("commit") if isinstance(job, Propose) else self.trial(job)
+        if isinstance(got, Ending):
+            return [JobOutcome(number, got, Scored(), "the cause")]
+        if not isinstance(got, Child):
+            got = Scored(got if isinstance(got, dict) else {job.task: got})
+        return [JobOutcome(number, result=got)]
+
+    async def cancel(self):
+        self.queue.clear()
+
+
+class OneChild:
+    """Makes one child, tries both on every task, and picks the child."""
+
+    def next(self, state):
+        if not state.proposals:
+            return Propose("c0")
+        usable = [c for c in state.candidates if c.state != "rejected"]
+        return next((Trial(c.id, t) for c in usable for t in state.tasks if t not in c.runs), None)
+
+    def standings(self, state):
+        return Standings(state.candidates[-1].id)
+
+
+def new_state(budget=1000, workers=2, **plan):
+    plan = Plan(**{"strategy": "test", "tasks": SEARCH, "held_out": HELD_OUT} | plan)
+    return RunState(Began(0, plan, Limits(budget_usd=budget, max_job_usd=budget, workers=workers), "start"))
+
+
+async def run(executor, state=None, each_turn=lambda engine: None, **options):
+    engine = Engine(state or new_state(**options), None, executor)
+    await search_and_confirm(engine, OneChild(), lambda: each_turn(engine))
+    return engine.state
+
+
+def child_wins(job):
+    return float(job.candidate == "c1")
+
+
+async def test_no_slot_waits_for_a_slow_job():
+    executor = Scripted(child_wins, seconds=lambda job: 100 if isinstance(job, Propose) else 1)
+    await run(executor)
+    assert [at for at, _ in executor.started[:4]] == [0, 0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("trial", "plan", "outcome", "gain"),
+    [
+        (child_wins, {}, "better", 1),
+        (child_wins, {"lower_is_better": True}, "worse", -1),
+        (lambda job: 0.5, {}, "inconclusive", 0),
+        (child_wins, {"held_out": ()}, "unconfirmed", None),
+        # On an open scale, a crash must not pass for the perfect error of 0.
+        (
+            lambda job: Ending.CRASHED if job.candidate == "c1" else 30.0,
+            {"lower_is_better": True},
+            "inconclusive",
+            0,
+        ),
+    ],
+)
+async def test_verdicts(trial, plan, outcome, gain):
+    state = await run(Scripted(trial), **plan)
+    assert (state.state, state.verdict.outcome, state.verdict.gain) == ("finished", outcome, gain)
+
+
+async def test_repeats_are_averaged_and_the_task_stays_the_unit():
+    state = await run(Scripted(child_wins), held_out=HELD_OUT[:4], repeats=5)
+    assert state.spent_by["verdict"] == 40
+    assert (state.verdict.tasks, state.verdict.outcome) == (4, "inconclusive")
+
+
+async def test_the_verdict_is_sized_to_the_money_before_it_begins():
+    state = await run(Scripted(child_wins), budget=25)
+    assert state.looks[0].tasks == HELD_OUT[:8]
+    assert (state.verdict.tasks, state.spent_usd) == (8, 23)
+
+
+async def test_a_quarter_of_the_budget_is_kept_from_the_search():
+    state = await run(Scripted(child_wins), budget=40, tasks=tuple(f"s{n}" for n in range(99)))
+    assert state.spent_usd - state.spent_by["verdict"] == 30
+
+
+async def test_sealed_items_reach_the_verdict_and_never_the_search():
+    def trial(job):
+        return {"open": 0.25} | {f"sealed{n}": child_wins(job) for n in range(10)}
+
+    sealed = frozenset(f"sealed{n}" for n in range(10))
+    state = await run(Scripted(trial), tasks=("set",), held_out=("set",), sealed_items=sealed)
+    assert [m.score for m in state.search.measurements] == [0.25, 0.25]
+    assert (state.verdict.outcome, state.verdict.tasks, state.verdict.gain) == ("better", 10, 1)
+
+
+@pytest.mark.parametrize(
+    ("losses", "saving", "outcome"), [(0, 0.5, "cheaper"), (4, 0.5, "inconclusive"), (0, 0, "inconclusive")]
+)
+async def test_cheaper_needs_both_the_saving_and_the_score(losses, saving, outcome):
+    held_out = tuple(f"h{n}" for n in range(200))
+    executor = Scripted(
+        lambda job: float(job.candidate == "c0" or job.task not in held_out[:losses]),
+        usd=lambda job: 1 - saving * (getattr(job, "candidate", "") == "c1"),
+    )
+    assert (await run(executor, held_out=held_out, objective="cost")).verdict.outcome == outcome
+
+
+async def test_the_worlds_faults_are_retried_with_back_off_and_never_scored():
+    faults = [Ending.PROVIDER_DOWN, Ending.SANDBOX_FAILED, Ending.LOST]
+    executor = Scripted(lambda job: faults.pop() if faults else 1.0)
+    state = await run(executor, workers=1, held_out=())
+    assert [at for at, job in executor.started if job == Trial("c0", "s0")] == [1, 3, 6, 11]
+    assert [m.score for m in state.search.measurements] == [1] * 6
+    assert state.spent_usd == 10
+
+
+async def test_a_lasting_outage_pauses_and_a_resume_runs_only_what_is_missing():
+    state = await run(Scripted(lambda job: Ending.PROVIDER_DOWN if job.task == "h3" else child_wins(job)))
+    assert (state.state, state.reason, state.verdict) == ("paused", "the cause", None)
+    state.apply(Resumed(state.seconds, state.limits))
+    await run(Scripted(child_wins), state)
+    assert len(state.jobs) == 1 + 2 * len(SEARCH + HELD_OUT)
+    assert (state.verdict.tasks, state.verdict.level) == (20, 0.05)
+
+
+async def test_each_further_look_halves_the_level():
+    state = await run(Scripted(child_wins))
+    for _ in range(2):
+        state.apply(Resumed(state.seconds, state.limits, reopened=True))
+        await run(Scripted(child_wins), state)
+    assert (state.verdict.level, state.verdict.total_error) == (0.0125, pytest.approx(0.0875))
+    assert state.spent_by["verdict"] == 40
+
+
+async def test_a_task_whose_grader_keeps_failing_is_left_out():
+    state = await run(Scripted(lambda job: Ending.GRADER_FAILED if job.task in ("s1", "h1") else 1.0))
+    assert {m.task for m in state.search.measurements} == {"s0", "s2"}
+    assert state.verdict.tasks == 19
+    assert len(state.warnings) == 2
+
+
+async def test_a_child_that_asks_for_more_than_the_budget_does_not_end_the_search():
+    executor = Scripted(child_wins, usd=lambda job: 1e6 if getattr(job, "candidate", "") == "c1" else 1)
+    state = await run(executor, workers=1)
+    assert "cannot afford" in state.search.by_id["c1"].reason
+    assert not state.search.by_id["c1"].trials
+
+
+@pytest.mark.parametrize(("presses", "ended"), [(1, 2), (2, 1)])
+async def test_the_first_interrupt_lets_jobs_finish_and_the_second_does_not(presses, ended):
+    def press(engine):
+        for _ in range(presses if not engine.halt else 0):
+            engine.interrupt()
+
+    state = await run(Scripted(child_wins), each_turn=press)
+    assert state.state == "interrupted"
+    assert sum(job.end is not None for job in state.jobs) == ended

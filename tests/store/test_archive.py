@@ -1,0 +1,38 @@
+import pytest
+
+from siftloop.core.sandbox import File
+from siftloop.store.archive import Archive, write_files
+
+AWKWARD = {
+    ".gitattributes": File(b"* export-ignore text=auto\n"),
+    'a b/"é\\.txt': File(b"one\r\ntwo\r\n"),
+    "-rf": File(b"\0\xff\ndata 3\n"),
+    "empty": File(b""),
+    "bin/run": File(b"#!/bin/sh\n", executable=True),
+}
+
+
+@pytest.fixture
+def archive(tmp_path):
+    archive = Archive(tmp_path / "archive.git")
+    archive.create()
+    return archive
+
+
+def test_files_come_back_byte_for_byte(archive):
+    assert archive.files(archive.commit("start", AWKWARD, "A\0message")) == AWKWARD
+
+
+def test_equal_content_has_one_tree_whatever_its_history(archive):
+    start = archive.commit("start", AWKWARD, "start")
+    child = archive.commit("job-1", {"only": File(b"x\n")}, "child", start)
+    undone = archive.commit("job-2", AWKWARD, "undo", child)
+    first, second, third = archive.trees([start, child, undone])
+    assert first == third != second
+    assert "+x" in archive.diff(start, child)
+
+
+@pytest.mark.parametrize("name", ["../outside", "/tmp/outside", "sub/.git/config"])
+def test_a_shared_run_cannot_write_outside_an_export(tmp_path, name):
+    with pytest.raises(ValueError, match="does not name a file"):
+        write_files({name: File(b"")}, tmp_path / "export")
