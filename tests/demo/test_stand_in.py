@@ -6,14 +6,13 @@ from urllib.request import urlopen
 import pytest
 
 from siftloop.core.sandbox import File
-from siftloop.demo.configure import EXAMPLE
 from siftloop.demo.stand_in import coder, improver, judge
 from siftloop.demo.stand_in.edits import HUNCHES, REMEDIES
 from siftloop.demo.stand_in.server import serving
 from siftloop.demo.tasks import exercises
 from siftloop.jobs.compare import read_vote, show_pair
+from tests.demo.edited import PLAIN, edited
 
-PLAIN = {file.name: file.read_text() for file in (EXAMPLE / "agent").iterdir() if file.is_file()}
 EDITS = (*REMEDIES, *HUNCHES)
 
 
@@ -28,17 +27,6 @@ def failed_cases(exercise, code):
     result = unittest.defaultTestLoader.loadTestsFromTestCase(tests).run(unittest.TestResult())
     assert result.testsRun == 3
     return {test.id()[-1] for test, _ in result.failures + result.errors}
-
-
-def edited(files, edit, version):
-    files = dict(files)
-    for name, use in [("edit", {"path": edit.path, "old": edit.old, "new": version}), *edit.also]:
-        if name == "write":
-            files[use["path"]] = use["content"]
-        else:
-            assert files[use["path"]].count(use["old"]) == 1
-            files[use["path"]] = files[use["path"]].replace(use["old"], use["new"])
-    return files
 
 
 def test_every_task_needs_its_rule_and_the_stubs_example_does_not_give_it_away():

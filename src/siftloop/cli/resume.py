@@ -12,9 +12,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     from siftloop.api.search import resume
+    from siftloop.cli.demo import PRETEND
+    from siftloop.cli.output import note
     from siftloop.cli.progress import progress
     from siftloop.cli.summary import print_summary
+    from siftloop.demo.configure import stand_in_again
 
-    with progress() as watch:
-        result = resume(args.run, overrides=options.overrides(args), watch=watch)
+    with stand_in_again(args.run) as stand_in, progress() as watch:
+        result = resume(args.run, overrides=[*stand_in, *options.overrides(args)], watch=watch)
+    if stand_in:
+        note(PRETEND)
     return print_summary(result, as_json=args.json)

@@ -8,8 +8,10 @@ from pathlib import Path
 from siftloop.core.cache import built_once, digest
 from siftloop.core.config import Config
 from siftloop.core.config_file import load_config
+from siftloop.core.events import Began
 from siftloop.demo import tasks
 from siftloop.demo.stand_in.server import serving
+from siftloop.store.folder import RunFolder
 
 EXAMPLE = Path(__file__).with_name("example")
 STAND_IN = "scripted-stand-in"
@@ -21,21 +23,30 @@ def uses_stand_in(config: Config) -> bool:
 
 
 @contextmanager
-def model_overrides(config: Config) -> Iterator[list[str]]:
-    """Serve the stand-in if `config` names it, and give the overrides that reach it."""
+def example_config(overrides: Sequence[str] = ()) -> Iterator[Config]:
+    """The stand-in is served for as long as this is open, unless `overrides` name a real model."""
+    settings = [f"tasks.path={_cached_tasks()}", *overrides]
+    config = load_config(EXAMPLE, settings)
     if not uses_stand_in(config):
-        yield []
+        yield config
         return
     with serving() as url:
-        yield [f"models.agent.base_url={url}"]
+        stand_in = [f"models.agent.base_url={url}", f"models.agent.price={PRETEND_PRICE}"]
+        yield load_config(EXAMPLE, [*stand_in, *settings])
 
 
 @contextmanager
-def example_config(overrides: Sequence[str] = ()) -> Iterator[Config]:
-    settings = [f"tasks.path={_cached_tasks()}", *overrides]
-    with model_overrides(load_config(EXAMPLE, settings)) as reaching:
-        pretend = [f"models.agent.price={PRETEND_PRICE}"] if reaching else []
-        yield load_config(EXAMPLE, [*reaching, *pretend, *settings])
+def stand_in_again(run: Path) -> Iterator[list[str]]:
+    """Serve the stand-in if `run` began with it, and give the overrides that a resume then needs."""
+    with RunFolder(run).reading() as journal:
+        first = next(iter(journal.events(0)), None)
+    model = first.config.get("models", {}).get("agent") if isinstance(first, Began) else None
+    if not model or model["name"] != STAND_IN:
+        yield []
+        return
+    _cached_tasks()
+    with serving() as url:
+        yield [f"models.agent.base_url={url}"]
 
 
 def _cached_tasks() -> Path:

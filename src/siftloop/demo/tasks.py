@@ -23,8 +23,8 @@ class Exercise(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One function, named like the exercise. The statement that honours `rule` carries `RULE_MARK`."""
     cases: str
     """Lines of `call -> value`, or `call -> ValueError`. The first is also the stub's example."""
-    habit: Literal["rambles", "slips"] | None = None
-    """How the stand-in's first answer goes astray."""
+    habit: Literal["rambles", "slips", "misreads"] | None = None
+    """How the stand-in goes astray on it: see `stand_in.coder`."""
 
     @property
     def function(self) -> str:

@@ -3,6 +3,7 @@
 - It honours a task's last rule only if the agent sent that rule.
 - Where it rambles, a usage example comes before the solution.
 - Where it slips, the function returns nothing.
+- Where it misreads, it misses the rule whatever the agent does, so no agent is perfect.
 
 Shown a failed example, it answers again without rambling or slipping.
 """
@@ -20,7 +21,7 @@ def reply(messages: list[Message]) -> Message:
     if exercise is None:
         return says("I am a script, and know only the demo's tasks. I see the stub of none of them here.")
     saw_rule = exercise.rule in sent
-    code = exercise.code(with_rule=saw_rule)
+    code = exercise.code(with_rule=saw_rule and exercise.habit != "misreads")
     opening = "Here is the file." if saw_rule else CUT_OFF
     habit = None if "Traceback" in sent or "Failed example" in sent else exercise.habit
     if habit == "rambles":

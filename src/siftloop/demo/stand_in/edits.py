@@ -132,9 +132,9 @@ HUNCHES = (
         appeal=-1.0,
     ),
     Edit(
-        "Remove imports from the reply, in case it names a package that is not installed.",
+        "Look for code only near the start of a reply, since the rest is commentary.",
         old='(.*?)```", reply,',
-        new='(.*?)```", re.sub(r"(?m)^(import|from) .*", "", reply),',
+        new='(.*?)```", reply[:150],',
         appeal=0.3,
     ),
     Edit(

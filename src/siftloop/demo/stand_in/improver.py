@@ -1,5 +1,7 @@
 """The stand-in as improver: it reads the source and the evidence, makes one change, and says why."""
 
+import re
+
 from siftloop.demo.stand_in.chat import Message, Use, calls, says, text_of, whim
 from siftloop.demo.stand_in.edits import HUNCHES, REMEDIES, Edit
 
@@ -22,7 +24,7 @@ def reply(messages: list[Message]) -> Message:
     source, evidence = results
     chance = whim(messages)
     brief = next(text_of(message) for message in messages if message["role"] == "user")
-    tried = "".join(line for line in brief.splitlines() if "a change to this very agent" in line)
+    tried = "".join(re.findall(r".*(?:a change to this very agent|does not start).*", brief))
     diagnosed = [edit for edit in _untried(REMEDIES, source, tried) if edit.symptom in evidence]
     glaring = not any(edit.is_in(source) for edit in REMEDIES)
     if diagnosed and (glaring or chance.random() < CHANCE_OF_DIAGNOSIS):
