@@ -9,7 +9,7 @@ import pytest
 
 import siftloop
 from siftloop.store.folder import RunFolder
-from tests.support.project import IMPROVER, adder, cli, make_project
+from tests.support.project import IMPROVER, OFFLINE_AGENT, adder, cli, make_project
 from tests.support.provider import KEY, Provider
 
 TELLING_IMPROVER = IMPROVER + 'cat >&2; find "$1" -type f -exec cat {} + >&2; env >&2\n'
@@ -113,3 +113,17 @@ async def test_the_api_works_inside_a_running_loop_and_a_finished_run_can_be_giv
     more = siftloop.resume(first, overrides=["search.max_proposals=2"])
     assert (first.proposals, more.proposals) == (1, 2)
     assert (more.verdict.level, more.verdict.total_error) == (0.025, pytest.approx(0.075))
+
+
+def test_a_secret_in_the_configuration_is_not_recorded_and_a_resume_still_has_it(tmp_path):
+    script = f'echo "$SEARCH_API_KEY" >&2; [ ${{#SEARCH_API_KEY}} = {len(KEY)} ] || exit 1\n{OFFLINE_AGENT}'
+    config = make_project(
+        tmp_path, rows=4, files={"agent/main.sh": script}, agent={"env": {"SEARCH_API_KEY": KEY}}
+    )
+    siftloop.run(config, out=tmp_path / "run", overrides=["search.max_proposals=0"])
+    run = siftloop.resume(tmp_path / "run", overrides=["search.max_proposals=1"])
+    assert run.candidates[1].score == 1
+    assert KEY not in repr([traces(run.path), RunFolder(run.path).state().config])
+    config.unlink()
+    with pytest.raises(siftloop.InputError, match=r"--set agent\.env\.SEARCH_API_KEY"):
+        siftloop.resume(run, overrides=["search.max_proposals=2"])

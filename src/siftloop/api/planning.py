@@ -12,11 +12,12 @@ from siftloop.api.rig import Rig, agent_of
 from siftloop.benchmarks.split import split_tasks, tasks_digest
 from siftloop.core.cache import digest
 from siftloop.core.config import Config
-from siftloop.core.config_file import dump_config, parse_config
+from siftloop.core.config_file import FILE_NAME, dump_config, load_config, parse_config
 from siftloop.core.errors import InputError
 from siftloop.core.events import Limits, Plan
 from siftloop.core.jobs import Judge
 from siftloop.core.state import RunState
+from siftloop.gateway.secrets import MASK
 
 JOB_SHARE = 0.1
 JOB_SHARE_WITH_FEW_TASKS = 0.5
@@ -122,15 +123,36 @@ def recorded_config(state: RunState, overrides: Sequence[str] = ()) -> Config:
     return parse_config(data, folder, overrides)
 
 
+def config_to_resume(state: RunState, overrides: Sequence[str]) -> Config:
+    """Secrets are not recorded, so they come from `--set` or from the configuration's file once more."""
+    config = recorded_config(state, overrides)
+    masked = [key for key, value in _flat(dump_config(config)) if MASK in str(value)]
+    if not masked:
+        return config
+    on_file = (
+        dict(_flat(dump_config(load_config(config.folder)))) if (config.folder / FILE_NAME).is_file() else {}
+    )
+    if missing := [key for key in masked if key not in on_file]:
+        key = ".".join(missing[0])
+        raise InputError(
+            f"{key} is a secret, which the run does not record. Give it again with --set {key}=..."
+        )
+    restored = [f"{'.'.join(map(json.dumps, key))}={json.dumps(on_file[key])}" for key in masked]
+    return recorded_config(state, [*overrides, *restored])
+
+
 def require_comparable(state: RunState, config: Config) -> None:
     has_scores = bool(state.search.measurements)
     old, new = (dict(_flat(_effective(each))) for each in (recorded_config(state), config))
     allowed = _MAY_CHANGE + (() if has_scores else _MAY_CHANGE_BEFORE_ANY_SCORE)
-    for key in sorted(old.keys() | new.keys()):
+    for parts in sorted(old.keys() | new.keys()):
+        if old.get(parts) == new.get(parts) or MASK in str(old.get(parts)):
+            continue
+        key = ".".join(parts)
         fixes_costs = (
             has_scores and state.plan.objective == "cost" and fnmatchcase(key, "models.agent*.price*")
         )
-        if old.get(key) != new.get(key) and (fixes_costs or not any(fnmatchcase(key, ok) for ok in allowed)):
+        if fixes_costs or not any(fnmatchcase(key, pattern) for pattern in allowed):
             raise InputError(
                 f"Changing {key} would make this run's scores incomparable. Leave it, or start a new run."
             )
@@ -164,12 +186,12 @@ def _effective(config: Config) -> dict[str, Any]:
     return data
 
 
-def _flat(table: Mapping[str, Any], prefix: Iterable[str] = ()) -> Iterator[tuple[str, Any]]:
+def _flat(table: Mapping[str, Any], prefix: Iterable[str] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     for key, value in table.items():
         if isinstance(value, dict):
             yield from _flat(value, (*prefix, key))
         elif value is not None:
-            yield ".".join((*prefix, key)), value
+            yield (*prefix, key), value
 
 
 def _data_digest(config: Config) -> str:

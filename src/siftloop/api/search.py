@@ -93,7 +93,7 @@ async def _resume(
         state = folder.state()
         if state.state == "finished" and not overrides:
             return summarise(folder, state)
-        config = planning.recorded_config(state, overrides)
+        config = planning.config_to_resume(state, overrides)
         planning.require_comparable(state, config)
         strategy, goal = make_strategy(config.search, config.folder), _goal(config)
         async with open_rig(config, _roles(config), folder.path, folder.archive) as rig:

@@ -11,6 +11,8 @@ SHORTEST_SECRET = 8
 _PLACEHOLDERS = ("placeholder", "anything", "whatever", "not-needed", "lm-studio")
 """These, and short ones such as "EMPTY", are what local servers get. Removing them would damage real text."""
 SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|passw|credential|signature", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(r"(^|_)(\w*key|token|secret|passw(or)?d|credentials?)$", re.IGNORECASE)
+MASK = "[secret]"
 _RANDOM_VALUE = re.compile(r"(?=.*\d)[\w+/=.-]{24,}")
 
 
@@ -45,6 +47,13 @@ class Secrets:
             self.add(value.rpartition(" ")[2])
         return value
 
+    def variable(self, name: str, value: str) -> None:
+        """The agent is given this one, but a run folder must still be safe to share."""
+        if _SECRET_VARIABLE.search(name):
+            self.add(value)
+        elif login := re.match(r"[\w+]+://[^/:@]*:([^/@]+)@", value):
+            self.add(login[1])
+
     def add(self, secret: str) -> None:
         if len(secret) < SHORTEST_SECRET or secret.lower() in _PLACEHOLDERS:
             return
@@ -61,5 +70,5 @@ class Secrets:
 
     def scrub(self, data: bytes) -> bytes:
         for spelling in self._spellings:
-            data = data.replace(spelling, b"[secret]")
+            data = data.replace(spelling, MASK.encode())
         return data

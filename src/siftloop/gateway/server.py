@@ -41,6 +41,8 @@ class Gateway:
         self, config: Config, roles: Collection[Role], environ: Mapping[str, str] = os.environ
     ) -> None:
         self._secrets = Secrets(environ)
+        for name, value in config.agent.env.items() if config.agent else ():
+            self._secrets.variable(name, value)
         self._models = {role: models_of(config, role, self._secrets) for role in roles}
         self._services = {
             name: Service(name, given, self._secrets) for name, given in config.services.items()
