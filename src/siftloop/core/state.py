@@ -25,6 +25,16 @@ class JobRecord:
     """Over all attempts."""
 
 
+@dataclass(frozen=True, slots=True)
+class Lead:
+    """Who led at one moment, and the strategy's view of it then."""
+
+    at: float
+    spent_usd: float
+    pick: str
+    estimate: ev.Estimate
+
+
 class RunState:
     def __init__(self, began: ev.Began) -> None:
         self.plan = began.plan
@@ -46,6 +56,7 @@ class RunState:
         self.pick = START
         self.estimates: dict[str, ev.Estimate] = {}
         self.other_picks: dict[str, str] = {}
+        self.leads: list[Lead] = []
         self.warnings: list[str] = []
         self.looks: list[ev.LookBegan] = []
         self.searching = True
@@ -63,6 +74,11 @@ class RunState:
     def shown(self, score: float) -> float:
         """A strategy's higher-is-better score on the task's own scale, or the other way round."""
         return 1 - score if self.plan.lower_is_better else score
+
+    def estimate(self, candidate: str) -> ev.Estimate | None:
+        """The strategy's view of a candidate, or else the mean of its trials."""
+        score = self.search.by_id[candidate].score
+        return self.estimates.get(candidate) or (None if score is None else ev.Estimate(score))
 
     def _resumed(self, event: ev.Resumed) -> None:
         # After a crash nobody knows how much of the allowance was used, so all of it counts.
@@ -196,6 +212,8 @@ class RunState:
     def _ranked(self, event: ev.Ranked) -> None:
         self.pick, self.other_picks = event.standings.pick, event.standings.other_picks
         self.estimates.update(event.standings.estimates)
+        if estimate := self.estimate(self.pick):
+            self.leads.append(Lead(event.at, self.spent_usd, self.pick, estimate))
 
     def _warned(self, event: ev.Warned) -> None:
         self.warnings.append(event.text)

@@ -72,7 +72,7 @@ def paired_results(state: RunState, pick: str, tasks: Iterable[str]) -> Pairs:
         counted = [[r for r in records if r.end and r.end.sequel == "count"] for records in sides]
         if all(counted):
             runs.append(counted)
-    scored = [[[_sealed_scores(state, record) for record in side] for side in task] for task in runs]
+    scored = [[[sealed_scores(state, record) for record in side] for side in task] for task in runs]
     known = [score for task in scored for side in task for items in side for score in items.values()]
     lowest, highest = min([state.search.lowest, *known]), max([state.search.highest, *known])
     pairs = Pairs([], [], [], [], lowest, highest)
@@ -132,7 +132,7 @@ def _outcome(state: RunState, pairs: Pairs, interval: tuple[float, float], level
     return "better" if interval[0] > 0 else "inconclusive"
 
 
-def _sealed_scores(state: RunState, record: JobRecord) -> dict[str, float]:
+def sealed_scores(state: RunState, record: JobRecord) -> dict[str, float]:
     assert record.end and isinstance(record.end.result, Scored)
     items, sealed = record.end.result.items, state.plan.sealed_items
     held_out = [item for item in items if item in sealed] or items

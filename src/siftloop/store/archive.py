@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -60,6 +61,12 @@ class Archive:
     def diff(self, old: str, new: str) -> str:
         """For reading."""
         return self._git(*_DIFF, old, new, "--").decode(errors="replace")
+
+    def diffs(self, pairs: Sequence[tuple[str, str]]) -> list[str]:
+        """`diff` for many (old, new) pairs, in one process."""
+        wanted = "".join(f"{new} {old}\n" for old, new in pairs).encode()
+        output = self._git("diff-tree", *_DIFF[1:], "--stdin", "--always", "-pM", stdin=wanted)
+        return re.split(r"(?m)^[0-9a-f]{40}\n", output.decode(errors="replace"))[1:]
 
     def patch(self, old: str, new: str) -> bytes:
         """For `git apply`, binary files included."""
