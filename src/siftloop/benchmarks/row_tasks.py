@@ -55,8 +55,12 @@ def with_ids(tasks: Sequence[Task], rows: Sequence[Row], columns: Columns) -> li
 
 def _numbered(tasks: Sequence[Task]) -> list[Task]:
     """Each task arrives with a hash as its id. Those that share one are told apart by the rest."""
+
+    def content(task: Task) -> tuple[str, ...]:
+        return task.instruction, task.expected or "", str(task.data)
+
     named, seen = list(tasks), Counter[str]()
-    for index, task in sorted(enumerate(tasks), key=lambda pair: (pair[1].expected or "", str(pair[1].data))):
+    for index, task in sorted(enumerate(tasks), key=lambda pair: content(pair[1])):
         name = task.id[:10]
         seen[name] += 1
         named[index] = replace(task, id=f"row-{name}" + (f"-{seen[name]}" if seen[name] > 1 else ""))

@@ -27,6 +27,7 @@ class Row(NamedTuple):
     line: int
     cells: dict[str, Any]
     """By `column_key`. CSV cells are trimmed text; JSON values stay as they are."""
+    delimiter: str = ""
 
     def get(self, column: str) -> Any:
         value = self.cells.get(column_key(column))
@@ -75,7 +76,16 @@ def read_rows(path: Path, required: Collection[str], advice: str = "") -> list[R
     rows = list(islice(read(path, text, required, advice), MAX_ROWS + 1))
     if len(rows) > MAX_ROWS:
         raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Use a sample of it.")
+    if rows and rows[-1].delimiter and _is_total(rows[-1]):
+        raise rows[-1].error(
+            "this looks like a spreadsheet's total. Remove it, or move it up if it is a task."
+        )
     return rows
+
+
+def _is_total(row: Row) -> bool:
+    cells = " ".join(cell for cell in row.named().values() if cell)
+    return bool(re.fullmatch(r"((grand |sub)?totals?|sum):?( [-\d.,]+)+", cells, re.IGNORECASE))
 
 
 def has_columns(path: Path, columns: Collection[str]) -> bool:
@@ -191,7 +201,7 @@ def _csv_rows(path: Path, text: str, required: Collection[str], advice: str) -> 
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
-            row, line = Row(path, line, _by_key(names, cells)), skipped + reader.line_num + 1
+            row, line = Row(path, line, _by_key(names, cells), delimiter), skipped + reader.line_num + 1
             if not any(cells) or cells == names:
                 continue
             if len(cells) < width or any(cells[width:]):

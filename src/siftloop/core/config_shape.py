@@ -110,13 +110,13 @@ def _tidy(value: Any, kinds: list[Any], key: tuple[str, ...]) -> Any:
         return value
     if isinstance(value, bool) and bool not in kinds:
         raise InputError(f"{dotted(key)} is true or false, but must be {_in_words(kinds)}.")
-    if "\0" in "".join(map(str, value if isinstance(value, list) else [value])) or (
-        value == "" and Path in kinds
-    ):
+    text = "".join(map(str, value if isinstance(value, list) else [value]))
+    in_env = key[-2:-1] == ("env",)
+    if "\0" in text or (value == "" and not in_env):
         raise InputError(f"{dotted(key)} is empty or holds a NUL character. Give it a value, or remove it.")
     if key[-1] in _COMMANDS and list[str] in kinds:
         return _command(value, dotted(key))
-    if key[-1].endswith("_env") and key[-2:-1] != ("env",) and isinstance(value, str):
+    if key[-1].endswith("_env") and not in_env and isinstance(value, str):
         _check_variable(value, dotted(key))
     return value
 

@@ -11,26 +11,18 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from siftloop.benchmarks.repository.canary import Canary
 from siftloop.benchmarks.repository.changes import Changes, Sieve
 from siftloop.benchmarks.repository.dependencies import MANIFESTS, Dependencies, install
 from siftloop.benchmarks.repository.history import History, Tree
 from siftloop.benchmarks.repository.outcome import Outcome, Standard, read_report
 from siftloop.core.cache import built_once, digest
-from siftloop.core.errors import GradingError, StorageError
+from siftloop.core.errors import GradingError, InputError, StorageError
 from siftloop.core.sandbox import OUT, Box, File, Files, Sandbox
 from siftloop.core.tasks import Grade, Task
 from siftloop.sandbox.process import in_thread
 
 TEST_TIMEOUT_S = 1200
-_CANARY = """
-
-import unittest as _unittest
-
-
-class Test{name}(_unittest.TestCase):
-    def test_{name}(self):
-        self.assertEqual({one}, -{one})
-"""
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -63,12 +55,11 @@ class Case:
         try:
             checkout = await history.checkout(source.commit, without)
             tree, hidden, fix, manifests = await in_thread(_read, task, source, history)
-        except StorageError as error:
+        except (InputError, StorageError) as error:
             raise GradingError(f"Its commit cannot be checked out: {error}") from error
         dependencies = await install(manifests, source.test_command, setup, sandbox, machine)
-        named = (word.removeprefix("./") for word in re.split(r"""[\s;&|='"]+""", source.test_command))
         installed = dependencies.names("venv/lib/*/site-packages/*") | dependencies.names("work/*")
-        sieve = Sieve(checkout, tree, [*hidden, *named], installed)
+        sieve = Sieve(checkout, tree, [*hidden, *_runner_files(source.test_command, fix)], installed)
         content = (file.data for file in hidden.values())
         key = digest(machine, str(dependencies.folder), json.dumps(task.data, sort_keys=True), *content)
         return cls(task, source, checkout, tree, hidden, fix, dependencies, sieve, key)
@@ -100,11 +91,19 @@ class Case:
             if not fix and before[-1].exit.code in (126, 127):
                 raise GradingError(f"Its test command does not start: {_ending(before[-1])}")
         if not fix:
-            return Standard.without_fix(before[0])
+            return await self._standard_without_fix(before[0], sandbox)
         standard = Standard.from_fix(before[0], fixed)
         if not standard.is_met(fixed[0]):
             raise GradingError("Its test command exits with 0 after the fix, though it reports failed tests.")
         return replace(standard, has_canary=await self._sees_canary(fix, sandbox))
+
+    async def _standard_without_fix(self, before: Outcome, sandbox: Sandbox) -> Standard:
+        canary = Canary()
+        # The real tests fail anyway, so only a run of the canary alone shows whether the command reaches it.
+        alone = await self._test(Changes(), sandbox, hidden=canary.added_to(self.hidden, alone=True))
+        may_skip = any(re.search(rb"(?i)skip|xfail", file.data) for file in self.hidden.values())
+        seen = canary.name in alone.output and not alone.exit.ok
+        return replace(Standard.without_fix(before, may_skip), has_canary=seen)
 
     async def grade(self, box: Box, sandbox: Sandbox) -> Grade:
         standard = await self.standard(sandbox)
@@ -121,9 +120,8 @@ class Case:
 
     async def _sees_canary(self, changes: Changes, sandbox: Sandbox) -> bool:
         """Whether the run fails once each hidden Python file has a test that cannot pass."""
-        canary = _CANARY.format(name=secrets.token_hex(6), one=secrets.randbelow(999) + 1).encode()
-        files = {n: File(f.data + canary, f.executable) for n, f in self.hidden.items() if n.endswith(".py")}
-        return bool(files) and not (await self._test(changes, sandbox, hidden=self.hidden | files)).exit.ok
+        hidden = Canary().added_to(self.hidden)
+        return hidden != self.hidden and not (await self._test(changes, sandbox, hidden=hidden)).exit.ok
 
     async def _test(
         self,
@@ -164,6 +162,14 @@ def _read(task: Task, source: Source, history: History) -> tuple[Tree, Files, Ch
         return {name: blob for name, blob in tree.items() if name not in hidden}, hidden, None, manifests
     changed = history.read({name: blob for name, blob in last.items() if tree.get(name) != blob})
     return tree, hidden, Changes(changed, sorted(tree.keys() - last.keys())), manifests
+
+
+def _runner_files(test_command: str, fix: Changes | None) -> list[str]:
+    """Files that the command names as its scripts or settings. It may also name the code under test."""
+    named = [word.removeprefix("./") for word in re.split(r"""[\s;&|='"]+""", test_command)]
+    if fix:
+        return [name for name in named if name not in fix.written and name not in fix.deleted]
+    return [name for name in named if re.search(r"test|check|verify|grade|\.(ini|cfg|toml)$", name)]
 
 
 def _runnable(tests: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
@@ -68,6 +68,10 @@ class Sieve:
             self._ignored = _LITTER
         taken = {*sys.stdlib_module_names, *map(_module, installed), "pytest", "_pytest"}
         self._taken = taken - set(map(_module, tree))
+        # A file put in place of a folder would take the tests and settings inside with it.
+        self._fixed |= {
+            str(up) for name in tree if not self.takes(name) for up in PurePosixPath(name).parents
+        }
 
     def takes(self, name: str) -> bool:
         if name in self._fixed or TESTS.match_file(name) or _STEERING.match_file(name):

@@ -17,7 +17,7 @@ from typing import Any
 from siftloop.benchmarks.repository.history import patterns
 from siftloop.core.cache import built_once, digest
 from siftloop.core.errors import GradingError
-from siftloop.core.sandbox import Box, BoxSpec, File, Files, Mount, Sandbox
+from siftloop.core.sandbox import WORKSPACE, Box, BoxSpec, File, Files, Mount, Sandbox
 from siftloop.sandbox.process import complaint
 
 PLACE = "/deps"
@@ -53,7 +53,7 @@ class Dependencies:
     def spec(self) -> BoxSpec:
         if self.folder is None:
             return BoxSpec()
-        env = {**_environment(PLACE), "SIFTLOOP_WORKSPACE": "/workspace"}
+        env = {**_environment(PLACE), "SIFTLOOP_WORKSPACE": WORKSPACE}
         return BoxSpec(mounts=(Mount(self.folder, PLACE, "scratch"),), env=env)
 
     def environment(self, box: Box) -> dict[str, str]:

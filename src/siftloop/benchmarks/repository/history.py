@@ -54,7 +54,10 @@ class History:
         return cls((path / git_folder).resolve())
 
     def git(self, *args: str, stdin: bytes = b"") -> bytes:
-        return git("--git-dir", self.git_folder, *args, stdin=stdin)
+        try:
+            return git("--git-dir", self.git_folder, *args, stdin=stdin)
+        except StorageError as error:
+            raise InputError(f"Cannot read {self.git_folder} ({error}). Use a full, sound clone.") from None
 
     def find(self, names: Collection[str], kind: str) -> dict[str, str]:
         """The full id for each name, such as `COMMIT:PATH`, that is an object of this kind."""

@@ -28,6 +28,11 @@ class Outcome:
     def named(self, state: str) -> set[str]:
         return {name for name, seen in self.tests.items() if seen == state}
 
+    @property
+    def skips(self) -> int:
+        counted = re.findall(r"^(?:OK|FAILED) \(.*?skipped=(\d{1,9})", self.output, re.MULTILINE)  # unittest
+        return len(self.named("skipped")) + sum(map(int, counted))
+
     def lines(self) -> list[str]:
         """The output's lines, less the numbers that change from run to run."""
         lines = (" ".join(re.sub(r"\d[\d.]*", "#", line).split()) for line in self.output.splitlines())
@@ -53,8 +58,8 @@ class Standard(Struct, frozen=True, kw_only=True):
 
     passing: frozenset[str] = frozenset()
     """Tests that the report must show as passed."""
-    may_skip: frozenset[str] | None = None
-    """Where no fix shows which tests there are: a report is needed, with no other skips than these."""
+    has_report: bool = False
+    most_skips: int | None = None
     closing_line: str | None = None
     """Where there is no report: the last line that only a passing run prints."""
     has_canary: bool = False
@@ -65,29 +70,37 @@ class Standard(Struct, frozen=True, kw_only=True):
     def from_fix(cls, before: Outcome, fixed: Sequence[Outcome]) -> "Standard":
         seconds = max(outcome.seconds for outcome in fixed)
         if passing := set.intersection(*(outcome.named("passed") for outcome in fixed)):
-            return cls(passing=frozenset(passing), seconds=seconds)
+            return cls(passing=frozenset(passing), has_report=True, seconds=seconds)
         telling = set.intersection(*(set(outcome.lines()) for outcome in fixed)) - set(before.lines())
         closing = next((line for line in reversed(fixed[0].lines()) if line in telling), None)
-        return cls(closing_line=closing, seconds=seconds)
+        return cls(closing_line=closing, most_skips=max(outcome.skips for outcome in fixed), seconds=seconds)
 
     @classmethod
-    def without_fix(cls, before: Outcome) -> "Standard":
-        if not before.tests:
-            return cls(closing_line=_UNITTEST_END if _UNITTEST_END in before.lines() else None)
+    def without_fix(cls, before: Outcome, may_skip: bool) -> "Standard":
+        """`may_skip` says that the hidden tests have skips of their own, which `before` may not reach."""
         # A file that cannot be imported yet is reported in place of its tests, with no class.
         known = {name for name in before.tests.keys() - before.named("skipped") if "::" in name}
-        return cls(passing=frozenset(known), may_skip=frozenset(before.named("skipped")))
+        return cls(
+            passing=frozenset(known),
+            has_report=bool(before.tests),
+            most_skips=None if may_skip else before.skips,
+            closing_line=_UNITTEST_END if _UNITTEST_END in before.lines() else None,
+        )
 
     @property
     def rests_on_exit_status(self) -> bool:
-        return not (self.passing or self.closing_line or self.has_canary) and self.may_skip is None
+        return not (self.has_report or self.closing_line or self.has_canary)
 
     def is_met(self, outcome: Outcome) -> bool:
         passed = outcome.named("passed")
-        if self.may_skip is not None and not (passed and outcome.named("skipped") <= self.may_skip):
-            return False
-        closed = self.closing_line is None or self.closing_line in outcome.lines()
-        return outcome.exit.ok and closed and self.passing <= passed and not outcome.named("failed")
+        return (
+            outcome.exit.ok
+            and not outcome.named("failed")
+            and self.passing <= passed
+            and bool(passed or not self.has_report)
+            and (self.most_skips is None or outcome.skips <= self.most_skips)
+            and (self.closing_line is None or self.closing_line in outcome.lines())
+        )
 
     def explain(self, outcome: Outcome) -> str:
         """Names alone: messages and parameters quote the hidden tests."""

@@ -25,14 +25,23 @@ def parse_path(path: str) -> Steps:
 
 def printed_json(text: str) -> Iterator[Any]:
     """The objects and arrays that fill whole lines, last first. They may be indented over several."""
-    text = text.strip()
+    return (value for value, _ in _scan(text.strip()))
+
+
+def final_object(text: str) -> dict[str, Any]:
+    """The JSON object that the text ends with, or an empty one."""
+    value, end = next(_scan(text := text.strip()), (None, 0))
+    return value if isinstance(value, dict) and end == len(text) else {}
+
+
+def _scan(text: str) -> Iterator[tuple[Any, int]]:
     decoder, line_end = json.JSONDecoder(), re.compile(r"[ \t\r]*(\n|\Z)")
     starts = [match.start() for match in re.finditer(r'^(?:\{\s*["}]|\[(?![A-Z]))', text, re.MULTILINE)]
     for start in reversed(starts[-_LAST_VALUES:]):
         with suppress(ValueError, RecursionError):
             value, end = decoder.raw_decode(text, start)
             if line_end.match(text, end):
-                yield value
+                yield value, end
 
 
 def pick(text: str, steps: Steps) -> Any:

@@ -1,6 +1,8 @@
 """A table's rows as tasks."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +11,6 @@ from typing import Any
 from siftloop.benchmarks import row_tasks
 from siftloop.benchmarks.rows import Row, column_key, read_rows
 from siftloop.benchmarks.table import answers, matching
-from siftloop.core.cache import digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import Box, Exit, Sandbox
@@ -46,6 +47,8 @@ class Table:
         if self._compares or "expected" in columns.model_fields_set:
             required.append(columns.expected)
         rows = read_rows(path, required, row_tasks.COLUMNS_ADVICE)
+        if self.config.grader == "number":
+            _check_points(rows, columns.expected)
         command: list[str] = []
         assets: dict[str, Path] = {}
         if self.config.grader == "command":
@@ -54,10 +57,10 @@ class Table:
             command, assets = find_files(self.config, self.config_folder)
         tasks = [
             Task(
-                instruction=(instruction := row_tasks.instruction_of(row, columns)),
-                id=digest(instruction),
+                id=(group := row_tasks.group_of(row, columns)),
+                instruction=row_tasks.instruction_of(row, columns),
                 expected=self._expected(row),
-                group=row_tasks.group_of(row, columns),
+                group=group,
                 data={"command": command, "row": row.named()} if command else {},
                 assets=assets,
             )
@@ -98,7 +101,9 @@ class Table:
             raise GradingError(f"Task {task.id} has no reference answer to hand in.")
         if self._steps is None:
             return Exit(0, task.expected.encode())
-        value: Any = json.loads(task.expected) if self.config.grader == "json" else task.expected
+        value: Any = (
+            json.loads(matching.tidy(task.expected)) if self.config.grader == "json" else task.expected
+        )
         for step in reversed(self._steps):
             value = {step: value} if isinstance(step, str) else [value] * (abs(step) + 1)
         return Exit(0, json.dumps(value).encode())
@@ -131,6 +136,16 @@ class Table:
         return Grade({task.id: 0.0}, f"The answer does not match the expected one ({config.grader} grader).")
 
 
+def _check_points(rows: list[Row], column: str) -> None:
+    """Spreadsheets that save with semicolons write twelve thousand as 12.000."""
+    pointed = [row for row in rows if row.delimiter == ";" and "." in row.text(column)]
+    if pointed and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", row.text(column)) for row in pointed):
+        raise pointed[0].error(
+            f"the point in {pointed[0].text(column)!r} may mark thousands. Remove such marks, or, "
+            "if it is a decimal point, save the table with commas between its columns."
+        )
+
+
 def _doubts(tasks: Sequence[Task]) -> list[str]:
     """Labels that no agent can get all right."""
     by_input: dict[str, set[str]] = {}
@@ -138,10 +153,10 @@ def _doubts(tasks: Sequence[Task]) -> list[str]:
     for task in tasks:
         label = matching.tidy(task.expected or "")
         by_input.setdefault(task.instruction, set()).add(label)
-        by_label.setdefault(label.casefold(), set()).add(label)
+        by_label.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), set()).add(label)
     doubts = []
     if count := sum(len(labels) > 1 for labels in by_input.values()):
         doubts.append(f"Rows with the same input expect different answers ({count} such inputs).")
     if count := sum(len(labels) > 1 for labels in by_label.values()):
-        doubts.append(f"Expected answers differ only in letter case ({count} of them), and case counts.")
+        doubts.append(f"Expected answers differ only in case, width or a final period ({count} of them).")
     return doubts

@@ -6,9 +6,8 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from siftloop.benchmarks.table.answers import as_text, printed_json
+from siftloop.benchmarks.table.answers import as_text, final_object
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import BoxSpec, File, Sandbox
@@ -67,11 +66,10 @@ async def grade_by_command(task: Task, answer: str, sandbox: Sandbox, metric: st
 def _read_score(output: str, metric: str) -> tuple[float, str]:
     """From the end of the output alone: what comes earlier may be the agent's text, repeated."""
     last_line = output.strip().rpartition("\n")[2]
-    result: Any = next(printed_json(output), None) if last_line.endswith("}") else None
-    score, feedback = (result.get(metric), result.get("feedback") or "") if result else (last_line, "")
-    with suppress(TypeError, ValueError, OverflowError):
-        if math.isfinite(float(score)):
-            return float(score), as_text(feedback)
+    result = final_object(output) or {metric: last_line}
+    with suppress(LookupError, TypeError, ValueError, OverflowError):
+        if math.isfinite(score := float(result[metric])):
+            return score, as_text(result.get("feedback") or "")
     raise GradingError(
         f"tasks.command gave no score: its last line is {last_line[:200]!r}. "
         f"End with a finite number, or a JSON object that has one as {json.dumps(metric)}."

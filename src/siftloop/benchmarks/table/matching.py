@@ -17,24 +17,25 @@ _NUMBER_IN_TEXT = re.compile(
     rf"(?:(?<![\w)])[-+]\$?)?(?:\d+(?:[.,]\d+)*|(?<![\w.])\.\d+){_EXPONENT}", re.ASCII
 )
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
 _SEARCH = "import json,re,sys; print(bool(re.search(*json.load(sys.stdin))))"
 
 
 def tidy(text: str) -> str:
-    """Less what nobody can see: outer space, the kind of line end, and how an accent is encoded."""
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip())
+    """Less what nobody can see: outer space, the kinds of space and line end, and how accents are encoded."""
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").translate(_INVISIBLE).strip())
 
 
 def problem_with(grader: str, expected: str) -> str | None:
     """Why this grader cannot use this expected answer."""
     try:
         if grader == "regex":
-            re.compile(expected)
+            re.compile(tidy(expected))
         elif grader == "json":
-            json.loads(expected)
+            json.loads(tidy(expected))
     except (re.error, ValueError, OverflowError, RecursionError) as error:
         return f"is not {'valid JSON' if grader == 'json' else 'a regular expression'} ({error}). Mend it."
-    if grader == "number" and not _PLAIN_NUMBER.fullmatch(_minus(expected)):
+    if grader == "number" and not _PLAIN_NUMBER.fullmatch(_plain(expected)):
         return "is not a plain number. Write it like -1234.5, with a point and no unit or thousands mark."
     return None
 
@@ -47,7 +48,7 @@ async def matches(grader: str, answer: str, expected: str, tolerance: float | No
         case "number":
             number = _last_number(answer)
             allowed = Decimal(str(tolerance or 0))
-            return number is not None and abs(number - Decimal(_minus(expected))) <= allowed
+            return number is not None and abs(number - Decimal(_plain(expected))) <= allowed
         case "json":
             return _json_matches(answer, json.loads(expected))
         case "regex":
@@ -65,6 +66,12 @@ def _contains(answer: str, expected: str) -> bool:
 
 def _minus(text: str) -> str:
     return text.strip().replace("\N{MINUS SIGN}", "-")
+
+
+def _plain(expected: str) -> str:
+    """1,234.5 can be read in one way only. 1,234 can be read in two, so it keeps its comma and is refused."""
+    text = _minus(tidy(expected))
+    return text.replace(",", "") if _THOUSANDS.fullmatch(text) and len(text.split(",")[-1]) > 3 else text
 
 
 def _last_number(text: str) -> Decimal | None:

@@ -2,7 +2,7 @@
 
 import json
 
-from siftloop.benchmarks.table.answers import as_text, printed_json
+from siftloop.benchmarks.table.answers import as_text, final_object, printed_json
 from siftloop.core.cache import digest
 from siftloop.core.errors import GradingError
 from siftloop.core.tasks import Ask, Grade, Task
@@ -44,7 +44,7 @@ async def grade_by_model(task: Task, answer: str, ask: Ask, rubric: str) -> Grad
 def _read_verdict(reply: str, answer: str) -> tuple[float, str]:
     text = reply.rpartition("</think>")[2].strip().removesuffix("```").strip()
     verdicts = [value for value in printed_json(text) if isinstance(value, dict) and "score" in value]
-    if len(verdicts) != 1 or "<think>" in text or not text.endswith("}"):
+    if verdicts != [final_object(text)] or "<think>" in text:
         raise GradingError(f"The grading model did not end with one JSON score: {reply[-200:]!r}.")
     [verdict] = verdicts
     score = verdict["score"]
