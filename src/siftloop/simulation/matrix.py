@@ -1,6 +1,7 @@
 """Recorded outcomes of real agents on real tasks, which a strategy buys one run at a time."""
 
 import csv
+import io
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from numpy.typing import NDArray
 from siftloop.core.errors import InputError
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import Checked, Job, Scored, Trial
+from siftloop.core.text_file import read_text
 from siftloop.executors.simulated import Quote
 
 POOL = 16
+MAX_MATRIX_MB = 20
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,10 @@ class Matrix:
 
     def pass_rates(self) -> NDArray[np.float64]:
         """By agent, the mean over the tasks that it was run on."""
-        rates: NDArray[np.float64] = (self.passes / np.maximum(self.runs, 1)).sum(axis=1)
-        return rates / np.maximum(np.count_nonzero(self.runs, axis=1), 1)
+        totals = (self.passes / np.maximum(self.runs, 1)).sum(axis=1)
+        return np.asarray(totals / np.maximum(np.count_nonzero(self.runs, axis=1), 1))
 
-    def top(self, agents: int) -> "Matrix":
+    def top(self, agents: int | None) -> "Matrix":
         rows = np.argsort(-self.pass_rates(), kind="stable")[:agents]
         return Matrix(self.passes[rows], self.runs[rows])
 
@@ -53,10 +56,10 @@ def load_matrix(file: Path) -> Matrix:
 def _read_counts(file: Path) -> tuple[list[str], NDArray[np.int64]]:
     """The names of the tasks and agents, and the cells, with -1 for an empty one."""
     try:
-        with file.open(encoding="utf-8-sig", newline="") as opened:
-            rows = [cells for row in csv.reader(opened) if any(cells := [cell.strip() for cell in row])]
-    except (OSError, ValueError, csv.Error) as error:
-        raise InputError(f"Cannot read {file} ({error}). A matrix is a CSV file, saved as UTF-8.") from error
+        lines = csv.reader(io.StringIO(read_text(file, MAX_MATRIX_MB)))
+        rows = [cells for row in lines if any(cells := [cell.strip() for cell in row])]
+    except csv.Error as error:
+        raise InputError(f"{file} is not valid CSV: {error}. Check its quotes.") from None
     if len(rows) < 3 or len(rows[0]) < 3:
         raise InputError(
             f"{file} needs a comma-separated header `agent,<task ids>`, two tasks and two agents."
@@ -102,8 +105,8 @@ class Pool:
             return JobOutcome(number, result=Checked())
         if not isinstance(job, Trial) or not self._runs_left.get(job.candidate, {}).get(job.task):
             raise InputError(
-                f"The strategy asked for {job}, which the matrix does not hold. Use race, uniform, or a "
-                "strategy that heeds `state.can_run`."
+                "A strategy asked for a job that the matrix does not hold. With --matrix, use race, uniform, "
+                "or your own strategy that heeds `state.can_run`."
             )
         runs, passes = self._runs_left[job.candidate], self._passes_left[job.candidate]
         passed = self._rng.random() * runs[job.task] < passes[job.task]

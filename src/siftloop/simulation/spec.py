@@ -1,13 +1,16 @@
 """The numbers that define a world, and where they are read from."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from siftloop.core.config import Count, Positive, Section
+from siftloop.core.config_file import MAX_CONFIG_MB, parse_section
 from siftloop.core.errors import InputError, suggest
+from siftloop.core.text_file import read_text
 
 SHIPPED = Path(__file__).with_name("worlds")
 
@@ -53,7 +56,7 @@ def shipped_worlds() -> list[str]:
     return sorted(file.stem for file in SHIPPED.glob("*.toml"))
 
 
-def load_world(name_or_file: str | Path) -> WorldSpec:
+def load_world(name_or_file: str | Path, changes: Mapping[str, Any] | None = None) -> WorldSpec:
     names = shipped_worlds()
     file = SHIPPED / f"{name_or_file}.toml" if name_or_file in names else Path(name_or_file)
     if not file.is_file():
@@ -61,7 +64,7 @@ def load_world(name_or_file: str | Path) -> WorldSpec:
             f"'{name_or_file}' is neither a world nor a file. {suggest(str(name_or_file), names)}"
         )
     try:
-        data = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {file} ({error}). A world is a TOML file, saved as UTF-8.") from error
-    return WorldSpec.model_validate(data)
+        data = tomllib.loads(read_text(file, MAX_CONFIG_MB))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not valid TOML: {error}. Write each line as key = number.") from None
+    return parse_section(WorldSpec, {**data, **(changes or {})}, "world")

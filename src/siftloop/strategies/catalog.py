@@ -5,7 +5,7 @@ from typing import Any
 
 from siftloop.core.config import SearchConfig
 from siftloop.core.config_file import parse_section
-from siftloop.core.errors import InputError, suggest
+from siftloop.core.errors import InputError
 from siftloop.core.plugins import find_class
 from siftloop.core.strategy import Strategy
 
@@ -27,13 +27,12 @@ def make_strategy(config: SearchConfig, folder: Path | None = None) -> Strategy:
     chosen = find_class("search.strategy", config.strategy, BUILT_IN, folder)
     own_table = config.strategy if config.strategy in BUILT_IN else CUSTOM
     for name, table in tables.items():
-        if name not in BUILT_IN and name != CUSTOM:
-            known = [*SearchConfig.model_fields, *BUILT_IN, CUSTOM]
-            raise InputError(f"search.{name} is an unknown key. {suggest(name, known)}")
-        if not isinstance(table, dict):
-            raise InputError(f"search.{name} must be a table. Put its settings under [search.{name}].")
         if name in BUILT_IN and name != own_table:
             _arguments(find_class("search.strategy", name, BUILT_IN), name, table)
+    if config.objective == "cost" and config.strategy in BUILT_IN and config.strategy != "race":
+        raise InputError(
+            f'{config.strategy} looks only for a higher score. For search.objective = "cost", use race.'
+        )
     if not all(callable(getattr(chosen, method, None)) for method in ("next", "standings")):
         raise InputError(
             f"search.strategy: '{config.strategy}' is no strategy. Name a class with `next` and `standings`."

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from siftloop.core.events import Estimate
 from siftloop.core.jobs import Judge
@@ -103,9 +103,9 @@ class Archive:
         ]
         if not wins:
             return np.zeros(len(field))
-        return self.ranks_of(np.log(strengths(len(field), wins, self.settings.virtual_wins)))
+        return self.ranks_of(np.log(strengths(len(field), wins, self.settings.virtual_wins)).tolist())
 
-    def ranks_of(self, values: ArrayLike) -> Ranks:
+    def ranks_of(self, values: list[float]) -> Ranks:
         """The highest value has the lowest rank, and equal values share one."""
         _, dense, counts = np.unique(-np.round(values, 9), return_inverse=True, return_counts=True)
         if self.settings.ties == "dense":

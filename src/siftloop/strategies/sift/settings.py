@@ -27,4 +27,4 @@ class SiftSettings(Section):
     evaluations_at_once: Count = 2
     overlap: bool = True
     finalists: Count = 5
-    pick: Literal["score", "judge", "both"] = "both"
+    pick: Literal["score", "judge", "both"] = "score"

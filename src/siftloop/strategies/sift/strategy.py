@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from siftloop.core.events import Standings
 from siftloop.core.jobs import Compare, Judge, Propose, Trial
-from siftloop.core.search import Candidate, Measurement, SearchState
+from siftloop.core.search import Candidate, Measurement, SearchState, Vote
 from siftloop.core.strategy import Decision, Ruling
 from siftloop.strategies.common import (
     all_crashed,
@@ -22,7 +22,7 @@ from siftloop.strategies.sift.settings import SiftSettings
 LAST_EVALUATION_MARGIN = 1.1
 """Prices vary, and an evaluation that the money cuts short is worth nothing."""
 STRONG_JUDGE_MARKUP = 5
-"""A strong judge's price in cheap calls, until the first is seen."""
+"""What is kept for a strong judge's call, in cheap calls: its price is unknown until the end."""
 
 
 class Costs(NamedTuple):
@@ -158,9 +158,8 @@ class Sift:
         vetting = len(archive.gate) * trial + settings.opponents * state.price("judge")
         claimed = (len(archive.pending) + state.tallies["propose"].running) * vetting
         if "strong_judge" in state.judges:
-            asked = state.tallies["strong_judge"].count + state.tallies["strong_judge"].running
-            price = state.price("strong_judge") or STRONG_JUDGE_MARKUP * state.price("judge")
-            claimed += max(comb(settings.finalists, 2) - asked, 0) * price
+            price = max(state.price("strong_judge"), STRONG_JUDGE_MARKUP * state.price("judge"))
+            claimed += comb(settings.finalists, 2) * price
         evaluation = (len(archive.tasks) - len(archive.gate)) * trial
         return Costs(state.remaining_usd - claimed, state.price("propose") + vetting, evaluation)
 
@@ -173,7 +172,8 @@ class Sift:
         state = archive.state
         if "strong_judge" not in state.judges:
             return None
-        calls = [*state.votes, *(job for job in state.running.values() if isinstance(job, Compare))]
+        running = [job for job in state.running.values() if isinstance(job, Compare)]
+        calls: list[Vote | Compare] = [*state.votes, *running]
         asked = [{call.first, call.second} for call in calls if call.judge == "strong_judge"]
         for one, other in combinations(self._finalists(archive), 2):
             if {one.id, other.id} not in asked:
