@@ -74,9 +74,10 @@ async def measure(direct, gateway, pipe, calls, streams):
             data, token, cpu_before = request(kilobytes), pipe.recv(), cpu_s(gateway)
             pairs = [[await timed(http, url, token, data) for url in (direct, metered)] for _ in range(calls)]
             alone, through = (1000 * median(times) for times in zip(*pairs, strict=True))
+            cpu = 1000 * (cpu_s(gateway) - cpu_before) / calls
             print(
                 f"{kilobytes:>3} KB request: direct {alone:.2f} ms, through the gateway {through:.2f} ms, "
-                f"added {through - alone:.2f} ms, gateway CPU {1000 * (cpu_s(gateway) - cpu_before) / calls:.2f} ms"
+                f"added {through - alone:.2f} ms, gateway CPU {cpu:.2f} ms"
             )
             pipe.send("next")
         data, token = request(1, stream=True), pipe.recv()

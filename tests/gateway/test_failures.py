@@ -3,9 +3,12 @@
 import asyncio
 import json
 import socket
+from contextlib import suppress
 
 import aiohttp
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from siftloop.core.endings import Ending
 from siftloop.gateway import tab
@@ -94,6 +97,57 @@ async def test_a_request_is_adapted_to_an_unfamiliar_model(start):
     assert (await job.post(temperature=0.2))[0] == 200
     assert job.provider.requests[-1]["max_completion_tokens"] == 4096
     assert "rejects 'temperature'" in job.session.warnings[0]
+
+
+async def test_a_model_that_takes_no_output_limit_is_never_called_without_one(start):
+    job = await start(lambda body: Failure(400, f"Unknown parameter: {[k for k in body if 'max' in k]}"))
+    await job.post()
+    assert job.session.fault.result().ending == Ending.PROVIDER_REFUSED
+    assert len(job.provider.requests) == 2
+
+
+async def test_a_rejected_value_does_not_rename_the_limit(start):
+    job = await start(in_turn(Failure(400, "A max_tokens above 100 is not supported."), "unlimited"))
+    assert (await job.post(max_tokens=500))[0] == 400
+    assert "above 100" in job.session.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "tries"),
+    [
+        ({"type": "overloaded_error", "message": "Overloaded"}, 403, 7),
+        ({"code": 502, "message": "Upstream error"}, 403, 7),
+        ({"code": "invalid_prompt", "message": "Flagged"}, 400, 1),
+    ],
+)
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_error_under_status_200_is_still_an_error(start, error, status, tries, stream):
+    async def fail(request):
+        text = json.dumps({"error": error})
+        if stream:
+            return web.Response(text=f"data: {text}\n\n", content_type="text/event-stream")
+        return web.Response(text=text)
+
+    async with RawTestServer(fail) as server:
+        job = await start(base_url=str(server.make_url("/v1")))
+        assert (await job.post(stream=stream))[0] == status
+    assert len(job.session.calls) == tries
+    assert job.purse.spent_usd == pytest.approx(sum(job.purse.reservations))
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "text/event-stream"])
+async def test_an_endless_reply_is_cut_off_and_not_tried_again(start, content_type):
+    async def endless(request):
+        await (reply := web.StreamResponse(headers={"content-type": content_type})).prepare(request)
+        with suppress(ConnectionError):
+            while True:
+                await reply.write(b" " * (1 << 20))
+        return reply
+
+    async with RawTestServer(endless) as server:
+        job = await start(base_url=str(server.make_url("/v1")))
+        assert (await job.post())[0] == 413
+    assert job.purse.reservations == [job.purse.spent_usd]
 
 
 async def test_a_broken_stream_costs_one_attempt_and_later_ones_are_retried_unseen(start):
@@ -186,9 +240,10 @@ async def test_an_echoed_key_reaches_nobody(start):
         (b'{"model": "\xff"}', 400),
         (b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}", 400),
         (json.dumps({"model": "scripted", "messages": json.loads("[" * 99 + "]" * 99)}).encode(), 400),
+        (b'{"a":[' + b"[]," * 2_000_000 + b"[]]}", 413),
         (b" " * (33 << 20), 413),
     ],
-    ids=["cut", "list", "not-utf-8", "bottomless", "deep", "huge"],
+    ids=["cut", "list", "not-utf-8", "bottomless", "deep", "crowded", "huge"],
 )
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 async def test_a_malformed_request_is_refused(start, data, status):

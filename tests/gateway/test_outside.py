@@ -85,10 +85,10 @@ async def test_an_outage_of_a_service_is_not_the_agents_failure(crm, site, metho
     assert (crm.session.fault.result().ending if crm.session.fault.done() else None) == ending
 
 
-async def connect(job, port, token):
+async def connect(job, port, token, host="127.0.0.1"):
     reader, writer = await asyncio.open_connection(*job.address.split(":"))
     login = base64.b64encode(f"job:{token}".encode()).decode()
-    writer.write(f"CONNECT 127.0.0.1:{port} HTTP/1.1\r\nProxy-Authorization: Basic {login}\r\n\r\n".encode())
+    writer.write(f"CONNECT {host}:{port} HTTP/1.1\r\nProxy-Authorization: Basic {login}\r\n\r\n".encode())
     return int((await reader.readuntil(b"\r\n\r\n")).split()[1]), reader, writer
 
 
@@ -125,6 +125,22 @@ async def test_any_other_host_is_blocked_with_the_key_that_would_allow_it(start,
     assert job.session.warnings == [
         f'A connection to {place} was blocked. To allow it, add "{place}" to sandbox.allow_hosts.'
     ]
+
+
+async def test_the_machines_own_proxy_is_used_for_allowed_hosts(start):
+    async def company_proxy(reader, writer):
+        head = await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n" + head)
+        writer.close()
+
+    async with await asyncio.start_server(company_proxy, "127.0.0.1", 0) as server:
+        environ = {"HTTPS_PROXY": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"}
+        job = await start(tables={"sandbox": {"allow_hosts": ["*.localhost"]}}, environ=environ)
+        status, reader, writer = await connect(
+            job, server.sockets[0].getsockname()[1], job.session.token, "a.localhost"
+        )
+        assert (status, (await reader.read()).startswith(b"CONNECT a.localhost:")) == (200, True)
+        writer.close()
 
 
 async def test_a_client_that_ignores_no_proxy_still_reaches_its_model(start):

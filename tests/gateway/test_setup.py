@@ -31,6 +31,7 @@ def gateway_for(model, environ=KEYS, **tables):
         ({"name": "gemini-2.5-pro"}, "GEMINI_API_KEY is not set"),
         ({"name": "mine"}, "models.agent.base_url"),
         (LOCAL | {"price": None}, r"\[models.agent\].*input = 0, output = 0"),
+        (LOCAL | {"price": {"input": 1}}, "no output price"),
         (LOCAL | {"also": {"other": {}}}, r'No price.*also."other"'),
         (LOCAL | {"base_url": "localhost:8080"}, "must be an address"),
         (LOCAL | {"api_key_env": "MY_KEY"}, "MY_KEY is not set"),
@@ -57,6 +58,16 @@ def test_each_key_goes_to_its_own_provider_only():
     assert small.headers["x-api-key"] == "anthropic-key-1"
     assert (embedder.headers["authorization"], embedder.params) == ("Bearer openai-key-1", {})
     assert "authorization" not in resolved(LOCAL | {"base_url": "https://models.example/v1"})[0].headers
+
+
+def test_a_key_is_not_inherited_by_a_model_on_another_host():
+    also = {
+        "near": {"price": LOCAL["price"]},
+        "far": {"price": LOCAL["price"], "base_url": "https://a.example"},
+    }
+    config = configured(models={"agent": LOCAL | {"api_key_env": "OPENAI_API_KEY", "also": also}})
+    models = models_of(config, "agent", Secrets(KEYS))
+    assert [name for name, model in models.items() if "authorization" in model.headers] == ["mine", "near"]
 
 
 def test_all_free():

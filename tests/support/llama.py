@@ -28,7 +28,7 @@ class Llama:
         return {"name": name, "api": api, "base_url": base_url, **usual, **settings}
 
     def tokens(self):
-        """The server's own totals so far: prompt tokens processed (so not cached ones), and tokens written."""
+        """The server's own totals so far: prompt tokens that were not cached, and tokens written."""
         metrics = self._get("/metrics")
         return tuple(
             round(float(re.search(rf"^llamacpp:{name}_total (\S+)", metrics, re.MULTILINE)[1]))

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from siftloop.core.endings import Ending
-from siftloop.gateway.relay import EVENT_STREAM, MAX_STREAM_BYTES, Answer, Relay
+from siftloop.gateway.relay import EVENT_STREAM, MAX_REPLY_BYTES, Answer, Relay
 from siftloop.gateway.session import Session
 from siftloop.gateway.tab import SessionEnded
 from siftloop.gateway.wire import Json, Refusal, error_body, parse, table
@@ -17,7 +17,9 @@ _ROUTE = re.compile(
     r"(?:/openai)?(?:/v1)*(?:/deployments/(?P<deployment>[^/]+))?"
     r"/+(?P<route>chat/completions|responses|embeddings|messages|messages/count_tokens|models)/?"
 )
-_PRICED_BETAS = re.compile(r"\s*(context-1m|fast-mode)")
+_PRICED_BETAS = ("context-1m", "fast-mode")
+MAX_BRACKETS = 1_000_000
+"""Each list or object takes far more memory than its two bytes of JSON."""
 
 
 def error_response(message: str, status: int) -> web.Response:
@@ -42,14 +44,15 @@ async def serve_model(session: Session, request: web.BaseRequest, data: bytes) -
         raise
     if found["deployment"]:
         asked["model"] = unquote(found["deployment"])
-    betas = [
-        b for b in request.headers.get("anthropic-beta", "").split(",") if b and not _PRICED_BETAS.match(b)
-    ]
+    wanted = re.findall(r"[a-z\d-]+", request.headers.get("anthropic-beta", "").lower())
+    betas = [beta for beta in wanted if not beta.startswith(_PRICED_BETAS)]
     relay = session.relay(found["route"], asked, {"anthropic-beta": ",".join(betas)} if betas else {})
     return await _Caller(session, request, relay).answer(asked)
 
 
 def _parsed(data: bytes) -> Json:
+    if len(data) > MAX_BRACKETS and data.count(b"{") + data.count(b"[") > MAX_BRACKETS:
+        raise Refusal(f"A call was refused as too large: it has over {MAX_BRACKETS:,} brackets.", 413)
     try:
         return parse(data)
     except ValueError as error:
@@ -100,7 +103,7 @@ class _Caller:
                 await self.stream.prepare(self.request)
                 # A caller that stops reading must not stall the provider, and have the wait excused.
                 if self.request.transport:
-                    self.request.transport.set_write_buffer_limits(2 * MAX_STREAM_BYTES)
+                    self.request.transport.set_write_buffer_limits(2 * MAX_REPLY_BYTES)
             await self.stream.write(events)
 
 

@@ -11,7 +11,8 @@ Blame = Literal["outage", "setup", "request"]
 """outage: try again. setup: the user must change something. request: the caller gets the error."""
 
 _NO_QUOTA = re.compile(
-    r"insufficient_quota|credit.balance|(billing_hard|spend|usage).limit|api key not valid"
+    r"insufficient_quota|credit_balance|balance is too low|(billing_hard|spend|usage)_limit|api usage limits"
+    r"|api key not valid"
 )
 _NO_MODEL = re.compile(
     r"model_not_found|deploymentnotfound|(invalid|unknown|not a valid) model|model\b.{0,80}not (found|exist)"
@@ -52,7 +53,9 @@ def blame(status: int, reply: Any, model: Model) -> Blame:
         return "request"
     if status in (408, 409, 425, 429, 499) or (status >= 500 and status != 501):
         return "outage"
-    if _NO_MODEL.search(text) or (status == 403 and not re.search("moderation|flagged", text)):
+    if status == 403 and not re.search("moderation|flagged", text):
+        return "setup"
+    if _NO_MODEL.search(text) and (status == 404 or not model.has_answered):
         return "setup"
     # Once the model has answered, the address is right, and a missing route is the caller's doing.
     return "setup" if status in (404, 405, 501) and not model.has_answered else "request"
@@ -67,6 +70,13 @@ def rejected_pin(reply: Any, model: Model) -> str | None:
     return next((key for key in pinned if _names(text, key)), None)
 
 
+def rejects_limit_field(reply: Any, field: str) -> bool:
+    """Whether an error is about the name of the output limit. About its value, a new name would lift it."""
+    text = _text(reply)
+    about_value = re.search(r"value|large|greater|above|exceed|maximum|at most|at least|range|budget", text)
+    return bool(_UNSUPPORTED.search(text) and _names(text, field) and not about_value)
+
+
 def adapt(order: Order, reply: Any, model: Model, limit_field: str) -> str | None:
     """Change a rejected order so that it may pass. Gives what the user should hear, or None for no change.
 
@@ -74,7 +84,9 @@ def adapt(order: Order, reply: Any, model: Model, limit_field: str) -> str | Non
     """
     text = _text(reply)
     unsupported = _UNSUPPORTED.search(text)
-    if order.route == CHAT and unsupported and _names(text, limit_field) and not order.limit_renamed:
+    if rejects_limit_field(reply, limit_field):
+        if order.route != CHAT or order.limit_renamed:
+            return None
         model.limit_field = "max_completion_tokens" if limit_field == "max_tokens" else "max_tokens"
         order.limit_renamed = True
         return ""
@@ -88,6 +100,8 @@ def adapt(order: Order, reply: Any, model: Model, limit_field: str) -> str | Non
     for key in _OPTIONAL:
         if unsupported and key in order.body and key not in model.params and _names(text, key):
             del order.body[key]
+            if key == "stream_options":
+                return ""
             return (
                 f"{model.name} rejects '{key}', so calls are sent without it. Remove it from the agent too."
             )

@@ -12,7 +12,7 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 
 from yarl import URL
 
-from siftloop.core.config import Config, ModelSettings, Role
+from siftloop.core.config import Config, ModelConfig, ModelSettings, Role
 from siftloop.core.errors import InputError
 from siftloop.gateway.prices import Tariff, given_tariff, known_tariff
 from siftloop.gateway.secrets import Secrets
@@ -84,8 +84,7 @@ def models_of(config: Config, role: Role, secrets: Secrets) -> dict[str, Model]:
     for name, own in main.also.items():
         stated = {key: value for key, value in own if value not in (None, {})}
         # One provider's key and settings mean nothing to another, and a price belongs to one name.
-        same_api = own.api in (None, models[main.name].api)
-        if same_api and (main.base_url or main.api == "azure" or _home(name) in (None, _home(main.name))):
+        if _same_provider(name, own, main, models[main.name]):
             own = main.model_copy(update={"price": None, **stated})
         models.setdefault(name, _resolve(name, own, f'{setting}.also."{name}"', config, secrets))
     return models
@@ -117,6 +116,14 @@ def proxy_for(url: URL, environ: Mapping[str, str]) -> str | None:
     if not proxy or is_loopback(host) or proxy_bypass_environment(f"{host}:{url.port}", {"no": exempt or ""}):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _same_provider(name: str, own: ModelSettings, main: ModelConfig, resolved: Model) -> bool:
+    if own.api not in (None, resolved.api):
+        return False
+    if own.base_url:
+        return checked_url(own.base_url, f"The base_url of '{name}'").host == URL(resolved.base_url).host
+    return bool(main.base_url) or main.api == "azure" or _home(name) in (None, _home(main.name))
 
 
 def _home(name: str) -> str | None:
@@ -192,6 +199,8 @@ def _key(given: ModelSettings, setting: str, api: str, host: str, secrets: Secre
 
 def _tariff(name: str, given: ModelSettings, setting: str, url: URL) -> Tariff:
     if given.price:
+        if given.price.input and "output" not in given.price.model_fields_set and "embed" not in name.lower():
+            raise InputError(f"{setting}.price has no output price. Add it, as 0 for an embedding model.")
         return given_tariff(given.price)
     premium = next((key for key in TIER_FIELDS if given.params.get(key) not in _STANDARD_TIERS), None)
     if not premium and (tariff := known_tariff(name, str(url))):

@@ -57,7 +57,8 @@ class Proxy:
                 return
         place = host[:100] if url.port in (80, 443) else f"{host[:100]}:{url.port}"
         fix = f'To allow it, add "{place}" to sandbox.allow_hosts.'
-        if any(URL(model.base_url).origin() == url.origin() for model in session.models.values()):
+        providers = (URL(model.base_url) for model in session.models.values())
+        if any((home.raw_host, home.port) == (host, url.port) for home in providers):
             fix = "The agent must take its model's address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
         refusal = Refusal(f"A connection to {place} was blocked. {fix}", 403)
         session.refuse(place, refusal)
@@ -65,7 +66,11 @@ class Proxy:
 
     async def fetch(self, session: Session, request: web.BaseRequest, data: bytes) -> web.StreamResponse:
         """Pass on a plain HTTP request."""
-        url = URL(request.raw_path, encoded=True)
+        try:
+            url = URL(request.raw_path, encoded=True)
+            url.origin()
+        except ValueError as error:
+            raise Refusal("A proxy needs a whole address.") from error
         self._check(session, url)
         response = web.StreamResponse()
         try:

@@ -23,6 +23,7 @@ from siftloop.gateway.wire import (
     MAX_BODY_BYTES,
     RESPONSES,
     Json,
+    Refusal,
     error_message,
     parse,
     table,
@@ -31,7 +32,7 @@ from siftloop.gateway.wire import (
     was_cut,
 )
 
-MAX_STREAM_BYTES = 4 * MAX_BODY_BYTES
+MAX_REPLY_BYTES = 4 * MAX_BODY_BYTES
 EVENT_STREAM = "text/event-stream"
 NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _TIMED_OUT_MIDWAY = (504, 524)
@@ -59,13 +60,18 @@ class Answer:
     reply_bytes: int = 0
 
 
-async def read_limited(content: aiohttp.StreamReader, limit: int = MAX_BODY_BYTES) -> bytes:
+async def read_limited(content: aiohttp.StreamReader, limit: int) -> bytes:
     chunks, size = [], 0
     while chunk := await content.readany():
         chunks.append(chunk)
-        if (size := size + len(chunk)) > limit:
-            raise ValueError(f"the body is over {limit >> 20} MB")
+        size = _within(size + len(chunk), limit)
     return b"".join(chunks)
+
+
+def _within(size: int, limit: int) -> int:
+    if size > limit:
+        raise Refusal(f"A reply was over the limit of {limit >> 20} MB. Ask for less at a time.", 413)
+    return size
 
 
 class Relay:
@@ -88,7 +94,7 @@ class Relay:
         return self._failures > 0 or queued_s > _PATIENT_QUEUE_S
 
     async def run(self, emit: Emit | None = None, *, hide_usage: bool = False) -> Answer:
-        """The reply, or an error that is the caller's own doing. Anything else raises `SessionEnded`."""
+        """The reply, or an error that is the caller's own doing. Else raises `SessionEnded` or `Refusal`."""
         model, tab = self.model, self.tab
         while True:
             limit_field = model.limit_field
@@ -120,10 +126,15 @@ class Relay:
             if notice:
                 self.tab.warn(notice)
             return True
-        if key := failures.rejected_pin(answer.reply, model):
-            detail = f"{trouble} Change or remove {model.setting}.params.{key}."
-            if not model.has_answered:
-                raise self.tab.end(Ending.PROVIDER_REFUSED, detail)
+        key = failures.rejected_pin(answer.reply, model)
+        detail = f"{trouble} Change or remove {model.setting}.params.{key}." if key else trouble
+        if key and not model.has_answered:
+            raise self.tab.end(Ending.PROVIDER_REFUSED, detail)
+        if failures.rejects_limit_field(answer.reply, limit_field):
+            detail = f"{trouble} Without an output limit the cost has no bound, so choose another model."
+            raise self.tab.end(Ending.PROVIDER_REFUSED, detail)
+        # Until one call has passed, a rejection may well be the server's set-up, such as a lack of tools.
+        if key or not model.has_answered:
             self.tab.warn(detail)
         return False
 
@@ -154,6 +165,10 @@ class Relay:
                     f"{model.base_url} has a certificate that is not trusted. Set {model.setting}.ca_file."
                 )
                 raise self.tab.end(Ending.PROVIDER_REFUSED, detail) from error
+        except Refusal as refusal:
+            answer.trouble = "it was too large"
+            self.tab.warn(str(refusal))
+            raise
         except BaseException:
             answer.trouble = "the job ended first"
             raise
@@ -199,7 +214,7 @@ class Relay:
             if response.status == 200 and response.content_type == EVENT_STREAM:
                 await self._read_stream(response, answer, emit, hide_usage)
                 return
-            answer.data = self.tab.secrets.scrub(await read_limited(response.content))
+            answer.data = self.tab.secrets.scrub(await read_limited(response.content, MAX_REPLY_BYTES))
         try:
             answer.reply = parse(answer.data)
         except ValueError:
@@ -216,8 +231,7 @@ class Relay:
         held, size = [], 0
         while not stream.error:
             chunk = await response.content.readany()
-            if (size := size + len(chunk)) > MAX_STREAM_BYTES:
-                raise ValueError(f"its stream is over {MAX_STREAM_BYTES >> 20} MB")
+            size = _within(size + len(chunk), MAX_REPLY_BYTES)
             if events := scrub(stream.feed(chunk or b"\n\n")):
                 held.append(events)
             # The end waits until the call is settled, since a caller that has seen it may leave at once.
@@ -249,7 +263,7 @@ class Relay:
             self.tab.account.settle(reserved, call.usd)
         if answer.status == 200 and not answer.trouble:
             notes += self._learn(reply, call, most, reserved)
-        call.request, call.reply, call.note = order.body, answer.reply, " ".join(notes)
+        call.request, call.reply, call.note = dict(order.body), answer.reply, " ".join(notes)
         reply_bytes = answer.reply_bytes or len(answer.data)
         if order.route == EMBEDDINGS and "data" in reply:
             call.reply, reply_bytes = {"vectors": len(tables(reply["data"]))}, 0

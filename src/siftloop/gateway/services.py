@@ -20,7 +20,7 @@ from siftloop.gateway.models import checked_url, proxy_for
 from siftloop.gateway.relay import NEVER_SENT, read_limited
 from siftloop.gateway.secrets import SECRET_NAME, Secrets
 from siftloop.gateway.session import Session
-from siftloop.gateway.wire import Refusal
+from siftloop.gateway.wire import MAX_BODY_BYTES, Refusal
 
 SERVICE_PATH = re.compile(r"/services/(?P<token>[^/]+)/(?P<name>[^/?]+)(?P<rest>.*)")
 """The job's token is part of the address, since a service need not ask for one of its own."""
@@ -69,6 +69,9 @@ class Service:
         try:
             with session.waiting():
                 return await task
+        except Refusal as refusal:
+            session.warn(f"The service {self.name}: {refusal}")
+            raise
         except asyncio.CancelledError:
             if failures:
                 session.end(Ending.PROVIDER_DOWN, f"{failures[-1]} The agent gave up waiting for it.")
@@ -134,11 +137,7 @@ class Service:
             allow_redirects=False,
         ) as reply:
             call.status = reply.status
-            try:
-                body = sent.scrub(session.secrets.scrub(await read_limited(reply.content)))
-            except ValueError as error:
-                session.warn(message := f"A reply of the service {self.name} was refused: {error}.")
-                raise Refusal(message, 413) from error
+            body = sent.scrub(session.secrets.scrub(await read_limited(reply.content, MAX_BODY_BYTES)))
         call.reply = _excerpt(body)
         inside = f"http://{request.host}{self._root(session.token)}"
         shown = CIMultiDict[str]()

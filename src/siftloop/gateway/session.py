@@ -125,8 +125,11 @@ class Session(Tab):
             relay = self.relay(route, asked, {})
         except Refusal as refusal:
             raise self.end(Ending.PROVIDER_REFUSED, str(refusal)) from refusal
-        with self.waiting():
-            answer = await self.spawn(relay.run())
+        try:
+            with self.waiting():
+                answer = await self.spawn(relay.run())
+        except Refusal:
+            return ""
         if answer.status == 200:
             text, cause = answer_of(table(answer.reply))
         else:
