@@ -136,6 +136,20 @@ async def test_mounts(sandbox, tmp_path):
             await sh(box, "true")
 
 
+async def test_mounts_inside_a_read_mount_and_inside_the_workspace(sandbox, tmp_path):
+    (tmp_path / "home").mkdir()
+    (file := tmp_path / "home/f").write_text("old")
+    mounts = (
+        Mount(tmp_path, "/kit"),
+        Mount(file.parent, "/kit/home", "scratch"),
+        Mount(file, "/workspace/data"),
+    )
+    async with sandbox.open(BoxSpec(mounts)) as box:
+        assert (await sh(box, "printf new >>$1/f; cat $1/f data >both", box.path("/kit/home"))).ok
+        assert await box.get(WORKSPACE) == {"both": File(b"oldnewold")}
+    assert file.read_text() == "old"
+
+
 @pytest.mark.parametrize("ending", ["exit", "timeout", "cancel"])
 async def test_no_process_outlives_its_command(box, ending):
     nap = long_nap()

@@ -33,6 +33,8 @@ class Mount(NamedTuple):
     """A host file or folder. `scratch` can be written, but the host's copy never changes.
 
     `write` changes the host's copy, and is for building caches; never give it to an agent's trial.
+    Mounts may nest; inside a `read` mount, the inner one's place must exist. `put` and `get` reach a
+    scratch mount only if it is also the working directory or named in `writable`.
     """
 
     source: Path
@@ -52,6 +54,7 @@ class BoxSpec:
     writable: tuple[str, ...] = ()
     """Further folders that exist, empty and writable, and that `put` and `get` can reach."""
     env: Mapping[str, str] = field(default_factory=dict)
+    """Here and in `exec`, `$PATH` in a PATH stands for the one that it replaces."""
     cpus: float | None = None
     memory_mb: int | None = None
 
@@ -102,7 +105,7 @@ class Box(Protocol):
     async def get(self, folder: str, keep: Callable[[str], bool] | None = None) -> Files:
         """The regular files below a writable folder, or those that `keep` accepts by relative path.
 
-        Links and special files are left out. Raises `TooLargeError` past the size limit.
+        Links, special files and mounts are left out. Raises `TooLargeError` past the size limit.
         """
 
 

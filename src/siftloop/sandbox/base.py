@@ -1,19 +1,24 @@
 """What the built-in sandboxes share."""
 
 import posixpath
+import resource
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
 from typing import Self
 
 from siftloop.core.config import SandboxConfig
 from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.sandbox import Box, BoxSpec, Door, Files
-from siftloop.sandbox import files, toolchain
+from siftloop.sandbox import toolchain
 from siftloop.sandbox.entrance import Entrance
+from siftloop.sandbox.files import entries, inner, is_below, read, split, write
 from siftloop.sandbox.limits import host_errors
-from siftloop.sandbox.process import in_thread
+from siftloop.sandbox.process import finish, in_thread
 from siftloop.sandbox.scratch import Scratch
+
+Keep = Callable[[str], bool]
+_OPEN_FILES = 10_240
 
 
 class BaseSandbox:
@@ -25,13 +30,19 @@ class BaseSandbox:
         self.config, self.hidden, self._door = config, hidden, door
         self.read_only = toolchain.checked(config.read_only, hidden)
         self.output_limit = int(config.output_mb * 2**20)
-        self._closing = ExitStack()
+        self._closing = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):  # The usual 1,024 is less than one agent's connections may take.
+            if 0 < soft < _OPEN_FILES:
+                resource.setrlimit(
+                    resource.RLIMIT_NOFILE, (hard if 0 < hard < _OPEN_FILES else _OPEN_FILES, hard)
+                )
         try:
             self.entrance = Entrance(self._door)
             self._closing.callback(self.entrance.close)
-            await in_thread(lambda: setattr(self, "scratch", Scratch()))
+            await in_thread(self._make_scratch)
             await self._start()
         except BaseException as error:
             await self.__aexit__()
@@ -43,10 +54,12 @@ class BaseSandbox:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._closing.close()
-        if hasattr(self, "scratch"):
-            with host_errors():
-                await in_thread(self.scratch.close)
+        with host_errors():
+            await finish(self._closing.aclose())
+
+    def _make_scratch(self) -> None:
+        self.scratch = Scratch()
+        self._closing.push_async_callback(in_thread, self.scratch.close)
 
     async def _start(self) -> None:
         """Get ready, and raise `InputError` if this machine cannot run a box."""
@@ -55,32 +68,35 @@ class BaseSandbox:
         raise NotImplementedError
 
 
+def without_mounts(folder: str, spec: BoxSpec, keep: Keep | None) -> Keep | None:
+    """`keep`, less the mounts that lie inside `folder`."""
+    if not (mounts := inner(posixpath.normpath(folder), (mount.target for mount in spec.mounts))):
+        return keep
+    return lambda path: not any(is_below(path, mount) for mount in mounts) and (keep is None or keep(path))
+
+
 class HostFolders:
     """`put` and `get` for a box whose writable places are folders of the host."""
 
     def __init__(self, spec: BoxSpec, workdir: str) -> None:
         if spec.image or spec.dockerfile:
             raise SandboxError("This task needs an image. Set sandbox.kind to docker or podman.")
-        self.workdir = workdir
+        self.workdir, self._spec = workdir, spec
         self.hosts: dict[str, str] = {}
         """The host folder behind each writable place."""
 
     def locate(self, inside: str) -> tuple[str, list[str]]:
         inside = posixpath.join(self.workdir, inside)
-        place = max((place for place in self.hosts if files.is_below(inside, place)), key=len, default=None)
+        place = max((place for place in self.hosts if is_below(inside, place)), key=len, default=None)
         if place is None:
             raise SandboxError(f"{inside} is not a writable folder of this sandbox.")
-        return self.hosts[place], files.split(inside[len(place) :].lstrip("/"))
+        return self.hosts[place], split(inside[len(place) :].lstrip("/"))
 
     async def put(self, folder: str, files: Files | Path) -> None:
         with host_errors():
-            await _put(*self.locate(folder), files)
+            await in_thread(write, *self.locate(folder), entries(files))
 
-    async def get(self, folder: str, keep: Callable[[str], bool] | None = None) -> Files:
+    async def get(self, folder: str, keep: Keep | None = None) -> Files:
+        keep = without_mounts(posixpath.join(self.workdir, folder), self._spec, keep)
         with host_errors():
-            return await in_thread(files.read, *self.locate(folder), keep)
-
-
-async def _put(root: str, parts: list[str], content: Files | Path) -> None:
-    if content or parts:
-        await in_thread(files.write, root, parts, files.entries(content))
+            return await in_thread(read, *self.locate(folder), keep)

@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, closing, nullcontext, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from siftloop.core.errors import InputError, SandboxError
@@ -14,10 +14,10 @@ from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, Exit, Mount, Network
 from siftloop.sandbox import files, process
 from siftloop.sandbox.base import BaseSandbox, HostFolders
 from siftloop.sandbox.cgroups import Groups
-from siftloop.sandbox.launch import Launch
+from siftloop.sandbox.launch import Launch, Launcher
 from siftloop.sandbox.limits import DiskWatch, census, host_errors
 from siftloop.sandbox.namespaces import Namespaces
-from siftloop.sandbox.process import complaint, in_thread
+from siftloop.sandbox.process import CANNOT_RUN, KILLED, complaint, in_thread
 from siftloop.sandbox.scratch import MARK
 from siftloop.sandbox.stock import Folder, Stock, survey
 from siftloop.sandbox.toolchain import HOME, SYSTEM_PATH, layer
@@ -50,17 +50,19 @@ class Bubblewrap(BaseSandbox):
         self.view = await in_thread(View, self.scratch.path, self.read_only, self.hidden)
         self.env = {"PATH": self.view.path, "HOME": HOME, "LANG": "C.UTF-8"}
         self.stock = Stock(self.scratch)
-        self.groups = Groups(self.scratch, self.config.processes + 2)  # Bubblewrap and the box's init.
+        self.groups = Groups(self.scratch, self.config.processes + 3)  # And the launcher, bwrap and init.
         self.namespaces = Namespaces(self.bwrap, self.entrance)
         self._closing.callback(self.namespaces.close)
         self.as_root = await self.namespaces.read_only_devices() if os.geteuid() == 0 else []
+        self._idle: dict[bool, list[Launcher]] = {False: [], True: []}
+        self._closing.push_async_callback(self._dismiss_launchers)
         self._has_overlays: bool | None = None
         try:
             result = await self._probe()
         except SandboxError as error:
             raise InputError(
-                f"{error} Bubblewrap 0.4 or later needs user namespaces: on Ubuntu, allow them for bwrap in "
-                "AppArmor (see docs/sandbox.md); elsewhere run `sudo sysctl user.max_user_namespaces=15000`. "
+                f"{error} Bubblewrap 0.4 or later needs user namespaces. On Ubuntu, allow them in AppArmor "
+                "(see docs/sandbox.md); elsewhere run `sudo sysctl user.max_user_namespaces=15000`. "
                 "Or set sandbox.kind to docker or podman."
             ) from error
         if not result.ok:
@@ -73,8 +75,30 @@ class Bubblewrap(BaseSandbox):
         async with self.open(BoxSpec()) as box:
             with suppress(SandboxError):
                 return await box.exec(["python3", "-ISc", ""], timeout_s=60, network="gateway")
+            await self._dismiss_launchers()
             self.groups.give_up()  # Making a cgroup may be allowed where joining it is not.
             return await box.exec(["python3", "-ISc", ""], timeout_s=60, network="gateway")
+
+    @asynccontextmanager
+    async def launcher(self, network: Network) -> AsyncIterator[Launcher]:
+        """Lend one. Those for the gateway have a network each; the others share the host's."""
+        if network == "open":
+            self.entrance.serve_host()
+        if not (idle := self._idle[network == "gateway"]):
+            places = self.as_root + (await self.namespaces.network() if network == "gateway" else [])
+            enter = [self.nsenter, *places] if places else []
+            idle.append(Launcher(self.groups.make(), enter, self.bwrap, {MARK: self.scratch.name}))
+        launcher = idle.pop()
+        try:
+            await launcher.get_ready()
+            yield launcher
+        finally:
+            idle.append(launcher)
+
+    async def _dismiss_launchers(self) -> None:
+        for idle in self._idle.values():
+            while idle:
+                await idle.pop().close()
 
     async def has_overlays(self) -> bool:
         if self._has_overlays is None:
@@ -101,7 +125,7 @@ class Bubblewrap(BaseSandbox):
 class BubblewrapBox(HostFolders):
     def __init__(self, sandbox: Bubblewrap, spec: BoxSpec) -> None:
         super().__init__(spec, spec.workdir or WORKSPACE)
-        self._sandbox, self._spec = sandbox, spec
+        self._sandbox = sandbox
         self._memory_mb = spec.memory_mb or sandbox.config.memory_mb
         self._binds = sandbox.view.binds()
         self._turn = asyncio.Lock()
@@ -177,40 +201,31 @@ class BubblewrapBox(HostFolders):
         options = [*_WALLS, *["--unshare-net"] * (network == "none"), "--dev", "/dev", *self._options]
         for name, value in layer(sandbox.env, self._spec.env, env).items():
             if not name or "=" in name or "\0" in name + value:
-                return Exit(process.CANNOT_RUN, stderr=f"Cannot set the variable {name!r}.\n".encode())
+                return Exit(CANNOT_RUN, stderr=f"Cannot set the variable {name!r}.\n".encode())
             options += ["--setenv", name, value]
-        if network == "open":
-            sandbox.entrance.serve_host()
         with host_errors():
-            async with (
-                self._turn,
-                sandbox.namespaces.network() if network == "gateway" else nullcontext([]) as net,
-            ):
+            async with self._turn, sandbox.launcher(network) as launcher:
                 for root, parts, is_folder in self._nested:
                     files.make_mount_point(root, parts, is_folder)
-                with sandbox.groups.lend(self._memory_mb) as group, closing(Launch(options)) as launch:
-                    command = [*group.enter] if group else []
-                    if net or sandbox.as_root:
-                        command += [sandbox.nsenter, *sandbox.as_root, *net]
-                    command += [sandbox.bwrap, *launch.arguments, "/bin/sh", "-c", self._init(bool(group))]
+                if group := launcher.group:
+                    group.begin(self._memory_mb)
+                with closing(Launch(launcher, options)) as launch:
                     result = await process.run(
-                        [*command, "sh", *argv],
+                        ["/bin/sh", "-c", self._init(bool(group)), "sh", *argv],
                         timeout_s=timeout_s,
                         stdin=stdin,
-                        env={MARK: sandbox.scratch.name},
                         output_limit=sandbox.output_limit,
                         excused_s=excused_s,
                         watch=lambda _: self._watch(launch, bool(group)),
-                        stop=launch.stop,
-                        pass_fds=launch.fds,
+                        start=launch.start,
                     )
-                    if group and group.ran_out() and result.code and not result.timed_out:
+                    if result.code and not result.timed_out and group and group.ran_out():
                         result = process.stopped(result, "memory_mb")
-                    if result.code not in (process.KILLED, process.CANNOT_RUN) and not launch.has_run():
+                    elif launcher.is_lost or not (launch.has_run() or result.code in (KILLED, CANNOT_RUN)):
                         raise SandboxError(f"Bubblewrap failed: {complaint(result)}.")
-                if self._disk.is_due() and await in_thread(self._disk.is_passed):
-                    return process.stopped(result, "disk_mb")
-                return result
+            if self._disk.is_due() and await in_thread(self._disk.is_passed):
+                return process.stopped(result, "disk_mb")
+            return result
 
     def _init(self, has_group: bool) -> str:
         """The box's first process. The kernel ends all the others before its exit is reported."""

@@ -1,8 +1,7 @@
 """Memory and process limits by control group, where this user may make one."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from siftloop.sandbox.scratch import Scratch
@@ -27,7 +26,7 @@ class Group:
         self._memory, self._megabytes, self._kills = memory, 0, 0
         self._is_v2 = memory == pids
         for folder in {memory, pids}:
-            folder.mkdir(parents=True)
+            folder.mkdir()
         (pids / "pids.max").write_text(str(processes))
         with suppress(OSError):
             (memory / ("memory.swap.max" if self._is_v2 else "memory.swappiness")).write_text("0")
@@ -36,7 +35,8 @@ class Group:
         self.enter = ["/bin/sh", "-c", 'echo 0 >"$0" && echo 0 >"$1" && shift && exec "$@"', *doors]
         """The start of a command line that runs the rest inside."""
 
-    def limit(self, megabytes: int) -> None:
+    def begin(self, megabytes: int) -> None:
+        self.ran_out()  # A command must not answer for the one before it.
         if megabytes != self._megabytes:
             name = "memory.max" if self._is_v2 else "memory.limit_in_bytes"
             (self._memory / name).write_text(str(megabytes << 20))
@@ -54,40 +54,22 @@ class Group:
 
 
 class Groups:
-    """Groups are kept, and lent to one command at a time."""
-
     def __init__(self, scratch: Scratch, processes: int) -> None:
         self._processes = processes
-        self._idle: list[Group] = []
         self._tops: list[Path] = []
         with suppress(OSError):
             if parents := _parents():
                 tops = [parent / scratch.name for parent in parents]
                 scratch.note("cgroups", list(map(str, tops)))
+                for top in set(tops):
+                    top.mkdir()
                 if tops[0] == tops[1]:
-                    tops[0].mkdir()
                     (tops[0] / "cgroup.subtree_control").write_text("+memory +pids")
-                self._idle.append(self._make(tops))
                 self._tops = tops
-
-    def _make(self, tops: list[Path]) -> Group:
-        name = os.urandom(8).hex()
-        return Group(tops[0] / name, tops[1] / name, self._processes)
 
     def give_up(self) -> None:
         self._tops = []
 
-    @contextmanager
-    def lend(self, megabytes: int) -> Iterator[Group | None]:
-        if not self._tops:
-            yield None
-            return
-        group = self._idle.pop() if self._idle else self._make(self._tops)
-        group.limit(megabytes)
-        try:
-            yield group
-        except BaseException:
-            group.ran_out()  # The next command must not answer for this one.
-            raise
-        finally:
-            self._idle.append(group)
+    def make(self) -> Group | None:
+        name = os.urandom(8).hex()
+        return Group(self._tops[0] / name, self._tops[1] / name, self._processes) if self._tops else None

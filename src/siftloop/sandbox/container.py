@@ -16,7 +16,7 @@ from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.sandbox import OUT, BoxSpec, Exit, File, Files, Mount, Network
 from siftloop.sandbox import files as disk
 from siftloop.sandbox import portable
-from siftloop.sandbox.base import BaseSandbox
+from siftloop.sandbox.base import BaseSandbox, Keep, without_mounts
 from siftloop.sandbox.engine import DEFAULT_IMAGE, Engine, Image, mount_option
 from siftloop.sandbox.limits import host_errors
 from siftloop.sandbox.process import KILLED, Child, Output, complaint, finish, in_thread, supervise
@@ -94,13 +94,17 @@ class ContainerBox:
                 )
                 target = aside
             self._mounts.append(mount_option("bind", source.resolve(strict=True), target, mode != "write"))
-        for target in set(self._image.volumes) - set(targets):  # Named, so that they outlast a restart.
+        places = [self.workdir, "/tmp", HOME, OUT, *spec.writable]
+        self._volumes = list(set(self._image.volumes) - set(targets))
+        for mount in mounts:  # A writable place inside a read-only one needs a volume too.
+            inside = disk.inner(mount.target, {*places, *(copy[1] for copy in copies)})
+            self._volumes += [f"{mount.target}/{place}" for place in inside if mount.mode == "read"]
+        for target in self._volumes:  # Named, so that they outlast a switch of network.
             self._made.append(
                 ("volume", name := await self._engine("volume", "create", "--label", self._label))
             )
             self._mounts.append(mount_option("volume", name, target))
         await self._launch(self._image.id, {"since_ns": None, "unowned": []})
-        places = [self.workdir, "/tmp", HOME, OUT, *spec.writable]
         self._real, _ = await self._wire.call("furnish", places=places, copies=copies)
 
     def _command(self, name: str, image: str) -> list[str]:
@@ -148,7 +152,7 @@ class ContainerBox:
                     **state,
                     **settings,
                     home=HOME,
-                    volumes=self._image.volumes,
+                    volumes=self._volumes,
                     written=self._written,
                 )
         except (SandboxError, TimeoutError) as error:
@@ -253,10 +257,13 @@ class ContainerBox:
                 if not batch:
                     return
 
-    async def get(self, folder: str, keep: Callable[[str], bool] | None = None) -> Files:
-        folder, names = self._locate(folder), None
+    async def get(self, folder: str, keep: Keep | None = None) -> Files:
+        keep = without_mounts(posixpath.join(self.workdir, folder), self._spec, keep)
+        folder = self._locate(folder)
+        names: list[str] | None = None
         if keep:
-            names = await in_thread(list, filter(keep, (await self._wire.call("names", folder=folder))[0]))
+            found, _ = await self._wire.call("names", folder=folder)
+            names = await in_thread(lambda: [name for name in found if keep(name)])
         listing, data = await self._wire.call("get", folder=folder, names=names)
         stream = io.BytesIO(data)
         return {

@@ -64,7 +64,8 @@ class Engine:
             else:
                 problems.append(f"`{name} info` fails ({complaint(result)})")
         raise InputError(
-            f"The sandbox needs a container engine, but {' and '.join(problems)}. Install or start Docker or Podman."
+            f"The sandbox needs a container engine, but {' and '.join(problems)}. "
+            "Install or start Docker or Podman."
         )
 
     async def __call__(self, *arguments: str, timeout_s: float = _SLOW_S) -> str:

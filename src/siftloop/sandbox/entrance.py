@@ -2,8 +2,12 @@
 
 import asyncio
 import socket
+from contextlib import suppress
 
 from siftloop.core.sandbox import Door
+
+MAX_CONNECTIONS = 1024
+"""Open at once through one listener. Further ones wait, so that no box uses up our file descriptors."""
 
 
 class Entrance:
@@ -12,7 +16,7 @@ class Entrance:
     def __init__(self, door: Door | None) -> None:
         self._door = door
         self._loop = asyncio.get_running_loop()
-        self._listeners: list[socket.socket] = []
+        self._listeners: dict[socket.socket, list[socket.socket]] = {}
         self._visits: set[asyncio.Future[None]] = set()
         self._host = socket.socket()
         self._host.bind(("127.0.0.1", 0))  # Holds the port; nothing can connect before `serve_host`.
@@ -26,7 +30,7 @@ class Entrance:
 
     def serve(self, listener: socket.socket) -> None:
         listener.setblocking(False)
-        self._listeners.append(listener)
+        self._listeners[listener] = []
         self._watch(listener)
 
     def _watch(self, listener: socket.socket) -> None:
@@ -34,13 +38,16 @@ class Entrance:
             self._loop.add_reader(listener, self._accept, listener)
 
     def _accept(self, listener: socket.socket) -> None:
-        try:
-            self.admit(listener.accept()[0])
-        except (BlockingIOError, ConnectionError):
-            pass
-        except OSError:  # Out of file descriptors: wait instead of spinning.
-            self._loop.remove_reader(listener)
-            self._loop.call_later(0.1, self._watch, listener)
+        connections = self._listeners[listener]
+        connections[:] = [connection for connection in connections if connection.fileno() >= 0]
+        with suppress(OSError):
+            if len(connections) < MAX_CONNECTIONS:
+                with suppress(BlockingIOError, ConnectionError):
+                    connections.append(listener.accept()[0])
+                    self.admit(connections[-1])
+                return
+        self._loop.remove_reader(listener)  # Wait for room instead of spinning.
+        self._loop.call_later(0.1, self._watch, listener)
 
     def admit(self, connection: socket.socket) -> None:
         if self._door is None:
@@ -53,7 +60,7 @@ class Entrance:
 
     def close(self) -> None:
         while self._listeners:
-            self._loop.remove_reader(listener := self._listeners.pop())
+            self._loop.remove_reader(listener := self._listeners.popitem()[0])
             listener.close()
         self._host.close()
         for visit in self._visits:

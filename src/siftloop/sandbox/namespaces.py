@@ -3,8 +3,7 @@
 import fcntl
 import os
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 from siftloop.core.errors import SandboxError
 from siftloop.sandbox.entrance import Entrance
@@ -37,17 +36,7 @@ class Namespaces:
 
     def __init__(self, bwrap: str, entrance: Entrance) -> None:
         self._bwrap, self._entrance = bwrap, entrance
-        self._idle: list[list[str]] = []
         self._held: list[int] = []
-
-    @asynccontextmanager
-    async def network(self) -> AsyncIterator[list[str]]:
-        """`nsenter`'s options for a network that no other command is in."""
-        options = self._idle.pop() if self._idle else await self._make_network()
-        try:
-            yield options
-        finally:
-            self._idle.append(options)
 
     async def read_only_devices(self) -> list[str]:
         """`nsenter`'s options for root, who owns the host's /dev/null and could else change its mode."""
@@ -57,7 +46,8 @@ class Namespaces:
             return [f"--mount={self._hold(mounts)}"]
         return []
 
-    async def _make_network(self) -> list[str]:
+    async def network(self) -> list[str]:
+        """`nsenter`'s options for a new network."""
         walls = [self._bwrap, "--unshare-net", "--cap-add", "CAP_NET_ADMIN", "--dev-bind", "/", "/"]
         listener, network = await self._fetch(walls, _NETWORK.format(port=self._entrance.port))
         self._entrance.serve(socket.socket(fileno=listener))

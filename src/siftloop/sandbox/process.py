@@ -5,10 +5,10 @@ import errno
 import os
 import signal
 import subprocess
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from siftloop.core.sandbox import Exit
 
@@ -18,8 +18,11 @@ CANNOT_RUN, NOT_FOUND, KILLED = 126, 127, 128 + signal.SIGKILL
 _COMMAND_FAULTS = {errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENOEXEC, errno.E2BIG, errno.ELOOP}
 WATCH_EVERY_S = 0.25
 
-Watch = Callable[["Child"], Awaitable[str | None]]
-"""Names the limit that a running command has passed, if any."""
+
+class Running(Protocol):
+    ended: asyncio.Future[int]
+
+    async def kill(self) -> None: ...
 
 
 async def finish(work: Awaitable[T]) -> T:
@@ -133,15 +136,15 @@ class Child:
         if (code := self.popen.poll()) is None:
             self._loop.call_later(0.005, self._poll)
         else:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
             self.ended.set_result(code if code >= 0 else 128 - code)
 
-    def kill_group(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-
     async def kill(self) -> None:
-        self.kill_group()
-        await asyncio.wait([self.ended])
+        if not self.ended.done():
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+            await asyncio.wait([self.ended])
 
 
 async def supervise(
@@ -172,22 +175,21 @@ async def run(
     *,
     timeout_s: float,
     stdin: bytes = b"",
-    env: Mapping[str, str] | None = None,
     output_limit: int = 1 << 20,
     excused_s: Callable[[], Awaitable[float]] | None = None,
-    watch: Watch | None = None,
-    stop: Callable[[Child], Awaitable[None]] = Child.kill,
+    watch: Callable[[Any], Awaitable[str | None]] | None = None,
+    start: Callable[..., Any] = Child,
     **options: Any,
 ) -> Exit:
-    """Run to the end. If that has to be forced, as on a cancellation, `stop` does it."""
+    """Run to the end, or until `watch` names a limit that is passed. `options` are those of `Popen`."""
     with (
         closing(Input(stdin)) as feed,
         closing(Output(output_limit)) as out,
         closing(Output(output_limit)) as err,
     ):
         try:
-            child = Child(
-                argv, env=env, stdin=feed.reading, stdout=out.writing, stderr=err.writing, **options
+            child: Running = start(
+                argv, stdin=feed.reading, stdout=out.writing, stderr=err.writing, **options
             )
         except ValueError as error:
             return Exit(CANNOT_RUN, stderr=f"Cannot run the command: {error}\n".encode())
@@ -202,8 +204,7 @@ async def run(
             )
         finally:
             if not child.ended.done():
-                await finish(stop(child))
-            child.kill_group()
+                await finish(child.kill())
         result = Exit(KILLED if timed_out else child.ended.result(), out.drain(), err.drain(), timed_out)
     return stopped(result, limit) if limit else result
 

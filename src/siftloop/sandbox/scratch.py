@@ -94,6 +94,7 @@ def _remove_cgroup(top: str) -> None:
 
 
 def _release(folder: Path) -> None:
+    kill_marked(folder.name)
     for group in _noted(folder, "cgroups"):
         _remove_cgroup(group)
     for engine in _noted(folder, "engine"):
@@ -121,7 +122,6 @@ def sweep(folder: Path, wait: bool = False) -> None:
         try:
             if os.fstat(lock).st_uid == os.geteuid():
                 fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                kill_marked(folder.name)
                 _release(folder)
         finally:
             os.close(lock)

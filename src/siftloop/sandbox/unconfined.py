@@ -39,7 +39,7 @@ class Unconfined(BaseSandbox):
 class UnconfinedBox(HostFolders):
     def __init__(self, sandbox: Unconfined, spec: BoxSpec) -> None:
         super().__init__(spec, spec.workdir or WORKSPACE)
-        self._sandbox, self._spec = sandbox, spec
+        self._sandbox = sandbox
         self._writable = {self.workdir, "/tmp", HOME, OUT, *spec.writable}
         self.root = sandbox.scratch.new_path()
         self.gateway = f"127.0.0.1:{sandbox.entrance.port}"

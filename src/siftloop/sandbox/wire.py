@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from siftloop.core.errors import SandboxError, TooLargeError
+from siftloop.sandbox.entrance import MAX_CONNECTIONS
 
 Reply = tuple[Any, bytes]
 Handler = Callable[..., Awaitable[Reply | None]]
@@ -17,7 +18,6 @@ Handler = Callable[..., Awaitable[Reply | None]]
 
 _SIZES = struct.Struct("!II")
 _MAX_FRAME = 1 << 29
-_MAX_CONNECTIONS = 1024
 
 
 class Wire:
@@ -90,7 +90,7 @@ class Relay:
         wire.handlers["deliver"] = self._deliver
 
     def carry(self, number: int, connection: socket.socket) -> None:
-        if len(self._open) >= _MAX_CONNECTIONS:
+        if len(self._open) >= 2 * MAX_CONNECTIONS:
             connection.close()
             return
         connection.setblocking(False)
