@@ -68,7 +68,7 @@ class Agreement(NamedTuple):
     Noise in the trials pulls this towards one half, even for a perfect judge.
     """
     correlation: float | None
-    """Spearman's, between the judge's ranking and that by score, allowing for the tasks that each was given."""
+    """Spearman's, between the judge's ranking and that by score, allowing for which tasks each ran."""
     ranked: int
     """The number of candidates behind `correlation`."""
 

@@ -34,7 +34,8 @@ class Mixture:
     @property
     def weights(self) -> Floats:
         weights: Floats = np.exp(self._log_weights - self._log_weights.max())
-        return weights / weights.sum()
+        weights /= weights.sum()
+        return weights
 
     def reset(self, slot: int, mean: Floats | float, variance: Floats | float) -> None:
         """Forget a variable, and start a new, independent one in its place."""
@@ -48,9 +49,6 @@ class Mixture:
         row = (loadings[:, None] @ self._base[:, sources])[:, 0]
         row[:, slot] = variance + (loadings * row[:, sources]).sum(axis=1)
         self._base[:, slot] = self._base[:, :, slot] = row
-
-    def blur(self, slot: int, variance: Floats) -> None:
-        self._base[:, slot, slot] += variance
 
     def project(self, slots: list[int], loadings: Floats) -> tuple[Floats, Floats, Floats]:
         """By component: the sum's mean, its variance, and its covariance with every variable."""

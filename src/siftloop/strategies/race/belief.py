@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from siftloop.core.events import Estimate
+from siftloop.core.jobs import Judge
 from siftloop.core.search import SearchState, Vote
 from siftloop.stats.mixture import Floats, Mixture, chance
 from siftloop.stats.two_way import as_table, fit_effects
@@ -26,24 +27,36 @@ class JudgeKind(NamedTuple):
     """Between that logit and the child's true gain."""
 
 
-STEPS = {0.15: 0.25, 0.35: 0.6, 0.9: 0.15}
-"""The standard deviations that a patch's effect on skill may have, with their prior weights."""
-GOOD_JUDGE = JudgeKind(1.4, 0.85)
+class Step(NamedTuple):
+    """A child's gain over its parent, as seen by trials and then by each judge."""
+
+    mean: float
+    variances: Floats
+    shared: Floats
+    """The covariance of each with the true gain."""
+
+
+STEPS = {0.15: 0.5, 0.38: 1.0, 0.9: 0.25}
+"""The standard deviations that a patch's effect on skill may have, in logits, with their prior odds."""
 JUDGES = {
-    JudgeKind(1.4, 0.75): 0.6,
-    JudgeKind(2.2, 0.35): 0.2,
-    JudgeKind(0.0, 0.0): 0.15,
-    JudgeKind(1.4, -0.5): 0.05,
+    JudgeKind(1.05, 0.82): 1.0,
+    JudgeKind(1.7, 0.42): 0.22,
+    JudgeKind(0.0, 0.0): 0.12,
+    JudgeKind(1.4, -0.4): 0.06,
 }
-DRIFT, DRIFT_SD, DRIFT_CHANGE = -0.2, 0.25, 0.03
-"""The mean step, in steps: what is assumed, how firmly, and how much it may change with each child."""
-LEAN_SD = 0.25
+"""Good, opinionated, tossing a coin, and wrong."""
+STRONG_JUDGE = JudgeKind(1.05, 0.9)
+DRIFT, DRIFT_SD = 0.1, 0.2
+"""The mean gain of a child of the start, in steps."""
+PULL = 0.09
+"""The better an agent, the likelier a patch is to hurt: a child loses this share of its parent's gain."""
+LEAN_SD = 0.2
 """How far a judge may favour children as such, as a share of its spread."""
 ORDER_SD = 0.7
 TASK_SD = 2.2
 START_SD = 2.0
-FRESH_NOISE = 0.7
-"""The share of a trial's noise that a rerun draws anew. The rest is the agent's lasting luck with the task."""
+GAP_INFORMATION = 0.03
+"""What a trial that is passed or failed tells of the gap between two skills, as a precision."""
 
 CONTENDERS = 20
 TASKS = 48
@@ -59,8 +72,8 @@ class Belief:
         self.scale = scale
         self.seats: dict[str, int] = {}
         """The contenders' seats, with the one that was last observed at the end."""
-        self.trial_information = 0.15
-        """What recent trials told of a skill, as a precision."""
+        self.gap_information = 0.25 / scale.noise if scale.noise else GAP_INFORMATION
+        self._start = state.start.id
         self._judges = state.judges
         self._task_index = {task: index for index, task in enumerate(tasks)}
         self._task_slots: dict[int, int] = {}
@@ -77,9 +90,9 @@ class Belief:
         """Where a contender's skill stands in `moments`."""
         return self._first_seat + self.seats[candidate]
 
-    def view_offset(self, judge: str) -> int:
-        """How far a judge's view of a contender stands from the skill."""
-        return CONTENDERS * (1 + self._judges.index(judge))
+    def view(self, candidate: str, judge: Judge) -> int:
+        """Where a judge's view of a contender stands in `moments`."""
+        return self.skill(candidate) + CONTENDERS * (1 + self._judges.index(judge))
 
     def moments(self) -> tuple[Floats, Floats]:
         return self._mixture.moments(self._first_task)
@@ -104,29 +117,28 @@ class Belief:
         for name in sorted((names[row] for row in surest), key=lambda name: state.by_id[name].number):
             self._seat(state, name)
 
-    def next_child(self) -> tuple[float, float, Floats, Floats]:
-        """A step's mean and variance; and by judge, the variance of its view and the covariance of the two."""
+    def next_step(self, parent: str) -> Step:
         weights = self._mixture.weights
-        drift = float(weights @ self._mixture.mean[:, _DRIFT_SLOT])
-        steps = self._step**2
-        views = self._gain**2 * steps[:, None] + self._error
-        return drift, float(weights @ steps), weights @ views, (weights * steps) @ self._gain
+        mean = weights @ self._mixture.mean
+        drift = mean[_DRIFT_SLOT] - PULL * (mean[self.skill(parent)] - mean[self.skill(self._start)])
+        return Step(float(drift), weights @ self._variances, weights @ self._shared)
 
-    def task_merits(self, tasks: list[str], runner: str, rival: str) -> Floats:
+    def task_merits(self, tasks: list[str], runner: str, rival: str | None) -> Floats:
         """By task, how much of the variance of the gap between the two would go with a trial of `runner`."""
         indices = [self._index(task) for task in tasks]
         mixture, slot = self._mixture, self.skill(runner)
         weights = mixture.weights
         mean, variance = weights @ mixture.mean, weights @ mixture.variances()
         with_runner = weights @ mixture.project([slot], np.ones(1))[2]
-        with_gap = weights @ mixture.project([slot, self.skill(rival)], _GAP)[2]
+        with_gap = weights @ mixture.project([slot, self.skill(rival)], _GAP)[2] if rival else with_runner
         held, slots = list(self._task_slots), list(self._task_slots.values())
         margin, doubt = mean[slot] - self._task_mean, variance[slot] + self._task_variance
         shared = np.full(len(margin), with_gap[slot])
         margin[held] = mean[slot] - mean[slots]
         doubt[held] = variance[slot] + variance[slots] - 2 * with_runner[slots]
         shared[held] -= with_gap[slots]
-        return (shared**2 * self._information(margin, doubt))[indices]
+        merits: Floats = (shared**2 * self._information(margin, doubt))[indices]
+        return merits
 
     def estimates(self) -> dict[str, Estimate]:
         """Each observed candidate's expected score over the unshown tasks."""
@@ -150,19 +162,16 @@ class Belief:
             errors = np.interp(mean, grid, slope.mean(axis=1)) * np.sqrt(variance)
         return dict(zip(skills, map(Estimate, scores.tolist(), errors.tolist()), strict=True))
 
-    def repeat_worth(self, earlier_runs: Floats) -> Floats:
-        """What one more run of a task tells, as a share of what the first told."""
-        lasting = 1 - FRESH_NOISE if len(self._task_index) > 1 else 0.0
-        return (1 - lasting) / ((1 + earlier_runs * lasting) * (1 + (earlier_runs - 1) * lasting))
-
     def _set_priors(self, task_slots: int) -> None:
-        panels = {(): 1.0} if not self._judges else {(kind,): weight for kind, weight in JUDGES.items()}
-        if len(self._judges) == 2:
+        panels: dict[tuple[JudgeKind, ...], float] = {(): 1.0}
+        if len(self._judges) == 1:
+            panels = {(kind,): weight for kind, weight in JUDGES.items()}
+        elif len(self._judges) == 2:
             # The strong judge is either good, or no better than the cheap one.
             panels = {
                 (kind, strong): weight * share
                 for kind, weight in JUDGES.items()
-                for strong, share in ((GOOD_JUDGE, 0.75), (kind, 0.25))
+                for strong, share in ((STRONG_JUDGE, 0.75), (kind, 0.25))
             }
         hypotheses = list(itertools.product(STEPS, panels))
         self._step = np.array([step for step, _ in hypotheses])
@@ -170,6 +179,9 @@ class Belief:
         spread, correlation = kinds[:, :, 0], kinds[:, :, 1]
         self._gain = spread * correlation / self._step[:, None]
         self._error = spread**2 * (1 - correlation**2)
+        steps = self._step[:, None] ** 2
+        self._variances = np.hstack([steps, spread**2])
+        self._shared = np.hstack([steps, steps * self._gain])
         prior = np.array([STEPS[step] * panels[panel] for step, panel in hypotheses])
         self._mixture = mixture = Mixture(prior, self._first_task + task_slots)
         mixture.reset(_DRIFT_SLOT, DRIFT * self._step, (DRIFT_SD * self._step) ** 2)
@@ -185,20 +197,18 @@ class Belief:
         pair = sorted((vote.first, vote.second), key=lambda name: name not in self.seats)
         for name in pair:
             self._seat(state, name)
-        offset, order = self.view_offset(vote.judge), self._lean_slot(self._judges.index(vote.judge)) + 1
-        slots = [self.skill(vote.first) + offset, self.skill(vote.second) + offset, order]
+        order = self._lean_slot(self._judges.index(vote.judge)) + 1
+        slots = [self.view(vote.first, vote.judge), self.view(vote.second, vote.judge), order]
         self._mixture.see_outcome(slots, _VOTE, float(vote.winner == vote.first))
 
     def _see_outcome(self, state: SearchState, outcome: Outcome) -> None:
         self._seat(state, outcome.candidate)
         slots = [self.skill(outcome.candidate), self._hold(outcome.task)]
         centre, unit, noise = self.scale
-        worth = float(self.repeat_worth(np.float64(outcome.repeat)))
         if noise:
-            self._mixture.see_value(slots, _GAP, (outcome.score - centre) / unit, noise / worth)
-            self.trial_information = 1 / noise
+            self._mixture.see_value(slots, _GAP, (outcome.score - centre) / unit, noise / outcome.worth)
         else:
-            self._mixture.see_outcome(slots, _GAP, min(max(outcome.score, 0), 1), worth)
+            self._mixture.see_outcome(slots, _GAP, min(max(outcome.score, 0), 1), outcome.worth)
 
     def _information(self, margin: Floats, doubt: Floats) -> Floats:
         if self.scale.noise:
@@ -215,18 +225,20 @@ class Belief:
         while ancestor.id not in self.seats and ancestor.parent:
             ancestor, steps = ancestor.parent, steps + 1
         self.seats[name] = self._free_seat(keep=(state.start.id, ancestor.id))
-        mixture, slot, source = self._mixture, self.skill(name), self.skill(ancestor.id)
-        ones = np.ones_like(self._step)
-        mixture.derive(slot, [source, _DRIFT_SLOT], np.stack([ones, steps * ones], 1), steps * self._step**2)
+        mixture, slot, ones = self._mixture, self.skill(name), np.ones_like(self._step)
+        kept = (1 - PULL) ** steps
+        sources = [self.skill(ancestor.id), self.skill(self._start), _DRIFT_SLOT]
+        expected = np.outer(ones, [kept, 1 - kept, (1 - kept) / PULL])
+        mixture.derive(slot, sources, expected, steps * self._step**2)
         for index, judge in enumerate(self._judges):
-            offset, gain = self.view_offset(judge), self._gain[:, index]
-            sources = [source + offset, slot, source, self._lean_slot(index)]
-            loadings = np.stack([ones, gain, -gain, steps * ones], 1)
-            mixture.derive(slot + offset, sources, loadings, steps * self._error[:, index])
+            # The judge follows the part of the step that was not to be expected.
+            gain, others = self._gain[:, [index]], [self.view(ancestor.id, judge), self._lean_slot(index)]
+            loadings = np.hstack([gain, -gain * expected, np.outer(ones, [1, steps])])
+            mixture.derive(
+                self.view(name, judge), [slot, *sources, *others], loadings, steps * self._error[:, index]
+            )
         if known := self._retired.pop(name, None):
             mixture.see_value([slot], np.ones(1), *known)
-        else:
-            mixture.blur(_DRIFT_SLOT, (DRIFT_CHANGE * self._step) ** 2)
 
     def _free_seat(self, keep: tuple[str, ...]) -> int:
         if len(self.seats) < CONTENDERS:

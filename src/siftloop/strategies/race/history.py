@@ -2,16 +2,24 @@
 
 import math
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from siftloop.core.endings import Ending
+from siftloop.core.jobs import Compare
 from siftloop.core.search import Candidate, Measurement, SearchState, Vote
+from siftloop.stats.mixture import Floats
 
 SHOWN = "evidence"
 """The label of a trial that was bought for the improver to read. It never counts towards the pick."""
 
 BROKEN_DOUBT = 0.02
 MOST_CRASHES = 8
+LASTING_LUCK = 0.3
+"""The share of a trial's noise that a rerun does not draw anew: how well the task suits the agent."""
+
+Runs = TypeVar("Runs", float, Floats)
 
 
 class Outcome(NamedTuple):
@@ -20,8 +28,8 @@ class Outcome(NamedTuple):
     candidate: str
     task: str
     score: float
-    repeat: int
-    """How often this candidate had already run this task."""
+    worth: float
+    """Less than 1 where the candidate had run this task before."""
 
 
 class History:
@@ -37,8 +45,7 @@ class History:
         """By candidate, the trials that an improver may read."""
         self.last_shown: dict[str, Measurement] = {}
         """The latest of those, by task."""
-        self.asked: Counter[tuple[str, str, str]] = Counter()
-        """Votes by judge, first and second, the unclear ones included."""
+        self.asked: set[Compare] = set()
         self.clear_votes: Counter[str] = Counter()
         self.unclear: set[str] = set()
         """The candidates on which a judge has failed to give a vote."""
@@ -57,7 +64,7 @@ class History:
     def read(self, state: SearchState) -> None:
         for vote in state.votes[self._votes :]:
             self._read_trials(state, vote.trials_before)
-            self.asked[vote.judge, vote.first, vote.second] += 1
+            self.asked.add(Compare(vote.first, vote.second, vote.judge))
             if vote.winner:
                 self.observations.append(vote)
                 self.clear_votes[vote.judge] += 1
@@ -88,6 +95,14 @@ class History:
         """Repeating a task has never changed its score, after enough tries that it should have."""
         return self._sameness >= 12
 
+    def repeat_worth(self, earlier_runs: Floats) -> Floats:
+        """What one more run of a task is expected to tell, as a share of what the first told."""
+        return np.equal(earlier_runs, 0) * 1.0 if self.deterministic else self._worth(earlier_runs)
+
+    def _worth(self, runs: Runs) -> Runs:
+        lasting = 0.0 if self._only_task else LASTING_LUCK
+        return (1 - lasting) / ((1 + runs * lasting) * (1 + (runs - 1) * lasting))
+
     def _read_trials(self, state: SearchState, end: int) -> None:
         for trial in state.measurements[self._measurements : end]:
             name = trial.candidate
@@ -107,7 +122,7 @@ class History:
 
     def _count(self, trial: Measurement) -> None:
         earlier = self.cells[trial.candidate].setdefault(trial.task, [])
-        outcome = Outcome(trial.candidate, trial.task, trial.score, len(earlier))
+        outcome = Outcome(trial.candidate, trial.task, trial.score, self._worth(float(len(earlier))))
         if earlier and trial.score != earlier[-1].score:
             self._sameness = -math.inf
         elif earlier:

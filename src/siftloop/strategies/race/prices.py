@@ -1,4 +1,4 @@
-"""What each kind of job costs, in money and time together, and how many more the run can afford."""
+"""What each kind of job costs, in money and time together, and how much more the run can afford."""
 
 import math
 
@@ -10,41 +10,66 @@ WAGE = 0.01
 """With no time limit, all of a run's time is taken to be worth this share of its money."""
 PATIENCE = 10
 """Where proposals are rationed, one is held to be worth at most so many of the dearest job."""
+GENERATIONS = 30
+"""Proposals run side by side only so far that the run has room for so many, one upon another."""
+TRIALS_PER_CHILD = 3
+"""A proposal is made only if so many trials could still be paid for after it."""
 
 _GUESSES: dict[Kind, float] = {"propose": 1, "trial": 1, "judge": 0.3, "strong_judge": 1.5}
 """For a kind of job that has never ended, as multiples of the cost of a trial."""
 
 
 class Prices:
+    """Costs are in dollars, with time charged at a wage. While every call is free, they are in seconds."""
+
     def __init__(self, state: SearchState, history: History) -> None:
+        self._state = state
         tallies, limits = state.tallies, state.limits
         usd = sum(tally.usd for tally in tallies.values())
-        seconds = sum(tally.seconds for tally in tallies.values())
-        money = max(state.remaining_usd, 0.0) if usd else math.inf
-        time = math.inf
-        if limits.max_minutes is not None:
-            time = max(60 * limits.max_minutes - state.seconds, 1e-9) * limits.workers
-        wage = max(WAGE * usd / max(seconds, 1e-9), money / time) if usd else 1.0
+        seconds = max(sum(tally.seconds for tally in tallies.values()), 1e-9)
+        money = max(state.remaining_usd, 0.0)
+        self._seconds_left = max(60 * (limits.max_minutes or math.inf) - state.seconds, 1e-9)
+        time = self._seconds_left * limits.workers
+        wage = max(WAGE * usd / seconds, money / time) if usd else 1.0
 
-        self.of: dict[Kind, float] = {
-            kind: state.price(kind) + wage * max(state.duration(kind), 1e-3)
-            for kind in _GUESSES
-            if tallies[kind].count
-        }
+        known = (kind for kind in _GUESSES if tallies[kind].count)
+        self.of = {kind: state.price(kind) + wage * max(state.duration(kind), 1e-3) for kind in known}
         for kind, guess in _GUESSES.items():
             self.of.setdefault(kind, guess * self.of.get("trial", 1.0))
         for judge in state.judges:  # a reply that is no vote is paid for too
             self.of[judge] *= (tallies[judge].count + 1) / (history.clear_votes[judge] + 1)
+
         self.spent = usd + wage * seconds
-        self.left = min(_within(money, usd, self.spent), _within(time, seconds, self.spent))
-        """What the run can still buy, in the units of `of`, before its money or its time is gone."""
-        self.short_of_time = time * usd < money * seconds if usd else time < math.inf
-        self.proposal = self.of["propose"]
-        """What making a proposal gives up: more than its price, where only a few may be made."""
-        if limits.max_proposals is not None and state.can_propose:
-            ration = 0.4 * self.left / (limits.max_proposals - state.proposals)
-            self.proposal = max(self.proposal, min(ration, PATIENCE * max(self.of.values())))
+        by_money, by_time = money / usd if usd else math.inf, time / seconds
+        self.left = self.spent * min(by_money, by_time)
+        """What the run can still buy, at its pace so far, before its money or its time is gone."""
+        self.short_of_time = by_time < by_money
 
+    @property
+    def proposal(self) -> float:
+        """What making a proposal gives up: more than its cost, where only a few may be made."""
+        state, most = self._state, self._state.limits.max_proposals
+        if most is None:
+            return self.of["propose"]
+        ration = 0.4 * self.left / max(1, most - state.proposals)
+        return max(self.of["propose"], min(ration, PATIENCE * max(self.of["propose"], self.of["trial"])))
 
-def _within(left: float, used: float, spent: float) -> float:
-    return spent * left / used if used else math.inf
+    @property
+    def room_for_a_child(self) -> bool:
+        """One more can be proposed, and tried along with those that are on their way."""
+        state = self._state
+        trials = TRIALS_PER_CHILD * (1 + state.tallies["propose"].running) + 1
+        usd = state.price("propose") + trials * state.price("trial")
+        seconds = state.duration("propose") + state.duration("prepare") + 2 * state.duration("trial")
+        return state.can_propose and (not usd or usd <= state.remaining_usd) and seconds < self._seconds_left
+
+    @property
+    def breadth(self) -> float:
+        """How many proposals may run at once."""
+        state, made = self._state, self._state.tallies["propose"].count
+        if not made:
+            return 2
+        if self.short_of_time:
+            return math.inf
+        expected = (self.spent + self.left) / max(self.spent / made, 2 * self.of["propose"])
+        return max(2, min(expected, state.limits.max_proposals or math.inf) / GENERATIONS)

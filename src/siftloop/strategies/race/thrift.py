@@ -1,24 +1,26 @@
 """The race under `objective = "cost"`: the cheapest candidate that scores within the tolerance of the start.
 
-A bill is measured in a few trials, and a score is only ever compared with the start's. So candidates run the
-start's tasks in the start's order, and are judged by their paired differences.
+A bill shows in a few trials, and a score is only ever compared with the start's. So no judge is paid:
+candidates run the start's tasks in the start's order, and stand or fall by their paired differences.
 """
 
 import math
-from statistics import fmean
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from siftloop.core.events import Estimate, Standings
-from siftloop.core.jobs import Trial
-from siftloop.core.search import Candidate, SearchState
-from siftloop.strategies.race.history import History
+from siftloop.core.jobs import Job, Trial
+from siftloop.core.search import Candidate
+from siftloop.strategies.common import estimate
+from siftloop.strategies.race.breeding import breed
+from siftloop.strategies.race.turn import Turn
 
 LEAST_SAVING = 0.03
 FIRST_LOOK = 4
 PROOF_SHARE = 0.08
-"""The share of a run that may go to showing that one candidate keeps the score."""
+"""The share of the budget that may be asked of one candidate, to show that it keeps the score."""
 
 
 class Pairing(NamedTuple):
@@ -36,91 +38,101 @@ class Thrift:
     def __init__(self) -> None:
         self._pairings: dict[str, tuple[int, Pairing]] = {}
 
-    def leader(self, state: SearchState, history: History, tasks: list[str]) -> Candidate:
-        needed = _tasks_needed(state, tasks)
-        proven = [
-            (pairing.cost, candidate)
-            for candidate, pairing in self._field(state, history)
-            if pairing.tasks >= needed
-            and pairing.gain >= -state.tolerance - 1e-9
-            and pairing.cost + pairing.cost_se < 1 - LEAST_SAVING
-        ]
-        return min(proven, key=lambda entry: entry[0])[1] if proven else state.start
+    def next(self, turn: Turn) -> Job | None:
+        """Prove or drop the cheapest challenger; with none waiting, build on the leader."""
+        field, needed = self._field(turn), _tasks_needed(turn)
+        leader = _leader(turn, field, needed)
+        challengers = _challengers(turn, field, needed, leader)
+        for runner in challengers[:2]:
+            if trial := _paired_trial(turn, runner):
+                return trial
+        if turn.prices.room_for_a_child:
+            return breed(turn, leader) if len(challengers) < 2 else None
+        # The leader was chosen for its good luck too, so it gets as many tasks again before it is believed.
+        unsure = leader in field and field[leader].tasks < 2 * needed
+        return _paired_trial(turn, leader) if unsure else None
 
-    def challengers(self, state: SearchState, history: History, tasks: list[str]) -> list[Candidate]:
-        """Those that may yet prove cheaper than the leader and good enough, the cheapest first."""
-        leader, needed = self.leader(state, history, tasks), _tasks_needed(state, tasks)
-        bar = self._pairing(state, history, leader).cost * (1 - LEAST_SAVING)
-        hopeful = [
-            (pairing.cost if pairing.tasks >= FIRST_LOOK else 0.0, candidate)
-            for candidate, pairing in self._field(state, history)
-            if candidate is not leader
-            and pairing.tasks < min(len(tasks), 2 * needed)
-            and (
-                pairing.tasks < FIRST_LOOK
-                or (
-                    pairing.cost - pairing.cost_se < bar and pairing.gain + pairing.gain_se > -state.tolerance
-                )
-            )
-        ]
-        return [candidate for _, candidate in sorted(hopeful, key=lambda entry: entry[0])]
-
-    def trial(
-        self, state: SearchState, history: History, tasks: list[str], runner: Candidate
-    ) -> Trial | None:
-        """Its next task, which the start has to have run first."""
-        done = history.counts[runner.id]
-        if sum(runner.runs.values()) - len(runner.trials) >= max(FIRST_LOOK, done // 2):
-            return None
-        ahead = (task for task in tasks if task not in runner.runs)
-        for _, task in zip(range(max(FIRST_LOOK, done // 2)), ahead, strict=False):
-            if task not in state.start.runs:
-                return Trial(state.start.id, task)
-            if task in history.cells[state.start.id]:
-                return Trial(runner.id, task)
-        return None
-
-    def standings(self, state: SearchState, history: History, tasks: list[str]) -> Standings:
-        estimates = {}
-        if base := [trials[0].score for trials in history.cells[state.start.id].values()]:
-            mean, se = fmean(base), float(np.std(base)) / math.sqrt(len(base))
-            estimates[state.start.id] = Estimate(mean, se)
-            for candidate, pairing in self._field(state, history):
+    def standings(self, turn: Turn) -> Standings:
+        state, field, estimates = turn.state, self._field(turn), {}
+        if trials := [runs[0] for runs in turn.history.cells[state.start.id].values()]:
+            base = estimates[state.start.id] = estimate(trials)
+            for candidate, pairing in field.items():
                 if pairing.tasks:
-                    score = min(max(mean + pairing.gain, state.lowest), state.highest)
-                    estimates[candidate.id] = Estimate(score, math.hypot(se, pairing.gain_se))
-        return Standings(self.leader(state, history, tasks).id, estimates)
+                    score = min(max(base.mean + pairing.gain, state.lowest), state.highest)
+                    estimates[candidate.id] = Estimate(score, math.hypot(base.se or 0, pairing.gain_se))
+        return Standings(_leader(turn, field, _tasks_needed(turn)).id, estimates)
 
-    def _field(self, state: SearchState, history: History) -> list[tuple[Candidate, Pairing]]:
-        return [
-            (candidate, self._pairing(state, history, candidate))
-            for candidate in state.candidates[1:]
-            if candidate.state == "admitted" and candidate.id not in history.crashes
-        ]
-
-    def _pairing(self, state: SearchState, history: History, candidate: Candidate) -> Pairing:
-        count, pairing = self._pairings.get(candidate.id, (0, Pairing()))
-        if count == len(candidate.trials) or candidate is state.start:
-            return pairing
-        own, base = history.cells[candidate.id], history.cells[state.start.id]
-        rows = [
-            (t[0].score - base[k][0].score, t[0].usd, base[k][0].usd) for k, t in own.items() if k in base
-        ]
-        if rows:
-            gains, bills, base_bills = np.array(rows).T
-            n, base_bill = len(rows), float(base_bills.sum())
-            # One task's worth of doubt, so that a few equal scores do not pass for certainty.
-            doubt = 0.25 if set(gains.tolist()) <= {-1, 0, 1} and len(state.tasks) > 1 else 0.0
-            gain_se = math.sqrt(n * float(gains.var()) + doubt) / n
-            cost = float(bills.sum()) / base_bill if base_bill else 1.0
-            cost_se = float(np.linalg.norm(bills - cost * base_bills)) / base_bill if base_bill else 0.0
-            pairing = Pairing(n, float(gains.mean()), gain_se, cost, cost_se)
-        self._pairings[candidate.id] = len(candidate.trials), pairing
-        return pairing
+    def _field(self, turn: Turn) -> dict[Candidate, Pairing]:
+        field = {}
+        for candidate in filter(turn.is_contender, turn.state.candidates[1:]):
+            count, pairing = self._pairings.get(candidate.id, (0, Pairing()))
+            if count != len(candidate.trials):
+                pairing = _pair(turn, candidate)
+                self._pairings[candidate.id] = len(candidate.trials), pairing
+            field[candidate] = pairing
+        return field
 
 
-def _tasks_needed(state: SearchState, tasks: list[str]) -> int:
+def _leader(turn: Turn, field: dict[Candidate, Pairing], needed: int) -> Candidate:
+    proven = (
+        candidate
+        for candidate, pairing in field.items()
+        if pairing.tasks >= needed
+        and pairing.gain >= -turn.state.tolerance - 1e-9
+        and pairing.cost + pairing.cost_se < 1 - LEAST_SAVING
+    )
+    return min(proven, key=lambda candidate: field[candidate].cost, default=turn.state.start)
+
+
+def _challengers(
+    turn: Turn, field: dict[Candidate, Pairing], needed: int, leader: Candidate
+) -> list[Candidate]:
+    """Those that may yet prove good enough and cheaper than the leader: the new, and then the cheapest."""
+    bar = field.get(leader, Pairing()).cost * (1 - LEAST_SAVING)
+    most = min(len(turn.unshown), 2 * needed)
+    waiting = {c: p for c, p in field.items() if c is not leader and p.tasks < most}
+    new = [candidate for candidate, pairing in waiting.items() if pairing.tasks < FIRST_LOOK]
+    hopeful = [
+        candidate
+        for candidate, (tasks, gain, gain_se, cost, cost_se) in waiting.items()
+        if tasks >= FIRST_LOOK and cost - cost_se < bar and gain + 1.5 * gain_se > -turn.state.tolerance
+    ]
+    return new + sorted(hopeful, key=lambda candidate: field[candidate].cost)
+
+
+def _paired_trial(turn: Turn, runner: Candidate) -> Trial | None:
+    """Its next task, which the start has to have run first. The more it has passed, the more run at once."""
+    start, stride = turn.state.start, max(FIRST_LOOK, turn.history.counts[runner.id] // 2)
+    ahead = (task for task in turn.unshown if task not in runner.runs)
+    for task in islice(ahead, max(0, stride - turn.busy[runner.id])):
+        if task not in start.runs:
+            return turn.trial(start, task)
+        if task in turn.history.cells[start.id]:
+            return turn.trial(runner, task)
+    return None
+
+
+def _pair(turn: Turn, candidate: Candidate) -> Pairing:
+    own, base = turn.history.cells[candidate.id], turn.history.cells[turn.state.start.id]
+    pairs = [(runs[0], base[task][0]) for task, runs in own.items() if task in base]
+    if not pairs:
+        return Pairing()
+    gains, bills, base_bills = np.array([(a.score - b.score, a.usd, b.usd) for a, b in pairs]).T
+    # Some doubt is added, so that a few equal marks do not pass for certainty.
+    doubt = 0.25 * all(trial.score in (0, 1) for trial, _ in pairs)
+    gain_se = math.sqrt(len(pairs) * gains.var() + doubt) / len(pairs)
+    if not (base_bill := float(base_bills.sum())):
+        return Pairing(len(pairs), float(gains.mean()), gain_se, 1.0, 0.0)
+    cost = float(bills.sum()) / base_bill
+    cost_se = float(np.linalg.norm(bills - cost * base_bills)) / base_bill
+    return Pairing(len(pairs), float(gains.mean()), gain_se, cost, cost_se)
+
+
+def _tasks_needed(turn: Turn) -> int:
     """Enough that a loss of the tolerance would show in three tasks, as far as tasks and money go."""
-    first_price = state.start.usd_per_trial
-    affordable = PROOF_SHARE * state.budget_usd / first_price if first_price else math.inf
-    return int(min(len(tasks), max(2 * FIRST_LOOK, min(affordable, 3 / max(state.tolerance, 0.01)))))
+    state = turn.state
+    first = state.start.trials[: 2 * FIRST_LOOK]
+    # From figures that hold still, or a leader that was proven could cease to be.
+    usd = sum(trial.usd for trial in first)
+    affordable = PROOF_SHARE * state.limits.budget_usd * len(first) / usd if usd else math.inf
+    return int(min(len(turn.unshown), max(2 * FIRST_LOOK, min(affordable, 3 / max(state.tolerance, 0.01)))))
