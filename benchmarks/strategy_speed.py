@@ -26,9 +26,10 @@ def large_search():
     state = RunState(Began(0, plan, Limits(budget_usd=12_000, max_job_usd=1e9, workers=16), commit=""))
 
     def record(job):
-        number, usd = len(state.jobs), world.quote(job).usd
-        state.apply(JobStarted(0, number, job))
-        state.apply(JobEnded(0, number, result=world.perform(number, job).result, usd=usd))
+        number, (usd, seconds) = len(state.jobs), world.quote(job)
+        state.apply(JobStarted(state.seconds, number, job))
+        result = world.perform(number, job).result
+        state.apply(JobEnded(state.seconds + seconds, number, result=result, usd=usd))
 
     for task in world.tasks[:60]:
         record(Trial("c0", task))
@@ -39,7 +40,7 @@ def large_search():
             record(Trial(name, task))
         for other in rng.sample(range(number), min(number, VOTES_EACH)):
             record(Compare(name, f"c{other}"))
-        state.apply(Ruled(0, name))
+        state.apply(Ruled(state.seconds, name))
     return state, world
 
 

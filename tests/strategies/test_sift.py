@@ -64,6 +64,15 @@ def test_both_picks_are_reported_and_only_measured_nodes_count():
     assert sift(pick="judge").standings(family().state).pick == "c1"
 
 
+def test_a_task_dropped_late_leaves_the_measured_nodes_measured():
+    past = History(6)
+    past.trials("c0", [1, 0, 0, 0])
+    past.child("c0", [1, 1, 0, 1])
+    past.state.tasks.remove("t1")
+    standings = sift(tasks=4).standings(past.state)
+    assert standings.pick == "c1" and standings.estimates["c1"].mean == pytest.approx(2 / 3)
+
+
 def test_the_gate_is_four_tasks_that_the_start_solves_and_one_pass_admits():
     solved = {"c0": {"t2", "t3", "t5", "t8", "t9"}, "c1": {"t0", "t9"}, "c2": {"t8"}}
 

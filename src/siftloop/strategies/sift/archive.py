@@ -27,7 +27,9 @@ class Archive:
     def __init__(self, state: SearchState, settings: SiftSettings) -> None:
         self.state, self.settings = state, settings
         self.all_tasks = len(state.tasks)
-        self.tasks = state.tasks[: settings.tasks]
+        # Replacing a task that was dropped after the start ran it would unmeasure every node.
+        dropped = len(state.start.runs.keys() - set(state.tasks))
+        self.tasks = state.tasks[: max(settings.tasks - dropped, 1)]
         self.pending: list[Candidate] = []
         self.nodes: list[Candidate] = []
         """The admitted candidates, oldest first. Every array of ranks is in this order."""
