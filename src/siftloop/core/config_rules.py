@@ -14,7 +14,13 @@ def check_rules(config: Config) -> None:
     _only_if(
         sandbox, "sandbox.image", sandbox.kind not in ("bubblewrap", "none"), "a container as sandbox.kind"
     )
-    _check_tasks(config.tasks)
+    _check_tasks(tasks := config.tasks)
+    maybe_asked = tasks.grader == "model" or tasks.benchmark is not None or tasks.path.is_dir()
+    _only_if(config.models, "models.grader", maybe_asked, 'tasks.grader = "model"')
+    for role, model in config.models:
+        if model:
+            azure = model.api in (None, "azure")
+            _only_if(model, f"models.{role}.api_version", azure, f'models.{role}.api = "azure"')
 
 
 def _check_tasks(tasks: TasksConfig) -> None:

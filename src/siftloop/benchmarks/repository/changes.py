@@ -66,7 +66,7 @@ class Sieve:
             self._ignored = GitIgnoreSpec.from_lines(ignore.splitlines())
         except (ValueError, re.error):  # git passes over a malformed pattern.
             self._ignored = _LITTER
-        taken = {*sys.stdlib_module_names, *map(_module, installed), "pytest", "_pytest"}
+        taken = {*sys.stdlib_module_names, *map(_module, installed), "pytest", "_pytest", "pluggy"}
         self._taken = taken - set(map(_module, tree))
         # A file put in place of a folder would take the tests and settings inside with it.
         self._fixed |= {

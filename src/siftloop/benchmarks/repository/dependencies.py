@@ -6,7 +6,6 @@ by many commits without showing one of them another's code.
 
 import configparser
 import json
-import os
 import re
 import tomllib
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from siftloop.benchmarks.repository.history import patterns
 from siftloop.core.cache import built_once, digest
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import WORKSPACE, Box, BoxSpec, File, Files, Mount, Sandbox
+from siftloop.sandbox.package_access import package_access
 from siftloop.sandbox.process import complaint
 
 PLACE = "/deps"
@@ -40,10 +40,6 @@ _WORKSPACE_ON_PATH = (
 _MAKE_VENV = """python3 -m venv "$@" "$SIFTLOOP_DEPS/venv" &&
 for site in "$SIFTLOOP_DEPS"/venv/lib/*/site-packages; do echo "$LINE" > "$site/zz_workspace.pth"; done"""
 _CACHES = {"GOMODCACHE": "go", "CARGO_HOME": "cargo", "BUNDLE_PATH": "gems"}
-_CERTIFICATES = ("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-_PACKAGE_SETTINGS = re.compile(
-    r"(PIP_(EXTRA_)?INDEX_URL|PIP_TRUSTED_HOST|NPM_CONFIG_REGISTRY|GOPROXY|(HTTPS?|NO)_PROXY)"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +87,10 @@ async def install(
     files = manifests if setup else lists
     steps = []
     if python:
-        pip = [] if setup or wanted else ["--without-pip"]
-        steps.append(["env", f"LINE={_WORKSPACE_ON_PATH}", "sh", "-c", _MAKE_VENV, "sh", *pip])
+        options = [] if setup or wanted else ["--without-pip"]
+        if sandbox.has_images:  # A team's image may hold what its tests need.
+            options.append("--system-site-packages")
+        steps.append(["env", f"LINE={_WORKSPACE_ON_PATH}", "sh", "-c", _MAKE_VENV, "sh", *options])
     if setup or wanted:
         steps.append(list(setup or ["python", "-m", "pip", "install", "--quiet", "--no-input", *wanted]))
         if own_name:  # Another package may bring in a later release of the project, with the fixes.
@@ -100,7 +98,7 @@ async def install(
         steps.append(["rm", "-f", "--", *files])
 
     async def build(folder: Path) -> None:
-        mounts, env = _package_access()
+        mounts, env = package_access()
         async with sandbox.open(BoxSpec(mounts=(Mount(folder, PLACE, "write"), *mounts))) as box:
             await box.put(f"{PLACE}/work", files)
             env |= _environment(box.path(PLACE))
@@ -161,13 +159,3 @@ def _declared(manifests: Files) -> tuple[str | None, list[str]]:
         return own_name, [entry for entry in wanted if re.match(r"\w", entry)]
     except (ValueError, LookupError, TypeError, AttributeError, configparser.Error) as error:
         raise GradingError(f"Its pyproject.toml or setup.cfg cannot be read: {error}.") from error
-
-
-def _package_access() -> tuple[list[Mount], dict[str, str]]:
-    """The user's package indexes, proxies and certificates."""
-    env = {name: value for name, value in os.environ.items() if _PACKAGE_SETTINGS.fullmatch(name.upper())}
-    certificates = {
-        name: os.environ[name] for name in _CERTIFICATES if Path(os.environ.get(name, "")).is_file()
-    }
-    mounts = [Mount(Path(path).resolve(), path) for path in set(certificates.values())]
-    return mounts, env | certificates
