@@ -1,27 +1,145 @@
-"""Live progress on standard error."""
+"""Live progress on standard error: a panel on a terminal, and plain lines anywhere else."""
 
+import sys
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import IO, Any, cast
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
 
 from siftloop.api.search import Watch
-from siftloop.cli.output import note
+from siftloop.cli.output import note, plain
 from siftloop.engine.loop import Engine
-from siftloop.report.words import money
+from siftloop.report.glance import Glance, glance
+
+SETTING_UP = "Setting up: reading the tasks, and checking the sandbox and the agent"
+DRAW_EVERY_S = 0.25
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 5.0, 60.0
+"""Between plain lines. The pause grows, so that a night's log stays readable."""
 
 
 @contextmanager
 def progress() -> Iterator[Watch]:
-    shown_at, warnings = 0.0, 0
+    console = Console(file=cast(IO[str], _Forgiving(sys.stderr)))
+    on_terminal = sys.stderr.isatty() and console.is_interactive
+    display = _Panel(console) if on_terminal else _Lines()
+    watcher = _Watcher(display)
+    try:
+        yield watcher.watch
+    finally:
+        display.close()
+        watcher.tell_news()
 
-    def watch(engine: Engine) -> None:
-        nonlocal shown_at, warnings
-        state = engine.state
-        for warning in state.warnings[warnings:]:
+
+class _Lines:
+    def __init__(self) -> None:
+        self._pause_s = FIRST_PAUSE_S
+        self._latest = ""
+        # Bad input is mostly refused within a moment, and its message should then stand alone.
+        self._slow_start = threading.Timer(2, note, [f"{SETTING_UP}."])
+        self._slow_start.start()
+
+    def close(self) -> None:
+        self._slow_start.cancel()
+
+    def show(self, now: Glance) -> float:
+        """Gives the seconds until it wants to be called again."""
+        self._slow_start.cancel()
+        facts = [now.money, now.time, now.tried, now.standing and f"leader {now.standing}"]
+        facts.append(now.running and f"running {now.running}")
+        note(f"{now.phase}: {'; '.join(filter(None, facts))}.")
+        if now.latest and now.latest != self._latest:
+            self._latest = now.latest
+            note(f"  Latest: {now.latest}")
+        self._pause_s = min(self._pause_s * 1.1, LONGEST_PAUSE_S)
+        return self._pause_s
+
+
+class _Panel:
+    def __init__(self, console: Console) -> None:
+        self._spinner = Spinner("dots" if console.encoding.startswith("utf") else "line", style="blue")
+        self._spinner.update(text=SETTING_UP)
+        self._live = Live(self._spinner, console=console, transient=True, redirect_stdout=False)
+        self._live.start(refresh=True)
+
+    def close(self) -> None:
+        self._live.stop()
+
+    def show(self, now: Glance) -> float:
+        self._spinner.update(text=Text.assemble((now.phase, "bold"), f"  {now.time}"))
+        bar = Table.grid(padding=(0, 1))
+        bar.add_row(ProgressBar(1, now.done, width=28, complete_style="blue"), f"{now.done:.0%}")
+        rows: dict[str, RenderableType] = {"  Done": bar}
+        for label, text in zip(
+            ("Spent", "Leader", "Tried", "Running", "Latest"),
+            (now.money, now.standing, now.tried, now.running or "nothing", now.latest),
+            strict=True,
+        ):
+            if text:
+                rows[f"  {label}"] = Text(plain(text), no_wrap=True, overflow="ellipsis")
+        table = Table.grid(padding=(0, 2), expand=True)
+        table.add_column(style="dim", no_wrap=True)
+        table.add_column(ratio=1)
+        for label, row in rows.items():
+            table.add_row(label, row)
+        self._live.update(Group(self._spinner, table))
+        return DRAW_EVERY_S
+
+
+class _Watcher:
+    def __init__(self, display: _Lines | _Panel) -> None:
+        self._display = display
+        self._engine: Engine | None = None
+        self._due = 0.0
+        self._warnings_told = 0
+        self._phase: object = None
+
+    def watch(self, engine: Engine) -> None:
+        self._engine = engine
+        if len(engine.state.warnings) > self._warnings_told:
+            self.tell_news()
+        phase = (engine.state.searching, engine.halt)
+        if phase != self._phase:
+            self._phase, self._due = phase, 0.0
+            self._tell_halt(engine)
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + self._display.show(glance(engine))
+
+    def tell_news(self) -> None:
+        warnings = self._engine.state.warnings if self._engine else []
+        for warning in warnings[self._warnings_told :]:
             note(f"Warning: {warning}")
-        warnings = len(state.warnings)
-        if time.monotonic() - shown_at > 5:
-            shown_at = time.monotonic()
-            note(f"{money(engine.spent_usd)} spent, {len(state.jobs)} jobs, {state.pick} leads")
+        self._warnings_told = len(warnings)
 
-    yield watch
+    def _tell_halt(self, engine: Engine) -> None:
+        if engine.halt and engine.running:
+            how, why = engine.halt
+            if how == "interrupted":
+                note("Interrupted: the running jobs are finishing. Press Ctrl-C again to stop them now.")
+            else:
+                note(f"Pausing once the running jobs have finished. {why}")
+
+
+class _Forgiving:
+    """A stream whose failures are ignored: a closed terminal must not end a paid run."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._stream.write(text)
+            self._stream.flush()
+
+    def flush(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

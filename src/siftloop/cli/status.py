@@ -16,5 +16,5 @@ def execute(args: Namespace) -> int:
     run = open_run(args.run)
     for warning in () if args.json else run.warnings:
         say(f"Warning: {warning}")
-    print_summary(run, as_json=args.json)
+    print_summary(run, as_json=args.json, quick=True)
     return 0

@@ -7,23 +7,20 @@ from siftloop.api.status import Run
 from siftloop.cli.main import INTERRUPTED, PAUSED
 from siftloop.cli.output import say, say_json
 from siftloop.core.search import START
-from siftloop.report.words import duration, money, verdict_details, verdict_sentence
+from siftloop.report.judging import judge_sentences
+from siftloop.report.words import SPENT_ON, duration, money, verdict_details, verdict_sentence
+from siftloop.store.folder import RunFolder
 
 EXIT_STATUS = {"finished": 0, "running": 0, "paused": PAUSED, "interrupted": INTERRUPTED}
-_SPENT_ON = {
-    "propose": "proposals",
-    "judge": "judging",
-    "trial": "trials",
-    "verdict": "the verdict",
-    "interrupted": "what was in flight at a crash",
-}
 
 
-def print_summary(run: Run, *, as_json: bool = False) -> int:
+def print_summary(run: Run, *, as_json: bool = False, quick: bool = False) -> int:
+    """`quick` leaves out the judge's record, which takes another reading of the run and some algebra."""
     if as_json:
         say_json(run)
     else:
-        say("\n".join([*_standing(run), _cost(run), *_next_steps(run)]))
+        judging = [] if quick else judge_sentences(RunFolder(run.path).state().search)
+        say("\n".join([*_standing(run), *judging, _cost(run), *_next_steps(run)]))
     return EXIT_STATUS[run.state]
 
 
@@ -42,7 +39,7 @@ def _standing(run: Run) -> list[str]:
 
 
 def _cost(run: Run) -> str:
-    parts = ", ".join(f"{money(usd)} on {_SPENT_ON[what]}" for what, usd in run.spent_by.items() if usd)
+    parts = ", ".join(f"{money(usd)} on {SPENT_ON[what]}" for what, usd in run.spent_by.items() if usd)
     return f"Spent {money(run.spent_usd)} of {money(run.budget_usd)}{': ' if parts else ''}{parts}."
 
 

@@ -1,6 +1,16 @@
 """The sentences that the terminal and the page share."""
 
 from siftloop.core.events import Verdict
+from siftloop.core.state import RunState
+
+SPENT_ON = {
+    "propose": "proposals",
+    "judge": "judging",
+    "trial": "trials",
+    "verdict": "the verdict",
+    "interrupted": "what was in flight at a crash",
+}
+MOST_HEADLINE_CHARS = 160
 
 
 def money(usd: float) -> str:
@@ -11,6 +21,30 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def headline(text: str) -> str:
+    """The first line that says something."""
+    line = next(filter(None, (line.strip("#*-` \t") for line in text.splitlines())), "")
+    return line if len(line) <= MOST_HEADLINE_CHARS else f"{line[: MOST_HEADLINE_CHARS - 1]}…"
+
+
+def scores_are_shares(state: RunState) -> bool:
+    """Whether all scores in sight lie between 0 and 1, and so read best as percentages."""
+    held_out = (state.verdict.before_score, state.verdict.after_score) if state.verdict else ()
+    return all(0 <= (score or 0) <= 1 for score in (state.search.lowest, state.search.highest, *held_out))
+
+
+def score_text(state: RunState, score: float, se: float | None = None) -> str:
+    """`score` is as a strategy sees it, and the text is on the task's own scale."""
+    shown = state.shown(score)
+    if scores_are_shares(state):
+        return f"{shown:.1%}" + (f" ± {100 * se:.1f}" if se else "")
+    return f"{shown:.4g}" + (f" ± {se:.2g}" if se else "")
 
 
 def verdict_sentence(verdict: Verdict, best: str = "the new agent") -> str:

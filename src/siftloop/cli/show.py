@@ -1,0 +1,135 @@
+"""One candidate, or its trials of one task, in the terminal."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from siftloop.api.status import find_candidate
+from siftloop.cli import options
+from siftloop.cli.output import plain
+from siftloop.core.errors import InputError, suggest
+from siftloop.core.jobs import Trial
+from siftloop.core.search import Candidate
+from siftloop.core.state import JobRecord, RunState
+from siftloop.report.texts import DIFF, find_text, read_job_trace
+from siftloop.report.trials import Sections, is_sealed, open_scores, trace_sections
+from siftloop.report.words import count, duration, headline, money, score_text
+from siftloop.store.folder import RunFolder
+
+_DIFF_STYLES = {"diff ": "bold", "+++ ": "bold", "--- ": "bold", "@@": "cyan", "+": "green", "-": "red"}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_run(parser)
+    parser.add_argument("candidate", metavar="CANDIDATE", help="an id such as c7, or best")
+    parser.add_argument("--task", metavar="ID", help="show the traces of its trials of this task")
+
+
+def execute(args: Namespace) -> int:
+    folder = RunFolder(args.run)
+    state = folder.state()
+    candidate = find_candidate(state, state.pick if args.candidate == "best" else args.candidate)
+    if args.task is None:
+        _print(_describe(candidate, state), _overview(folder, state, candidate))
+        return 0
+    scores = open_scores(state)
+    for record in _trials_of_task(state, candidate, args.task):
+        title = f"{candidate.id} on {args.task}: {_outcome(state, record, scores)}"
+        _print(title, trace_sections(state, record, read_job_trace(folder, record)))
+    return 0
+
+
+def _describe(candidate: Candidate, state: RunState) -> str:
+    origin = f"child of {candidate.parent.id}" if candidate.parent else "the starting agent"
+    lead = [] if candidate.id != state.pick else ["the best" if state.verdict else "leads so far"]
+    lines = [f"{candidate.id}: {', '.join([origin, candidate.state, *lead])}"]
+    if candidate.score is not None:
+        lines.append(
+            f"Mean score {score_text(state, candidate.score)} in {count(len(candidate.trials), 'search trial')}"
+            f"{' (lower is better)' if state.plan.lower_is_better else ''}, "
+            f"at {money(candidate.usd_per_trial or 0)} each."
+        )
+    if (estimate := state.estimates.get(candidate.id)) and candidate.state != "rejected":
+        lines.append(f"Estimate {score_text(state, estimate.mean, estimate.se)}.")
+    return "\n".join(lines)
+
+
+def _overview(folder: RunFolder, state: RunState, candidate: Candidate) -> Sections:
+    trials, scores = _trials(state, candidate), open_scores(state)
+    width = min(max((len(trial.task) for trial, _ in trials), default=0), 40)
+    sections = find_text(folder, f"change/{candidate.id}") or []
+    sections.append(("Votes", "\n".join(_votes(folder, state, candidate))))
+    for title, held_out in (("Search trials", False), ("Held-out trials", True)):
+        rows = (
+            f"{trial.task:<{width}}  {_outcome(state, record, scores, 6)}  {headline(record.end.detail)}".rstrip()
+            for trial, record in trials
+            if trial.held_out == held_out and record.end
+        )
+        sections.append((title, "\n".join(rows)))
+    return [(title, text) for title, text in sections if text]
+
+
+def _votes(folder: RunFolder, state: RunState, candidate: Candidate) -> Iterator[str]:
+    for vote in state.search.votes:
+        if candidate.id in (vote.first, vote.second):
+            result = {candidate.id: "Won", None: "No clear vote"}.get(vote.winner, "Lost")
+            other, place = (vote.second, "first") if vote.first == candidate.id else (vote.first, "second")
+            yield f"{result} against {other} ({vote.judge.replace('_', ' ')}, shown {place})"
+            for _, reasoning in find_text(folder, f"vote/{vote.job}") or ():
+                yield from (f"    {line}" for line in reasoning.splitlines())
+
+
+def _trials(state: RunState, candidate: Candidate) -> list[tuple[Trial, JobRecord]]:
+    trials = [
+        (trial, record)
+        for record in state.jobs
+        if isinstance(trial := record.job, Trial)
+        and trial.candidate == candidate.id
+        and record.end
+        and not is_sealed(state, record)
+    ]
+    return sorted(trials, key=lambda pair: pair[0].task)
+
+
+def _trials_of_task(state: RunState, candidate: Candidate, task: str) -> list[JobRecord]:
+    trials = _trials(state, candidate)
+    if found := [record for trial, record in trials if trial.task == task]:
+        return found
+    if state.verdict is None and task in state.plan.held_out and task not in state.plan.tasks:
+        raise InputError(f"'{task}' is held out, and stays sealed until the verdict. Name a search task.")
+    if not trials:
+        raise InputError(f"{candidate.id} has no trials. Leave out --task, or name another candidate.")
+    raise InputError(f"{candidate.id} has no trial of '{task}'. {suggest(task, {t.task for t, _ in trials})}")
+
+
+def _outcome(state: RunState, record: JobRecord, scores: dict[int, float], width: int = 0) -> str:
+    assert record.end
+    score = score_text(state, scores[record.number]) if record.number in scores else "no score"
+    facts = [score, money(record.usd), duration(record.end.at - record.started)]
+    if width:
+        return "  ".join(fact.rjust(width + 2) for fact in facts)
+    return ", ".join([*facts, "held out"] if record.job.kind == "verdict" else facts)
+
+
+def _print(title: str, sections: Sections) -> None:
+    console = Console()
+
+    def line(text: str, style: str = "") -> None:
+        # Through rich only for colour: it would expand the tabs of a diff that is piped on.
+        if style and console.is_terminal:
+            console.print(Text(plain(text), style), soft_wrap=True)
+        else:
+            print(plain(text))
+
+    first, *rest = title.split("\n")
+    line(first, "bold")
+    for text in rest:
+        line(text)
+    for heading, text in sections:
+        line(f"\n── {heading} ──", "bold blue")
+        for each in text.replace("\r\n", "\n").removesuffix("\n").split("\n"):
+            styles = (style for start, style in _DIFF_STYLES.items() if each.startswith(start))
+            line(each, next(styles, "") if heading == DIFF else "")
+    line("")

@@ -1,0 +1,127 @@
+// A run's figures, linked up, and how they are written. `report/overview.py` makes them.
+
+const SHADES = 5;
+const ACCOUNTS = { prepare: "trial", strong_judge: "judge" };
+const JOB_NAMES = {
+  propose: "Proposal",
+  prepare: "Start check",
+  trial: "Trial",
+  verdict: "Held-out trial",
+  judge: "Vote",
+  strong_judge: "Strong judge's vote",
+};
+
+const whole = (number) => number.toLocaleString("en-US");
+const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+const digits = (number, most) => number.toLocaleString("en-US", { maximumSignificantDigits: most });
+const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
+const extent = (values) =>
+  values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
+
+function money(usd) {
+  if (usd == null) return "–";
+  const places = usd === 0 || usd >= 0.1 ? 2 : Math.min(1 - Math.floor(Math.log10(usd)), 9);
+  return `$${usd.toLocaleString("en-US", { minimumFractionDigits: places, maximumFractionDigits: places })}`;
+}
+
+function duration(seconds) {
+  if (seconds < 90) return `${Math.round(seconds)} s`;
+  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}
+
+class Run {
+  /** `ui` is what the reader has chosen, which outlives a live update. */
+  constructor(figures, number, ui = { rows: {}, opened: new Set(), tab: "Change" }) {
+    Object.assign(this, figures, { number, ui });
+    this.sign = this.lowerIsBetter ? -1 : 1;
+    this.byId = new Map(this.candidates.map((candidate) => [candidate.id, candidate]));
+    for (const candidate of this.candidates) {
+      const parent = this.byId.get(candidate.parent);
+      Object.assign(candidate, { parent, children: [], trials: [], heldOut: [], votes: [] });
+      candidate.value = candidate.estimate ?? candidate.score;
+      parent?.children.push(candidate);
+    }
+    this.jobs = this.jobs.map((row, job) => this.readJob(row, job));
+    this.leads = this.leads.map(([seconds, usd, id, value, se]) => ({ seconds, usd, id, value, se }));
+    this.start = this.candidates[0];
+    this.best = this.byId.get(this.best);
+    this.lineage = [];
+    for (let step = this.best; step; step = step.parent) this.lineage.unshift(step);
+    this.measured = this.candidates.filter((each) => each.value != null && each.state !== "rejected");
+    this.measured.sort((a, b) => (b === this.best) - (a === this.best) || this.sign * (b.value - a.value));
+    this.range = extent(this.measured.map((candidate) => candidate.value));
+  }
+
+  readJob([kind, id, start, end, usd, ending, about, result], number) {
+    const candidate = this.byId.get(id);
+    const job = { number, kind, account: ACCOUNTS[kind] ?? kind, candidate, start, end, usd, ending };
+    if (job.account === "judge") {
+      Object.assign(job, { second: this.byId.get(about), winner: this.byId.get(result) });
+      if (ending === "ok") [candidate, job.second].forEach((side) => side.votes.push(job));
+    } else if (kind === "propose") {
+      job.child = this.byId.get(result);
+    } else if (about != null) {
+      Object.assign(job, { task: this.tasks[about], score: result });
+      if (result != null) (kind === "verdict" ? candidate.heldOut : candidate.trials).push(job);
+    } else if (kind === "prepare") {
+      candidate.check = job;
+    }
+    return job;
+  }
+
+  get selected() {
+    return this.byId.get(this.ui.selected) ?? this.best;
+  }
+
+  get bestName() {
+    return this.verdict ? "best" : "leader";
+  }
+
+  score(value) {
+    if (value == null) return "–";
+    return this.shares ? `${(100 * value).toFixed(1)}%` : digits(value, 4);
+  }
+
+  /** A difference of scores, in points where scores are percentages. */
+  gap(value, signed = true) {
+    const size = this.shares ? Math.abs(100 * value).toFixed(1) : digits(Math.abs(value), 3);
+    return signed ? `${value < 0 ? "−" : "+"}${size}` : size;
+  }
+
+  estimate({ value, se }) {
+    return this.score(value) + (se ? ` ± ${this.gap(se, false)}` : "");
+  }
+
+  tick(value) {
+    return this.shares ? `${digits(100 * value, 6)}%` : digits(value, 6);
+  }
+
+  /** The class of a score's colour: always stronger for better. */
+  shade(value, [low, high] = this.range) {
+    if (value == null) return "unmeasured";
+    const share = high > low ? (value - low) / (high - low) : 0.5;
+    const better = this.lowerIsBetter ? 1 - share : share;
+    return `shade${Math.max(0, Math.min(SHADES - 1, Math.floor(better * SHADES)))}`;
+  }
+
+  describe(job) {
+    const who = job.candidate.id;
+    let what = who;
+    if (job.task) what = `${who} on ${job.task}: ${this.score(job.score)}`;
+    else if (job.second) what = `${who} against ${job.second.id}`;
+    else if (job.kind === "propose") what = job.child ? `${job.child.id} from ${who}` : `from ${who}`;
+    const facts = [JOB_NAMES[job.kind], money(job.usd), job.end == null ? "not ended" : duration(job.end - job.start)];
+    if (job.ending && job.ending !== "ok") facts.push(job.ending.replaceAll("_", " "));
+    return [what, facts.join(" · ")];
+  }
+}

@@ -1,0 +1,120 @@
+// The tree of candidates, growing to the right, with the best one's lineage as its top row.
+
+const MOST_LABELLED = 150;
+
+const shadeOf = (run, candidate) => (candidate.state === "rejected" ? "rejected" : run.shade(candidate.value));
+
+function candidateTip(run, candidate) {
+  const measured = `${run.estimate(candidate)}, ${count(candidate.trials.length, "trial")}`;
+  const standing = candidate.state === "rejected" ? "rejected" : candidate.value == null ? "no trials" : measured;
+  return `${candidate.id}: ${standing}\n${candidate.reason || candidate.headline}`.trim();
+}
+
+const chip = (run, candidate) =>
+  h(
+    `button.chip.${shadeOf(run, candidate)}`,
+    { onclick: () => select(run, candidate, true), tip: () => candidateTip(run, candidate) },
+    candidate.id,
+  );
+
+/** Gives each candidate a `row` and `column`, and lists them depth first. A first child shares its parent's row. */
+function layOut(run) {
+  const inLineage = new Set(run.lineage);
+  const [order, stack] = [[], [run.start]];
+  let row = 0;
+  while (stack.length) {
+    const candidate = stack.pop();
+    Object.assign(candidate, { row, column: candidate.parent ? candidate.parent.column + 1 : 0 });
+    candidate.children.sort((a, b) => inLineage.has(b) - inLineage.has(a));
+    order.push(candidate);
+    stack.push(...[...candidate.children].reverse());
+    if (!candidate.children.length) row++;
+  }
+  return { order, rows: row, inLineage };
+}
+
+function treeView(run) {
+  const { order, rows, inLineage } = layOut(run);
+  const labelled = order.length <= MOST_LABELLED;
+  const [width, height, across, down] = labelled ? [42, 20, 62, 27] : [11, 11, 26, 14];
+  const place = ({ row, column }) => [4 + column * across, 4 + row * down];
+  const edges = (candidates) =>
+    candidates
+      .filter((candidate) => candidate.parent)
+      .map((candidate) => {
+        const [[x0, y0], [x1, y1]] = [place(candidate.parent), place(candidate)];
+        const bend = y1 > y0 ? `H${x1 - 10}V${y1 + height / 2 - 5}q0,5 5,5` : "";
+        return `M${x0 + width},${y0 + height / 2}${bend}H${x1}`;
+      })
+      .join("");
+  const nodes = order.map((candidate) => {
+    const [x, y] = place(candidate);
+    const tip = () => candidateTip(run, candidate);
+    return h(
+      `g.node.${shadeOf(run, candidate)}`,
+      { id: `node-${candidate.id}`, role: "treeitem", "aria-level": candidate.column + 1, "aria-label": tip(), tip, onclick: () => select(run, candidate) },
+      h("rect", { x, y, width, height, rx: 6 }),
+      labelled && h("text.middle", { x: x + width / 2, y: y + 14 }, candidate.id),
+    );
+  });
+  const onkeydown = (event) => {
+    const { selected } = run;
+    const nearest = (row) =>
+      order.filter((each) => each.row === row).sort((a, b) => Math.abs(a.column - selected.column) - Math.abs(b.column - selected.column))[0];
+    const moves = {
+      ArrowLeft: selected.parent,
+      ArrowRight: selected.children[0],
+      ArrowUp: nearest(selected.row - 1),
+      ArrowDown: nearest(selected.row + 1),
+      Home: run.start,
+      End: run.best,
+    };
+    if (!(event.key in moves)) return;
+    event.preventDefault();
+    if (moves[event.key]) select(run, moves[event.key]);
+  };
+  const columns = extent(order.map((candidate) => candidate.column))[1];
+  const picture = h(
+    "svg",
+    { width: columns * across + width + 8, height: rows * down + 4, role: "presentation" },
+    h("path.edge", { d: edges(order.filter((candidate) => !inLineage.has(candidate))) }),
+    h("path.edge.lineage", { d: edges(run.lineage) }),
+    nodes,
+  );
+  return h("div.scroll", { id: "tree", "data-scroll": "tree", tabindex: 0, role: "tree", "aria-label": "Candidates", onkeydown }, picture);
+}
+
+function shadeLegend(run, [low, high], ...others) {
+  const [worst, best] = run.lowerIsBetter ? [high, low] : [low, high];
+  const shades = Array.from({ length: SHADES }, (_, n) => h(`i.swatch.shade${n}`));
+  const key = legend(others);
+  if (high > low) key.prepend(h("span.ramp", run.score(worst), h("span", shades), run.score(best)));
+  return key;
+}
+
+function markSelected(run) {
+  const tree = document.getElementById("tree");
+  const node = document.getElementById(`node-${run.selected.id}`);
+  tree.querySelector("[aria-selected]")?.removeAttribute("aria-selected");
+  node.setAttribute("aria-selected", "true");
+  tree.setAttribute("aria-activedescendant", node.id);
+  return node;
+}
+
+/** Scrolls the tree, and not the page, until the selected candidate is in sight. */
+function revealSelected(run) {
+  const tree = document.getElementById("tree");
+  const { x, y, width, height } = markSelected(run).getBBox();
+  tree.scrollLeft = Math.max(Math.min(tree.scrollLeft, x - 30), x + width + 30 - tree.clientWidth);
+  tree.scrollTop = Math.max(Math.min(tree.scrollTop, y - 30), y + height + 30 - tree.clientHeight);
+}
+
+function select(run, candidate, fromElsewhere = false) {
+  run.ui.selected = candidate.id;
+  document.getElementById("candidate").replaceWith(candidatePanel(run));
+  revealSelected(run);
+  if (fromElsewhere) {
+    document.getElementById("candidate").focus({ preventScroll: true });
+    document.getElementById("candidate").scrollIntoView({ block: "nearest" });
+  }
+}

@@ -1,0 +1,123 @@
+// The first screen: the verdict and the change behind it, or several runs side by side.
+
+const TONES = { better: "good", cheaper: "good", worse: "bad", inconclusive: "unsure", unconfirmed: "unsure" };
+
+const outcomeOf = (run) => run.verdict?.outcome ?? run.state;
+const outcomeBadge = (run) => badge(outcomeOf(run), TONES[outcomeOf(run)] ?? (run.state === "running" ? "live" : "plain"));
+const tile = (label, value, ...note) => h("div.tile", h("p.label", label), h("p.value", value), h("div.hint", note));
+const fromTo = (before, after) => [h("span.before", `${before} → `), after];
+const confidence = (verdict) => `${digits(100 * (1 - (verdict.level ?? 0.05)), 6)}% interval`;
+const scriptedNote = () =>
+  h("p.notice", "The model was a scripted stand-in at a pretend price, so this says nothing about real models.");
+
+function verdictSection(run) {
+  const { verdict, best, start } = run;
+  const measured = verdict?.interval;
+  const [word, rest] = run.sentence.split(/(?<=^\w+:)/);
+  const models = Object.entries(run.models).map(([role, name]) => `${role.replace("_", " ")} ${name}`);
+  const direction = run.lowerIsBetter ? ", lower is better" : "";
+  const trials = run.candidates.reduce((sum, candidate) => sum + candidate.trials.length, 0);
+  const beside = (text) => (best === start ? text(start) : fromTo(text(start), text(best)));
+  const tiles = measured
+    ? [
+        tile("Held-out score", fromTo(run.score(verdict.before_score), run.score(verdict.after_score)), `${count(verdict.tasks, "task")} that the search never saw${direction}`),
+        tile("Cost per task", fromTo(money(verdict.before_usd_per_task), money(verdict.after_usd_per_task)), "before and after, on the same tasks"),
+      ]
+    : [
+        tile("Search score", beside((each) => run.score(each.value)), `${best === start ? "of the starting agent" : "an estimate, not confirmed"}${direction}`),
+        tile("Cost per task", beside((each) => money(each.usdPerTrial)), "in search trials"),
+      ];
+  const gain =
+    measured &&
+    h("div.card.gain", h("p.label", `Gain${run.shares ? " in points" : ""}, with its ${confidence(verdict)}`), h("p.value", run.gap(verdict.gain)), intervalChart(run));
+  return h(
+    "section",
+    { id: "verdict" },
+    h(
+      "div.hero",
+      h(
+        "div",
+        h("p.hint", [run.strategy, `seed ${run.seed}`, ...models, run.date].filter(Boolean).join(" · ")),
+        h("h1", h(`span.${TONES[outcomeOf(run)] ?? "word"}`, word), rest),
+        h("p.details", run.details.join(" ")),
+      ),
+      gain,
+    ),
+    run.scripted && scriptedNote(),
+    h(
+      "div.tiles",
+      tiles,
+      tile("Spent", [money(run.spent), h("span.before", ` of ${money(run.budget)}`)], `in ${duration(run.seconds)}`),
+      tile("Candidates", whole(run.candidates.length - 1), `with ${count(trials, "trial")} on ${count(run.split[0], "search task")}`),
+    ),
+    run.warnings.length > 0 && warningList(run),
+  );
+}
+
+function warningList(run) {
+  const key = "warnings";
+  const ontoggle = ({ target }) => (run.ui[key] = target.open);
+  return h(
+    "details.notice",
+    { open: (run.ui[key] ?? run.warnings.length <= 3) ? "" : null, ontoggle },
+    h("summary", count(run.warnings.length, "warning")),
+    h("ul", run.warnings.map((warning) => h("li", warning))),
+  );
+}
+
+function changeSection(run) {
+  const { best, start } = run;
+  if (best === start) return null;
+  const rationale = (sections) => {
+    const text = sections.find(([title]) => title === "Rationale")?.[1] ?? "";
+    return h("p.prose.hint.clamped", text.trim().split("\n").slice(1).join("\n").trim());
+  };
+  const steps = run.lineage.map((step) =>
+    h(
+      "li",
+      h("div.top", chip(run, step), h("span.hint", step.value != null && `${run.estimate(step)} in the search`)),
+      h("p.reason", step.parent ? step.headline || "No rationale was given." : "The starting agent"),
+      step.parent && run.lineage.length <= 50 && withText(run, `change/${step.id}`, rationale),
+    ),
+  );
+  const diff = ([found]) => (found ? diffView(run, "total", found[1]) : nothing("The changes cancel out."));
+  return section(
+    "change",
+    "What changed",
+    h(
+      "div.columns.narrow-first",
+      card("Why", `${count(steps.length - 1, "step")} from the start, in the improver's words`, scroller("lineage", "Lineage", h("ol.steps", steps))),
+      card("Diff", `${best.id} against the starting agent`, scroller("total", "Diff", withText(run, `total/${best.id}`, diff))),
+    ),
+  );
+}
+
+function sideBySide(runs, sameTasks) {
+  const name = (run) => [h(`i.swatch.${seriesOf(run.number)}`), link(run.name, () => showRun(run.number))];
+  const row = (run) => {
+    const { verdict } = run;
+    const measured = verdict?.interval;
+    return [
+      [name(run), h("p.hint", `${run.strategy} · seed ${run.seed}`)],
+      outcomeBadge(run),
+      measured ? fromTo(run.score(verdict.before_score), run.score(verdict.after_score)) : "–",
+      measured ? h("strong", run.gap(verdict.gain)) : "–",
+      measured && h("div.interval", { tip: () => confidence(verdict) }, intervalChart(run, runs)),
+      measured ? fromTo(money(verdict.before_usd_per_task), money(verdict.after_usd_per_task)) : "–",
+      [money(run.spent), h("p.hint", `of ${money(run.budget)}`)],
+      [duration(run.seconds), h("p.hint", count(run.candidates.length - 1, "candidate"))],
+    ];
+  };
+  const headings = ["Run", "Verdict", ">Held-out score", ">Gain", "Interval", ">Cost per task", ">Spent", ">Time"];
+  return [
+    h(
+      "section",
+      h("h1", `${count(runs.length, "run")} side by side`),
+      h("p.details", "Each interval sets a run's pick against its own start. One run of each strategy is little evidence on which strategy is better."),
+      !sameTasks && h("p.notice", "These runs differ in their tasks or in what was held out, so their scores are not comparable."),
+      runs.some((run) => run.scripted) && scriptedNote(),
+      h("div.card", table(runs[0], "runs", headings, runs, row, runs.length)),
+    ),
+    progressSection(runs, legend(runs.map((run) => [seriesOf(run.number), run.name]))),
+  ];
+}

@@ -1,0 +1,101 @@
+"""How a run stands this moment, in a few short phrases."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from siftloop.core.search import START
+from siftloop.core.state import RunState
+from siftloop.engine.loop import Engine
+from siftloop.report.words import count, duration, headline, money, score_text
+
+LEAST_DONE = 0.02
+"""Before so much is done, a forecast would be noise."""
+_JOB_NAMES = {"propose": "proposal", "prepare": "start check", "judge": "vote", "strong_judge": "vote"}
+
+
+class Glance(NamedTuple):
+    phase: str
+    done: float
+    """The share of this phase."""
+    money: str
+    time: str
+    running: str
+    standing: str = ""
+    tried: str = ""
+    latest: str = ""
+
+
+def glance(engine: Engine) -> Glance:
+    """It never holds a held-out score."""
+    state, search, now = engine.state, engine.state.search, engine.now()
+    if state.searching:
+        phase, done, began = f"Searching with {state.plan.strategy}", _search_done(engine), 0.0
+        tried = (
+            f"{count(len(search.candidates) - 1, 'candidate')}, {count(len(search.measurements), 'trial')}"
+        )
+        tried += f", {count(len(search.votes), 'vote')}" if search.votes else ""
+    else:
+        ended, total = _held_out_count(state)
+        phase = "Checking on held-out tasks" if state.plan.strategy else "Scoring"
+        done, began = ended / total if total else 1.0, state.looks[-1].at if state.looks else 0.0
+        tried = f"{ended:,} of {count(total, 'trial')}"
+    time = f"{duration(now)} so far"
+    if engine.halt:
+        phase = "Stopping"
+    elif LEAST_DONE <= done < 1:
+        time += f", about {duration((now - began) * (1 - done) / done + _verdict_seconds(state))} left"
+    kinds = Counter(_JOB_NAMES.get(state.jobs[number].job.kind, "trial") for number in engine.running)
+    return Glance(
+        phase=phase,
+        done=done,
+        money=f"{money(engine.spent_usd)} of {money(state.limits.budget_usd)}",
+        time=time,
+        running=", ".join(count(number, kind) for kind, number in sorted(kinds.items())),
+        standing=_standing(state) if state.plan.strategy else "",
+        tried=tried,
+        latest=_latest(state) if state.searching else "",
+    )
+
+
+def _search_done(engine: Engine) -> float:
+    """By whichever limit is nearest."""
+    search, limits = engine.state.search, engine.state.limits
+    shares = [
+        (engine.spent_usd, search.budget_usd),
+        (len(search.candidates) - 1, limits.max_proposals),
+        (engine.now() / 60, limits.max_minutes),
+    ]
+    return min(max((used / most for used, most in shares if most), default=0.0), 1.0)
+
+
+def _held_out_count(state: RunState) -> tuple[int, int]:
+    plan = state.plan
+    if state.looks:
+        sides, tasks = [START, state.looks[-1].pick], state.looks[-1].tasks
+    else:
+        sides, tasks = list(state.search.by_id), plan.held_out
+    ended = sum(len(state.held_out.get((side, task), ())) for side in sides for task in tasks)
+    return ended, len(sides) * len(tasks) * plan.repeats
+
+
+def _verdict_seconds(state: RunState) -> float:
+    trials = 2 * len(state.plan.held_out) * state.plan.repeats if state.searching else 0
+    return trials * state.search.duration("trial") / min(state.limits.workers, trials or 1)
+
+
+def _standing(state: RunState) -> str:
+    if not (best := state.estimate(state.pick)):
+        return ""
+    text = f"{state.pick} at {score_text(state, best.mean, best.se)}"
+    if state.pick == START:
+        return f"{text} (the start)"
+    start = state.estimate(START)
+    return f"{text} (the start: {score_text(state, start.mean, start.se)})" if start else text
+
+
+def _latest(state: RunState) -> str:
+    newest = state.search.candidates[-1]
+    if not newest.parent:
+        return ""
+    what = f"rejected. {newest.reason}" if newest.state == "rejected" else newest.rationale
+    return f"{newest.id} from {newest.parent.id}: {headline(what) or 'no rationale was given'}"

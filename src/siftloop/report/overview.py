@@ -1,0 +1,113 @@
+"""A run's figures as the page reads them. Scores are on the task's own scale; long texts are in `texts`."""
+
+from typing import Any
+
+from siftloop.api.status import Run
+from siftloop.core.jobs import Compare, Prepare, Propose, Voted
+from siftloop.core.search import Candidate
+from siftloop.core.state import JobRecord, RunState
+from siftloop.report import words
+from siftloop.report.judging import judge_ranking, judge_sentences
+from siftloop.report.trials import is_sealed, open_scores
+
+STAND_IN = "scripted-stand-in"
+MOST_LEADS = 1500
+
+
+def overview(run: Run, state: RunState) -> dict[str, Any]:
+    plan, search = state.plan, state.search
+    models = {role: model.get("name") for role, model in state.config.get("models", {}).items() if model}
+    tasks = {task: number for number, task in enumerate(dict.fromkeys(plan.tasks + plan.held_out))}
+    scores = open_scores(state)
+    born = {candidate.job: candidate.id for candidate in search.candidates}
+    return {
+        "state": run.state,
+        "strategy": run.strategy,
+        "date": state.date[:10],
+        "seed": plan.seed,
+        "models": models,
+        "scripted": STAND_IN in models.values(),
+        "shares": words.scores_are_shares(state),
+        "lowerIsBetter": plan.lower_is_better,
+        "sentence": sentence(run),
+        "details": words.verdict_details(run.verdict) if run.verdict else _unfinished(run),
+        "verdict": run.verdict,
+        "warnings": run.warnings,
+        "best": run.best,
+        "otherPicks": run.other_picks,
+        "budget": run.budget_usd,
+        "spent": run.spent_usd,
+        "spentBy": [(what, words.SPENT_ON[what], usd) for what, usd in run.spent_by.items()],
+        "seconds": run.seconds,
+        "tasks": list(tasks) if run.verdict else plan.tasks,
+        "split": [len(plan.tasks), len(plan.sealed_items or plan.held_out)],
+        "candidates": [_candidate(candidate, state) for candidate in search.candidates],
+        "jobs": [_job(record, state, tasks, scores, born) for record in state.jobs],
+        "leads": _leads(state),
+        "judging": judge_sentences(search),
+        "judgeRanking": judge_ranking(search),
+    }
+
+
+def sentence(run: Run) -> str:
+    if run.verdict:
+        return words.verdict_sentence(run.verdict, run.best)
+    return f"{run.state.capitalize()}: {run.best} leads so far; that is not confirmed."
+
+
+def _unfinished(run: Run) -> list[str]:
+    lines = [run.reason] if run.reason else []
+    if run.state != "running":
+        lines.append("The command siftloop resume goes on from here.")
+    return [*lines, "Held-out results stay sealed until the verdict."]
+
+
+def _candidate(candidate: Candidate, state: RunState) -> dict[str, Any]:
+    estimate = state.estimates.get(candidate.id) if candidate.state != "rejected" else None
+    return {
+        "id": candidate.id,
+        "parent": candidate.parent and candidate.parent.id,
+        "state": candidate.state,
+        "reason": words.headline(candidate.reason or ""),
+        "headline": words.headline(candidate.rationale),
+        "job": candidate.job,
+        "score": _shown(state, candidate.score),
+        "estimate": _shown(state, estimate.mean) if estimate else None,
+        "se": estimate.se if estimate else None,
+        "usdPerTrial": candidate.usd_per_trial,
+    }
+
+
+def _job(
+    record: JobRecord,
+    state: RunState,
+    tasks: dict[str, int],
+    scores: dict[int, float],
+    born: dict[int | None, str],
+) -> tuple[object, ...]:
+    """Kind, candidate, start, end, dollars, ending, then what it was about and what came of it."""
+    job, end = record.job, record.end
+    ending = None if end is None or is_sealed(state, record) else end.ending
+    facts = (round(record.started, 2), end and round(end.at, 2), round(record.usd, 7), ending)
+    if isinstance(job, Propose):
+        return (job.kind, job.parent, *facts, None, born.get(record.number))
+    if isinstance(job, Compare):
+        vote = end and end.result
+        return (job.kind, job.first, *facts, job.second, vote.winner if isinstance(vote, Voted) else None)
+    if isinstance(job, Prepare) or is_sealed(state, record):
+        return (job.kind, job.candidate, *facts)
+    return (job.kind, job.candidate, *facts, tasks[job.task], _shown(state, scores.get(record.number)))
+
+
+def _leads(state: RunState) -> list[tuple[object, ...]]:
+    """Evenly thinned where there are more than a chart has pixels, ending on the last."""
+    leads = state.leads[:: -(len(state.leads) // MOST_LEADS + 1)][::-1]
+    return [
+        (lead.at, lead.spent_usd, lead.pick, _shown(state, lead.estimate.mean), lead.estimate.se)
+        for lead in leads
+    ]
+
+
+def _shown(state: RunState, score: float | None) -> float | None:
+    """Without the last digits, which `1 - (1 - s)` disturbs and which would only add weight."""
+    return None if score is None else float(f"{state.shown(score):.9g}")
