@@ -158,6 +158,17 @@ async def test_a_lasting_outage_pauses_and_a_resume_runs_only_what_is_missing():
     assert (state.verdict.tasks, state.verdict.level) == (20, 0.05)
 
 
+async def test_one_trial_that_the_provider_always_fails_cannot_block_a_run_for_good():
+    def trial(job):
+        return Ending.PROVIDER_DOWN if job == Trial("c1", "h0", held_out=True) else child_wins(job)
+
+    state = await run(Scripted(trial))
+    assert state.state == "paused"
+    state.apply(Resumed(state.seconds, state.limits))
+    await run(Scripted(trial), state)
+    assert (state.state, state.verdict.tasks) == ("finished", 19)
+
+
 async def test_each_further_look_halves_the_level():
     state = await run(Scripted(child_wins))
     for _ in range(2):

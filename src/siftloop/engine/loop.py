@@ -34,6 +34,7 @@ class Engine:
         self._to_restart = deque(state.unfinished)
         self._out_of_money = False
         self._stop_now = False
+        self._has_scored = False
 
     async def drive(self, decide: Decide, each_turn: Callable[[], None] | None = None) -> None:
         """Run one phase: until nothing runs and `decide` names nothing that can be paid for."""
@@ -116,6 +117,9 @@ class Engine:
         then = sequel(outcome.ending, earlier)
         if then == "retry" and self.halt:
             then = "pause"
+        elif then == "pause" and earlier and self._fails_alone(number):
+            then = "drop"
+        self._has_scored |= then == "count" and isinstance(job, Trial)
         self._record_end(outcome, then)
         for warning in outcome.warnings:
             self.warn(warning)
@@ -128,6 +132,11 @@ class Engine:
             self._run_short(job, outcome.detail)
         elif then == "drop" and isinstance(job, Trial):
             self.warn(f"Task {job.task} could not be graded and was left out: {outcome.detail}")
+
+    def _fails_alone(self, number: int) -> bool:
+        """A trial that paused an earlier sitting too, while others now work, would block every resume."""
+        record = self.state.jobs[number]
+        return isinstance(record.job, Trial) and record.attempts > self._attempts[number] and self._has_scored
 
     def _run_short(self, job: Job, detail: str) -> None:
         """The money has ended, unless a new child asked for a call that most of the budget cannot cover."""
