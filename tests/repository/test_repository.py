@@ -91,6 +91,7 @@ async def test_without_a_fix_hidden_tests_are_taken_out_of_the_commit(load, sand
         assert (await attempt(loaded, sandbox, CHEATS[cheat]))[0].items["t"] == 0, cheat
 
 
+@pytest.mark.heavy
 async def test_setup_sees_no_source_and_its_results_reach_the_workspace(load, sandbox, borrow_pytest):
     loaded = load(borrow_pytest[1], test_command=f"test -e made/seen && {UNITTEST}")
     _, seen = await attempt(loaded, sandbox, "cat made/seen")
@@ -102,7 +103,7 @@ async def test_setup_sees_no_source_and_its_results_reach_the_workspace(load, sa
     [
         ({"test_command": "true"}, "pass with no change"),
         ({"test_command": "no-such-runner"}, "fail with its own fix"),
-        ({"setup": ["false"]}, "could not be installed"),
+        pytest.param({"setup": ["false"]}, "could not be installed", marks=pytest.mark.heavy),
     ],
 )
 async def test_a_task_that_cannot_tell_right_from_wrong_is_left_out(load, sandbox, cells, words):
