@@ -11,6 +11,7 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import argparse
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -27,11 +28,10 @@ RIVAL_WORLDS = {name: WORLDS[name] for name in ("paper", "hard")}
 """The other two differ from `paper` only in the judge, which the rivals do not use."""
 EVERY = (1, 3, 6, 12)
 READINGS = {
-    "defaults": {},
     "faint prior": {"virtual_wins": 0.02},
     "average ranks": {"ties": "average", "pick": "both"},
 }
-"""Ways to settle what the accounts of SIFT leave open."""
+"""Other ways than our defaults to settle what the accounts of SIFT leave open."""
 TUNING_SEEDS = range(10_000, 10_030)
 INDEPENDENT_MODEL = {
     "paper": (35.3, 27.6, 31.3, 38.0, 40.2, 41.6),
@@ -46,20 +46,19 @@ by both ranks."""
 
 def agreement(run, args):
     """Our SIFT and DGM beside the independent model (in brackets); the aim is within 2 points"""
-    rows = []
-    for (name, world), (reading, settings) in product(WORLDS.items(), READINGS.items()):
+    rows, apart = [], []
+    for name, world in WORLDS.items():
         no_judge = RIVAL_WORLDS.get(name, WORLDS["paper"])
-        cases = [case(no_judge, "dgm", 450), case(no_judge, "sift", 150, judge=False, **settings)]
-        cases += [case(world, "sift", 150, evaluate_every=every, **settings) for every in EVERY]
-        pairs = zip(
-            (figures["score"] for figures in run(cases).values()), INDEPENDENT_MODEL[name], strict=True
-        )
-        cells = [
-            f"{cell(ours)} ({theirs}){' !' * bool(abs(100 * ours.mean() - theirs) > 2)}"
-            for ours, theirs in pairs
-        ]
-        rows.append([name, reading, *cells])
-    table(["World", "Reading of SIFT", "DGM $450", "SIFT, no judge", *(f"every {n}" for n in EVERY)], rows)
+        cases = [case(no_judge, "dgm", 450), case(no_judge, "sift", 150, judge=False), *sifts(world)]
+        rows.append([name])
+        for (each, ours), theirs in zip(run(cases).items(), INDEPENDENT_MODEL[name], strict=True):
+            rows[-1].append(f"{cell(ours['score'])} ({theirs})")
+            if abs(100 * ours["score"].mean() - theirs) > 2:
+                others = run(other_readings(each)).values() if each.strategy == "sift" else ()
+                apart.append([name, label(each), rows[-1][-1], *(cell(other["score"]) for other in others)])
+    table(["World", "DGM $450", "SIFT, no judge", *(f"every {n}" for n in EVERY)], rows)
+    if apart:
+        table(["World", "Over 2 points apart", "Defaults", *READINGS], apart)
 
 
 def baselines(run, args):
@@ -207,10 +206,18 @@ def best_of(results):
     return sorted(results.items(), key=lambda item: -item[1]["score"].mean())
 
 
+def sifts(world):
+    return [case(world, "sift", 150, evaluate_every=every) for every in EVERY]
+
+
+def other_readings(each):
+    return [replace(each, settings=each.settings + tuple(keys.items())) for keys in READINGS.values()]
+
+
 def tuned_sift(run, world, seeds=None):
-    """The best on these very seeds, over `evaluate_every` and READINGS."""
-    grid = product(EVERY, READINGS.values())
-    return best_of(run([case(world, "sift", 150, evaluate_every=n, **rest) for n, rest in grid], seeds))[0]
+    """The best on these very seeds: first over `evaluate_every`, then over READINGS."""
+    best, _ = best_of(run(sifts(world), seeds))[0]
+    return best_of(run([best, *other_readings(best)], seeds))[0]
 
 
 def rivals_in(run, world):
@@ -220,7 +227,7 @@ def rivals_in(run, world):
     setups = [
         case(world, "gepa", 300, minibatch=size, selection=way, acceptance=rule) for size, way, rule in grid
     ]
-    leaders = [each for each, _ in best_of(run(setups, TUNING_SEEDS))[:3]]
+    leaders = [each for each, _ in best_of(run(setups, TUNING_SEEDS[: len(run.seeds)]))[:3]]
     ours = run(case(world, name, 300) for name in ("dgm", "hgm", "best-of-n"))
     return [*ours.items(), best_of(run(leaders))[0], *run([case(world, "gepa", 300, reuse=False)]).items()]
 

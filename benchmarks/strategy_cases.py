@@ -20,12 +20,6 @@ from siftloop.simulation.search import in_processes
 from siftloop.simulation.spec import WorldSpec
 
 SOURCE = Path(siftloop.__file__).parent
-SHARED_SOURCE = (
-    "simulation/world.py",
-    "simulation/matrix.py",
-    "simulation/search.py",
-    "strategies/common.py",
-)
 TOP_SHARE = 0.4
 """Pools come from a matrix's best agents, which are the hard ones to tell apart."""
 
@@ -98,20 +92,24 @@ def _matrix(file):
 
 @cache
 def _key(each):
-    arena = (
-        digest(each.arena, str(TOP_SHARE)) if isinstance(each.arena, Path) else each.arena.model_dump_json()
-    )
+    if isinstance(each.arena, Path):
+        arena = digest(each.arena, str(TOP_SHARE), _code(SOURCE / "simulation/matrix.py"))
+    else:
+        arena = digest(each.arena.model_dump_json(), _code(SOURCE / "simulation/world.py"))
     return digest(_source(each.strategy), arena, repr((each.budget, each.workers, each.judge, each.settings)))
 
 
-@cache
 def _source(strategy):
-    """A hash that comments and layout do not change."""
+    if strategy == "gepa":
+        return digest(version("gepa"), _code(Path(__file__).with_name("gepa_rival.py")))
     own = SOURCE / "strategies" / strategy.replace("-", "_")
     files = sorted(own.glob("*.py")) or [own.with_suffix(".py")]
-    if strategy == "gepa":
-        files, strategy = [Path(__file__).with_name("gepa_rival.py")], f"gepa {version('gepa')}"
     if strategy == "sift":
         files.append(SOURCE / "stats/bradley_terry.py")
-    files += [SOURCE / name for name in SHARED_SOURCE]
-    return digest(strategy, *(ast.dump(ast.parse(file.read_bytes())) for file in files))
+    return digest(*map(_code, [*files, SOURCE / "strategies/common.py"]))
+
+
+@cache
+def _code(file):
+    """The file's code, without its comments and layout."""
+    return ast.dump(ast.parse(file.read_bytes()))

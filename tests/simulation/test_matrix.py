@@ -28,6 +28,12 @@ def test_names_with_commas_empty_cells_and_a_spreadsheets_habits(tmp_path):
     assert matrix.top(1).passes.tolist() == [[1, 1, 1]]
 
 
+@pytest.mark.parametrize("separator", [";", "\t", ", "])
+def test_other_separators_and_one_that_ends_each_line(tmp_path, separator):
+    (tmp_path / "m.csv").write_text('agent|a|b|\n"x, y"|1|0|\nz|1|1|\n'.replace("|", separator))
+    assert load_matrix(tmp_path / "m.csv").passes.tolist() == [[1, 0], [1, 1]]
+
+
 def test_a_successes_file_takes_its_runs_from_the_file_beside_it(tmp_path):
     file = tmp_path / "x_successes.csv"
     file.write_text("agent,a,b\none,4,0\ntwo,1,2\n")
@@ -44,7 +50,6 @@ def test_a_successes_file_takes_its_runs_from_the_file_beside_it(tmp_path):
     ("text", "message"),
     [
         ("", "header"),
-        ("agent;a;b\nx;1;0\ny;0;1", "comma-separated"),
         ("agent,a,b\nx,1\ny,0,1", "'x' has 2 cells"),
         ("agent,a,b\nx,1,0.5\ny,0,1", "'0.5'"),
         ("agent,a,b\nx,1,3\ny,0,1", "more passes than runs"),

@@ -50,20 +50,22 @@ def load_matrix(file: Path) -> Matrix:
             f"{file} has more passes than runs in a cell. Use 0 or 1, or name the file NAME_successes.csv "
             "and give the runs in NAME_trials.csv."
         )
-    return Matrix(np.maximum(passes, 0), runs)
+    was_run = runs.any(axis=0)
+    if was_run.sum() < 2:
+        raise InputError(f"{file} has outcomes for fewer than two tasks. Fill in its cells.")
+    return Matrix(np.maximum(passes, 0)[:, was_run], runs[:, was_run])
 
 
 def _read_counts(file: Path) -> tuple[list[str], NDArray[np.int64]]:
     """The names of the tasks and agents, and the cells, with -1 for an empty one."""
+    text = read_text(file, MAX_MATRIX_MB)
     try:
-        lines = csv.reader(io.StringIO(read_text(file, MAX_MATRIX_MB)))
+        lines = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=text.count), skipinitialspace=True)
         rows = [cells for row in lines if any(cells := [cell.strip() for cell in row])]
     except csv.Error as error:
         raise InputError(f"{file} is not valid CSV: {error}. Check its quotes.") from None
     if len(rows) < 3 or len(rows[0]) < 3:
-        raise InputError(
-            f"{file} needs a comma-separated header `agent,<task ids>`, two tasks and two agents."
-        )
+        raise InputError(f"{file} needs the header `agent,<task ids>`, two tasks and two agents.")
     header, *body = rows
     for row in body:
         if len(row) != len(header):
