@@ -17,8 +17,8 @@ from siftloop.core.sandbox import AGENT, BoxSpec, Mount
 from siftloop.sandbox.choose import open_sandbox
 
 # Without --as-pid-1 nobody waits for bubblewrap's init, and its CPU would go uncounted.
-BARE = ["bwrap", "--unshare-all", "--as-pid-1", "--ro-bind", "/usr", "/usr", "--proc", "/proc", "--dev", "/dev"]
-for folder in filter(Path.exists, map(Path, ("/bin", "/lib", "/lib64"))):
+BARE = ["bwrap", "--unshare-all", "--as-pid-1", "--proc", "/proc", "--dev", "/dev"]
+for folder in filter(Path.exists, map(Path, ("/usr", "/bin", "/lib", "/lib64"))):
     BARE += ["--symlink", folder.readlink(), folder] if folder.is_symlink() else ["--ro-bind", folder, folder]
 
 

@@ -103,7 +103,8 @@ async def test_large_scratch_with_and_without_overlays(opener, tmp_path, replace
             async with sandbox.open(BoxSpec((Mount(source.parent, "/cache", "scratch"),))) as box:
                 assert (await sh(box, "cd /cache/sub; cat 1 2; printf new >1; rm 2")).stdout == b"oldold"
                 assert (await sh(box, "cd /cache/sub; cat 1 2 3")).stdout == b"newold"
-                assert overlays or not (await sh(box, "grep ' /cache overlay' /proc/mounts")).ok
+                is_overlay = (await sh(box, "grep ' /cache overlay' /proc/mounts")).ok
+                assert is_overlay == (overlays and await sandbox.has_overlays())
     assert {path.read_text() for path in source.iterdir()} == {"old"}
 
 
@@ -167,7 +168,8 @@ from siftloop.sandbox.choose import open_sandbox
 async def main():
     async with open_sandbox(SandboxConfig()) as sandbox:
         async with sandbox.open(BoxSpec()) as box:
-            for step in box.exec(["sh", "-c", "yes >f"], timeout_s=60), box.put(".", {"g": File(bytes(1 << 20))}):
+            fill = box.exec(["sh", "-c", "yes >f"], timeout_s=60)
+            for step in fill, box.put(".", {"g": File(bytes(1 << 20))}):
                 try:
                     await step
                 except SandboxError as error:

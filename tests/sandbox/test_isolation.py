@@ -119,7 +119,7 @@ time.sleep(30)
     "script",
     [
         "head -c 30000000 /dev/zero >one",
-        "for n in 1 2 3 4 5 6; do head -c 5000000 /dev/zero >/tmp/$n; done",
+        "for n in 1 2 3 4 5 6; do head -c 5000000 /dev/zero >/tmp/$n; done; chmod 0 /tmp",
         'for n in 3 4 5 6 7 8; do eval "exec $n>f; rm f; head -c 5000000 /dev/zero >&$n"; done; sleep 50',
     ],
 )

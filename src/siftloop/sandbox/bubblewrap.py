@@ -62,12 +62,12 @@ class Bubblewrap(BaseSandbox):
         except SandboxError as error:
             raise InputError(
                 f"{error} Bubblewrap 0.4 or later needs user namespaces. On Ubuntu, allow them in AppArmor "
-                "(see docs/sandbox.md); elsewhere run `sudo sysctl user.max_user_namespaces=15000`. "
+                "(see docs/sandbox.md); elsewhere run `sysctl user.max_user_namespaces=15000`. "
                 "Or set sandbox.kind to docker or podman."
             ) from error
         if not result.ok:
             raise InputError(
-                f"Python does not start in the sandbox ({complaint(result)}). Add the folder of its libraries "
+                f"Python does not start in the sandbox ({complaint(result)}). Add its libraries' folder "
                 "to sandbox.read_only, or raise the limits under [sandbox]."
             )
 

@@ -7,7 +7,7 @@ import math
 import os
 import stat
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -177,26 +177,35 @@ def _write(name: str, folder: int, entry: Entry) -> None:
             os.utime(file.fileno(), ns=(entry.modified_ns, entry.modified_ns))
 
 
+@contextmanager
+def _peek(name: str, parent: int | None) -> Iterator[int]:
+    """Open a folder that a running program may swap for a link, or has shut. Linux only."""
+    handle = os.open(name, os.O_PATH | _FOLDER, dir_fd=parent)
+    with ExitStack() as undo:
+        undo.callback(os.close, handle)
+        pinned, mode = f"/proc/self/fd/{handle}", stat.S_IMODE(os.fstat(handle).st_mode)
+        if not os.access(pinned, os.R_OK | os.X_OK):
+            os.chmod(pinned, mode | 0o500)
+            undo.callback(os.chmod, pinned, mode)
+        undo.callback(os.close, folder := os.open(pinned, os.O_RDONLY))
+        yield folder
+
+
 def usage(root: str, since_ns: int = 0) -> float:
     """Bytes on disk of what has changed since then. Safe while a program is still at work there."""
 
     def measure(name: str, parent: int | None, depth: int) -> float:
-        try:
+        if depth > 2 * MAX_DEPTH:
+            return math.inf
+        size = 0.0
+        with suppress(OSError):
             info = os.stat(name, dir_fd=parent, follow_symlinks=False)
-            size: float = max(info.st_blocks * 512 / (info.st_nlink or 1), BLOCK) * (
-                info.st_ctime_ns >= since_ns
-            )
-            if not stat.S_ISDIR(info.st_mode) or (parent and info.st_dev != os.fstat(parent).st_dev):
-                return size
-            folder = os.open(name, _FOLDER, dir_fd=parent)
-        except OSError:
-            return 0
-        try:
-            if depth > 2 * MAX_DEPTH:
-                return math.inf
-            return size + sum(measure(child, folder, depth + 1) for child in os.listdir(folder))
-        finally:
-            os.close(folder)
+            if info.st_ctime_ns >= since_ns:
+                size = max(info.st_blocks * 512 / (info.st_nlink or 1), BLOCK)
+            if stat.S_ISDIR(info.st_mode) and (parent is None or info.st_dev == os.fstat(parent).st_dev):
+                with _peek(name, parent) as folder:
+                    size += sum(measure(child, folder, depth + 1) for child in os.listdir(folder))
+        return size
 
     return measure(root, None, 0)
 

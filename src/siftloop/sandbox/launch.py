@@ -26,6 +26,7 @@ fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
 signal.signal(signal.SIGIO, signal.SIG_DFL)
 channel, env, code = socket.socket(fileno=1), dict(os.environ), 0
 env.pop("LC_CTYPE", None)  # Python set it.
+ignored = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP
 while channel.send(b"%d" % code):
     [(_, _, rights)] = channel.recvmsg(1, socket.CMSG_LEN(24), socket.MSG_CMSG_CLOEXEC)[1]
     words, *fds = memoryview(rights).cast("i")
@@ -33,7 +34,7 @@ while channel.send(b"%d" % code):
     argv += os.pread(words, os.fstat(words).st_size, 0).split(b"\\0")
     moves = [(os.POSIX_SPAWN_DUP2, fd, place) for place, fd in enumerate(fds)]
     try:
-        pid = os.posix_spawn(argv[0], argv, env, file_actions=moves, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+        pid = os.posix_spawn(argv[0], argv, env, file_actions=moves, setsigdef=ignored)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     except OSError as error:
         os.write(fds[2], f"Cannot run the command: {error.strerror}\\n".encode())
