@@ -150,7 +150,13 @@ async def open_rig(
         gateway = await stack.enter_async_context(Gateway(config, roles))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="siftloop-")))
         sandbox = await stack.enter_async_context(
-            open_sandbox(config.sandbox, door=gateway.accept, hidden=hidden, needs_images=needs_images)
+            open_sandbox(
+                config.sandbox,
+                door=gateway.accept,
+                hidden=hidden,
+                needs_images=needs_images,
+                folder=config.folder,
+            )
         )
         supplies = Supplies(config, task_set, gateway, sandbox, shelf.read, scratch, warnings.append)
         worker = await stack.enter_async_context(open_worker(supplies))
