@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     from siftloop.api.evaluate import evaluate
-    from siftloop.cli.output import note, say, say_json
+    from siftloop.cli.output import say, say_json, warn
     from siftloop.cli.progress import progress
     from siftloop.cli.summary import EXIT_STATUS
     from siftloop.report.words import money
@@ -25,7 +25,7 @@ def execute(args: Namespace) -> int:
             args.config, args.agent, reference=args.reference, overrides=options.overrides(args), watch=watch
         )
     for warning in result.warnings:
-        note(f"Warning: {warning}")
+        warn(warning)
     if args.json:
         say_json(result)
         return EXIT_STATUS[result.state]

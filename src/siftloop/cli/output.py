@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from contextlib import suppress
+from functools import cache
 
 import msgspec
 
@@ -22,6 +23,12 @@ def note(text: str) -> None:
     """Progress and warnings go to standard error. A closed terminal must not end a paid run."""
     with suppress(OSError):
         print(plain(text), file=sys.stderr, flush=True)
+
+
+@cache
+def warn(text: str) -> None:
+    """Once, however many times it comes up."""
+    note(f"Warning: {text}")
 
 
 def complain(text: str) -> None:

@@ -15,12 +15,14 @@ from rich.table import Table
 from rich.text import Text
 
 from siftloop.api.search import Watch
-from siftloop.cli.output import note, plain
+from siftloop.cli.output import note, plain, warn
 from siftloop.engine.loop import Engine
 from siftloop.report.glance import Glance, glance
 
 SETTING_UP = "Setting up: reading the tasks, and checking the sandbox and the agent"
 DRAW_EVERY_S = 0.25
+ECHO_COLUMNS = 6
+"""Left free for the terminal's echo of ^C, which would otherwise wrap and leave a stale line behind."""
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 5.0, 60.0
 """Between plain lines. The pause grows, so that a night's log stays readable."""
 
@@ -63,34 +65,41 @@ class _Lines:
 
 
 class _Panel:
+    """Drawn by rich's own thread, so that a slow or stopped terminal does not hold up the run."""
+
     def __init__(self, console: Console) -> None:
+        self._console = console
+        self._now: Glance | None = None
         self._spinner = Spinner("dots" if console.encoding.startswith("utf") else "line", style="blue")
-        self._spinner.update(text=SETTING_UP)
-        self._live = Live(self._spinner, console=console, transient=True, redirect_stdout=False)
+        self._live = Live(
+            console=console, get_renderable=self._draw, refresh_per_second=5, transient=True, redirect_stdout=False
+        )
         self._live.start(refresh=True)
 
     def close(self) -> None:
         self._live.stop()
 
     def show(self, now: Glance) -> float:
+        self._now = now
+        return DRAW_EVERY_S
+
+    def _draw(self) -> RenderableType:
+        if not (now := self._now):
+            self._spinner.update(text=SETTING_UP)
+            return self._spinner
         self._spinner.update(text=Text.assemble((now.phase, "bold"), f"  {now.time}"))
         bar = Table.grid(padding=(0, 1))
         bar.add_row(ProgressBar(1, now.done, width=28, complete_style="blue"), f"{now.done:.0%}")
-        rows: dict[str, RenderableType] = {"  Done": bar}
-        for label, text in zip(
-            ("Spent", "Leader", "Tried", "Running", "Latest"),
-            (now.money, now.standing, now.tried, now.running or "nothing", now.latest),
-            strict=True,
-        ):
-            if text:
-                rows[f"  {label}"] = Text(plain(text), no_wrap=True, overflow="ellipsis")
         table = Table.grid(padding=(0, 2), expand=True)
+        table.width = max(self._console.width - ECHO_COLUMNS, 20)
         table.add_column(style="dim", no_wrap=True)
         table.add_column(ratio=1)
-        for label, row in rows.items():
-            table.add_row(label, row)
-        self._live.update(Group(self._spinner, table))
-        return DRAW_EVERY_S
+        table.add_row("  Done", bar)
+        rows = {"Spent": now.money, "Leader": now.standing, "Tried": now.tried}
+        for label, text in (rows | {"Running": now.running or "nothing", "Latest": now.latest}).items():
+            if text:
+                table.add_row(f"  {label}", Text(plain(text), no_wrap=True, overflow="ellipsis"))
+        return Group(self._spinner, table)
 
 
 class _Watcher:
@@ -115,7 +124,7 @@ class _Watcher:
     def tell_news(self) -> None:
         warnings = self._engine.state.warnings if self._engine else []
         for warning in warnings[self._warnings_told :]:
-            note(f"Warning: {warning}")
+            warn(warning)
         self._warnings_told = len(warnings)
 
     def _tell_halt(self, engine: Engine) -> None:
