@@ -28,9 +28,7 @@ IDEAS = [
     "Raise the step limit for compiled languages",
 ]
 REJECTIONS = ["It changed nothing.", "It does not start. NameError: name 'plan' is not defined"]
-WORDS = (
-    "the agent reads each test first and then edits one file while it keeps the failing output short".split()
-)
+WORDS = "the agent reads each test first and then edits one file while it keeps the failing output short"
 WORKERS = 16
 
 
@@ -193,7 +191,7 @@ class _Writer:
         return self.archive.commit(branch, files, name, parent)
 
     def prose(self, words):
-        return " ".join(self.rng.choices(WORDS, k=words)).capitalize() + "."
+        return " ".join(self.rng.choices(WORDS.split(), k=words)).capitalize() + "."
 
 
 if __name__ == "__main__":

@@ -72,7 +72,11 @@ class _Panel:
         self._now: Glance | None = None
         self._spinner = Spinner("dots" if console.encoding.startswith("utf") else "line", style="blue")
         self._live = Live(
-            console=console, get_renderable=self._draw, refresh_per_second=5, transient=True, redirect_stdout=False
+            console=console,
+            get_renderable=self._draw,
+            refresh_per_second=5,
+            transient=True,
+            redirect_stdout=False,
         )
         self._live.start(refresh=True)
 

@@ -1,5 +1,7 @@
 """One candidate, or its trials of one task, in the terminal."""
 
+import io
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
@@ -36,18 +38,20 @@ def execute(args: Namespace) -> int:
         return 0
     scores = open_scores(state)
     for record in _trials_of_task(state, candidate, args.task):
-        title = f"{candidate.id} on {args.task}: {_outcome(state, record, scores)}"
+        facts = _outcome(state, record, scores) + (["held out"] if record.job.kind == "verdict" else [])
+        title = f"{candidate.id} on {args.task}: {', '.join(facts)}"
         _print(title, trace_sections(state, record, read_job_trace(folder, record)))
     return 0
 
 
 def _describe(candidate: Candidate, state: RunState) -> str:
     origin = f"child of {candidate.parent.id}" if candidate.parent else "the starting agent"
-    lead = [] if candidate.id != state.pick else ["the best" if state.verdict else "leads so far"]
+    lead = [] if candidate.id != state.pick else ["the search's pick" if state.verdict else "leads so far"]
     lines = [f"{candidate.id}: {', '.join([origin, candidate.state, *lead])}"]
     if candidate.score is not None:
+        trials = count(len(candidate.trials), "search trial")
         lines.append(
-            f"Mean score {score_text(state, candidate.score)} in {count(len(candidate.trials), 'search trial')}"
+            f"Mean score {score_text(state, candidate.score)} in {trials}"
             f"{' (lower is better)' if state.plan.lower_is_better else ''}, "
             f"at {money(candidate.usd_per_trial or 0)} each."
         )
@@ -63,7 +67,9 @@ def _overview(folder: RunFolder, state: RunState, candidate: Candidate) -> Secti
     sections.append(("Votes", "\n".join(_votes(folder, state, candidate))))
     for title, held_out in (("Search trials", False), ("Held-out trials", True)):
         rows = (
-            f"{trial.task:<{width}}  {_outcome(state, record, scores, 6)}  {headline(record.end.detail)}".rstrip()
+            trial.task.ljust(width)
+            + "".join(fact.rjust(10) for fact in _outcome(state, record, scores))
+            + f"  {headline(record.end.detail)}".rstrip()
             for trial, record in trials
             if trial.held_out == held_out and record.end
         )
@@ -104,17 +110,16 @@ def _trials_of_task(state: RunState, candidate: Candidate, task: str) -> list[Jo
     raise InputError(f"{candidate.id} has no trial of '{task}'. {suggest(task, {t.task for t, _ in trials})}")
 
 
-def _outcome(state: RunState, record: JobRecord, scores: dict[int, float], width: int = 0) -> str:
+def _outcome(state: RunState, record: JobRecord, scores: dict[int, float]) -> list[str]:
     assert record.end
     score = score_text(state, scores[record.number]) if record.number in scores else "no score"
-    facts = [score, money(record.usd), duration(record.end.at - record.started)]
-    if width:
-        return "  ".join(fact.rjust(width + 2) for fact in facts)
-    return ", ".join([*facts, "held out"] if record.job.kind == "verdict" else facts)
+    return [score, money(record.usd), duration(record.end.at - record.started)]
 
 
 def _print(title: str, sections: Sections) -> None:
     console = Console()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
     def line(text: str, style: str = "") -> None:
         # Through rich only for colour: it would expand the tabs of a diff that is piped on.
@@ -128,7 +133,7 @@ def _print(title: str, sections: Sections) -> None:
     for text in rest:
         line(text)
     for heading, text in sections:
-        line(f"\n── {heading} ──", "bold blue")
+        line(f"\n== {heading} ==", "bold blue")
         for each in text.replace("\r\n", "\n").removesuffix("\n").split("\n"):
             styles = (style for start, style in _DIFF_STYLES.items() if each.startswith(start))
             line(each, next(styles, "") if heading == DIFF else "")

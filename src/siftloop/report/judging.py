@@ -61,4 +61,5 @@ def _order_bias(judge: str, record: Agreement) -> str:
 
 def _share(share: Share, noun: str) -> str:
     low, high = share.interval
-    return f"{share.hits:,} of {count(share.total, noun)} ({share.value:.0%}, 95% interval {low:.0%} to {high:.0%})"
+    hits = f"{share.hits:,} of {count(share.total, noun)}"
+    return f"{hits} ({share.value:.0%}, 95% interval {low:.0%} to {high:.0%})"

@@ -23,7 +23,8 @@ function candidatePanel(run) {
       h("h3", candidate.id),
       candidate === run.best && badge(run.bestName, "live"),
       picks.map(([rule]) => badge(`pick by ${rule}`)),
-      candidate.state !== "admitted" && badge(candidate.state, candidate.state === "rejected" ? "bad" : "plain"),
+      candidate.state !== "admitted" &&
+        badge(candidate.state, candidate.state === "rejected" ? "bad" : "plain"),
       h("span.hint", candidate.parent ? ["child of ", chip(run, candidate.parent)] : "the starting agent"),
     ),
     h(
@@ -35,7 +36,12 @@ function candidatePanel(run) {
     h(
       "div.tabs",
       Object.entries(tabs).map(([name, [size]]) =>
-        h("button", { "aria-pressed": String(name === run.ui.tab), onclick: () => choose(name) }, name, size != null && h("span.hint", ` ${whole(size)}`)),
+        h(
+          "button",
+          { "aria-pressed": String(name === run.ui.tab), onclick: () => choose(name) },
+          name,
+          size != null && h("span.hint", ` ${whole(size)}`),
+        ),
       ),
     ),
     scroller("candidate", run.ui.tab, tabs[run.ui.tab][1]()),
@@ -45,7 +51,9 @@ function candidatePanel(run) {
 function changeTab(run, candidate) {
   if (!candidate.parent) return nothing("This is the agent as it was given.");
   const part = ([title, text]) =>
-    title === "Diff" ? diffView(run, `diff/${candidate.id}`, text) : h(title === "Rejected" ? "p.prose.notice" : "p.prose", text);
+    title === "Diff"
+      ? diffView(run, `diff/${candidate.id}`, text)
+      : h(title === "Rejected" ? "p.prose.notice" : "p.prose", text);
   const trace = (label, job) => job && h("button.more", { onclick: () => openJob(run, job) }, label);
   return [
     withText(run, `change/${candidate.id}`, (sections) => sections.map(part), candidate.state),
@@ -58,10 +66,21 @@ function votesTab(run, candidate) {
   if (!candidate.votes.length) return nothing("No judge has compared it.");
   const vote = (job) => {
     const first = job.candidate === candidate;
-    const result = !job.winner ? badge("unclear") : job.winner === candidate ? badge("won", "good") : badge("lost", "bad");
+    const result = !job.winner
+      ? badge("unclear")
+      : job.winner === candidate
+        ? badge("won", "good")
+        : badge("lost", "bad");
     const facts = ` shown ${first ? "first, as A" : "second, as B"}${job.kind === "judge" ? "" : ", strong judge"}`;
-    const reasoning = withText(run, `vote/${job.number}`, (sections) => sections.map(([, text]) => h("p.prose", text)));
-    return [[h("p.title", result, "against", chip(run, first ? job.second : job.candidate), h("span.hint", facts)), reasoning]];
+    const reasoning = withText(run, `vote/${job.number}`, (sections) =>
+      sections.map(([, text]) => h("p.prose", text)),
+    );
+    return [
+      [
+        h("p.title", result, "against", chip(run, first ? job.second : job.candidate), h("span.hint", facts)),
+        reasoning,
+      ],
+    ];
   };
   return table(run, `votes/${candidate.id}`, ["Vote and reasoning"], candidate.votes, vote);
 }
@@ -69,11 +88,22 @@ function votesTab(run, candidate) {
 function trialsTab(run, candidate, trials) {
   if (!trials.length) return nothing("It has had no trial.");
   const row = (job) => [
-    [link(job.task, () => openJob(run, job)), job.kind === "verdict" && badge("held out"), job.ending !== "ok" && badge(job.ending.replaceAll("_", " "), "bad")],
+    [
+      link(job.task, () => openJob(run, job)),
+      job.kind === "verdict" && badge("held out"),
+      job.ending !== "ok" && badge(job.ending.replaceAll("_", " "), "bad"),
+    ],
     run.score(job.score),
     money(job.usd),
     duration(job.end - job.start),
   ];
   const worstFirst = trials.sort((a, b) => run.sign * (a.score - b.score) || a.task.localeCompare(b.task));
-  return table(run, `trials/${candidate.id}`, ["Task, worst first", ">Score", ">Cost", ">Time"], worstFirst, row, 50);
+  return table(
+    run,
+    `trials/${candidate.id}`,
+    ["Task, worst first", ">Score", ">Cost", ">Time"],
+    worstFirst,
+    row,
+    50,
+  );
 }

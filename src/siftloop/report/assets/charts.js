@@ -22,7 +22,8 @@ function scale([low, high], [from, to], wanted, round = false) {
   const place = (value) => from + ((value - low) / (high - low)) * (to - from);
   place.invert = (pixel) => low + ((pixel - from) / (to - from)) * (high - low);
   place.ticks = [];
-  for (let n = Math.ceil(low / step - 1e-9); n * step <= high + step / 1e6; n++) place.ticks.push(n * step + 0);
+  for (let n = Math.ceil(low / step - 1e-9); n * step <= high + step / 1e6; n++)
+    place.ticks.push(n * step + 0);
   return place;
 }
 
@@ -41,7 +42,8 @@ const bottomLabels = (x, y, text) => x.ticks.map((tick) => h("text.middle", { x:
 /** Scales and axes, for scores upwards. */
 function frame(run, [width, height], xs, xText, scores) {
   let [low, high] = extent(scores);
-  if (run.shares) [low, high] = [Math.max(Math.min(low, high - 0.05), 0), Math.min(Math.max(high, low + 0.05), 1)];
+  if (run.shares)
+    [low, high] = [Math.max(Math.min(low, high - 0.05), 0), Math.min(Math.max(high, low + 0.05), 1)];
   const y = scale([low, high], [height - 26, 10], 4, true);
   const left = 14 + 7 * Math.max(...y.ticks.map((tick) => run.tick(tick).length));
   const x = scale(xs, [left, width - 22], Math.max(width / 100, 2));
@@ -63,14 +65,18 @@ function progressChart(runs, against) {
     const value = lead.value + side * (runs.length === 1 ? (lead.se ?? 0) : 0);
     return run.shares ? Math.max(0, Math.min(1, value)) : value;
   };
-  const scores = drawn.flatMap((run) => run.leads.flatMap((lead) => [bound(run, lead, -1), bound(run, lead, 1)]));
+  const scores = drawn.flatMap((run) =>
+    run.leads.flatMap((lead) => [bound(run, lead, -1), bound(run, lead, 1)]),
+  );
   const styled = drawn.find((run) => !run.shares) ?? drawn[0];
   return chart(`The leader's score against ${against === "usd" ? "dollars" : "time"}`, 220, (width) => {
     const { x, y, axes } = frame(styled, [width, 220], [0, most / unit.size], unit.tick, scores);
     const at = (lead) => x(lead[against] / unit.size);
     const steps = (run, side) =>
       run.leads.flatMap((lead, n) =>
-        [lead, run.leads[n + 1] ?? lead].map((end) => `${at(end).toFixed(1)},${y(bound(run, lead, side)).toFixed(1)}`),
+        [lead, run.leads[n + 1] ?? lead].map(
+          (end) => `${at(end).toFixed(1)},${y(bound(run, lead, side)).toFixed(1)}`,
+        ),
       );
     const tip = (event) =>
       drawn
@@ -126,13 +132,20 @@ function judgeChart(run) {
   const rank = (value) => (Number.isInteger(value) && value >= 1 ? `#${value}` : "");
   return chart("Mean score against the judge's rank", 240, (width) => {
     const scores = ranked.map((candidate) => candidate.score);
-    const { x, y, axes } = frame(run, [width, 240], [0.5 - ranked.length / 60, ranked.length + 0.4], rank, scores);
+    const { x, y, axes } = frame(
+      run,
+      [width, 240],
+      [0.5 - ranked.length / 60, ranked.length + 0.4],
+      rank,
+      scores,
+    );
     const dots = ranked.map((candidate, n) =>
       h(`circle.point${candidate === run.best ? ".best" : ""}`, {
         cx: x(n + 1),
         cy: y(candidate.score),
         r: 3 + 5 * Math.sqrt(candidate.trials.length / most),
-        tip: () => `${candidate.id}: #${n + 1}, ${run.score(candidate.score)} in ${count(candidate.trials.length, "trial")}`,
+        tip: () =>
+          `${candidate.id}: #${n + 1}, ${run.score(candidate.score)} in ${count(candidate.trials.length, "trial")}`,
         onclick: () => select(run, candidate, true),
       }),
     );

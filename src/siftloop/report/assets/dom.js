@@ -42,7 +42,10 @@ const link = (text, onclick) => h("button.link", { onclick }, text);
 const scroller = (key, label, ...body) =>
   h("div.scroll", { "data-scroll": key, tabindex: 0, role: "group", "aria-label": label }, body);
 const legend = (items) =>
-  h("p.legend", items.map(([kind, text]) => h("span", h(`i.swatch.${kind}`), text)));
+  h(
+    "p.legend",
+    items.map(([kind, text]) => h("span", h(`i.swatch.${kind}`), text)),
+  );
 
 /** A table that grows on request. A heading that starts with ">" is for a column of numbers. */
 function table(run, key, headings, items, cells, first = 10) {
@@ -52,14 +55,25 @@ function table(run, key, headings, items, cells, first = 10) {
     const shown = run.ui.rows[key] ?? first;
     const more = () => {
       run.ui.rows[key] = shown * 4;
-      draw().querySelector(`tbody tr:nth-child(${shown + 1}) button`)?.focus();
+      draw()
+        .querySelector(`tbody tr:nth-child(${shown + 1}) button`)
+        ?.focus();
     };
-    const head = h("tr", headings.map((text, column) => cell("th", text.replace(">", ""), column)));
-    const rows = items.slice(0, shown).map((item) => h("tr", cells(item).map((c, n) => cell("td", c, n))));
+    const head = h(
+      "tr",
+      headings.map((text, column) => cell("th", text.replace(">", ""), column)),
+    );
+    const rows = items.slice(0, shown).map((item) =>
+      h(
+        "tr",
+        cells(item).map((c, n) => cell("td", c, n)),
+      ),
+    );
     return fill(
       holder,
       h("div.wide", { "data-scroll": key }, h("table", h("thead", head), h("tbody", rows))),
-      items.length > shown && h("button.more", { onclick: more }, `Show more (${whole(items.length - shown)} left)`),
+      items.length > shown &&
+        h("button.more", { onclick: more }, `Show more (${whole(items.length - shown)} left)`),
     );
   };
   return draw();

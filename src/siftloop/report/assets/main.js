@@ -24,7 +24,9 @@ function draw() {
   fill(main, run ? runSections(run) : sideBySide(page.runs, page.sameTasks));
   drawHeader();
   if (run) markSelected(run);
-  document.title = run ? `${outcomeOf(run)} · ${run.name ?? run.strategy} · siftloop` : "siftloop: runs side by side";
+  document.title = run
+    ? `${outcomeOf(run)} · ${run.name ?? run.strategy} · siftloop`
+    : "siftloop: runs side by side";
   return run;
 }
 
@@ -50,12 +52,18 @@ function drawHeader() {
     showRun(choices[target.selectedIndex][0]);
     header.querySelector("select").focus();
   };
-  const options = choices.map(([number, name]) => h("option", { selected: number === page.shown ? "" : null }, name));
+  const options = choices.map(([number, name]) =>
+    h("option", { selected: number === page.shown ? "" : null }, name),
+  );
   fill(
     header,
     h("span.brand", "siftloop"),
     page.runs.length > 1 && h("select", { "aria-label": "Run", onchange }, options),
-    h("nav", page.shown != null && sections.map(({ id }) => h("a", { href: `#${id}` }, id[0].toUpperCase() + id.slice(1)))),
+    h(
+      "nav",
+      page.shown != null &&
+        sections.map(({ id }) => h("a", { href: `#${id}` }, id[0].toUpperCase() + id.slice(1))),
+    ),
     connection,
     h("button.more", { onclick: switchTheme, "aria-label": "Switch between light and dark" }, h("i.moon")),
   );
@@ -63,7 +71,9 @@ function drawHeader() {
 
 function switchTheme() {
   const root = document.documentElement;
-  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const dark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = dark ? "light" : "dark";
 }
 
@@ -86,7 +96,8 @@ async function poll(version = "") {
   const began = performance.now();
   const reading = () => document.querySelector("dialog").open || !getSelection().isCollapsed;
   try {
-    const response = document.hidden || reading() ? null : await fetch(`figures?after=${encodeURIComponent(version)}`);
+    const response =
+      document.hidden || reading() ? null : await fetch(`figures?after=${encodeURIComponent(version)}`);
     if (response && !response.ok) throw new Error(await response.text());
     const figures = response?.status === 200 && (await response.json());
     if (figures && !reading()) {
@@ -103,7 +114,12 @@ async function poll(version = "") {
 }
 
 const closeOnBackdrop = ({ target, currentTarget }) => target === currentTarget && currentTarget.close();
-document.body.append(header, main, h("dialog", { "aria-labelledby": "job", onclick: closeOnBackdrop }), h("div", { id: "tooltip", hidden: "" }));
+document.body.append(
+  header,
+  main,
+  h("dialog", { "aria-labelledby": "job", onclick: closeOnBackdrop }),
+  h("div", { id: "tooltip", hidden: "" }),
+);
 document.addEventListener("pointermove", followPointer);
 document.addEventListener("scroll", followPointer, true);
 load(JSON.parse(document.getElementById("figures").textContent));

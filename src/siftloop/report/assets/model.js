@@ -84,7 +84,7 @@ class Run {
   }
 
   get bestName() {
-    return this.verdict ? "best" : "leader";
+    return this.verdict ? "the search's pick" : "leads so far";
   }
 
   score(value) {
@@ -120,7 +120,11 @@ class Run {
     if (job.task) what = `${who} on ${job.task}: ${this.score(job.score)}`;
     else if (job.second) what = `${who} against ${job.second.id}`;
     else if (job.kind === "propose") what = job.child ? `${job.child.id} from ${who}` : `from ${who}`;
-    const facts = [JOB_NAMES[job.kind], money(job.usd), job.end == null ? "not ended" : duration(job.end - job.start)];
+    const facts = [
+      JOB_NAMES[job.kind],
+      money(job.usd),
+      job.end == null ? "not ended" : duration(job.end - job.start),
+    ];
     if (job.ending && job.ending !== "ok") facts.push(job.ending.replaceAll("_", " "));
     return [what, facts.join(" · ")];
   }

@@ -1,26 +1,37 @@
 // How the search went: its candidates, progress, money and judge.
 
+const LOW_TREE_ROWS = 7;
+
 function candidatesSection(run) {
   const key = shadeLegend(run, run.range, ["unmeasured", "no trials"], ["rejected", "rejected"]);
   const row = (each) => [
     chip(run, each),
-    each.parent ? each.headline : "The starting agent",
+    h("span.clamped", each.parent ? each.headline : "The starting agent"),
     run.estimate(each),
     run.score(each.score),
     whole(each.trials.length),
     money(each.usdPerTrial),
   ];
-  const headings = ["Candidate", "Change", ">Estimate", ">Mean", ">Trials", ">Cost per trial"];
-  const hint = "An estimate is the strategy's view, ± one standard error. Means rest on different tasks, so compare them with care.";
+  const headings = ["Candidate", "Change", ">Estimate", ">Mean", ">Trials", ">Per trial"];
+  const hint = "Estimates are the strategy's view, ± one standard error. Means rest on different tasks.";
+  const layout = layOut(run);
+  const tree = card(
+    "Tree",
+    `The top row is the lineage of ${run.best.id}. Click a candidate, or use the arrow keys.`,
+    run.candidates.length > MOST_LABELLED && finder(run),
+    treeView(run, layout),
+    key,
+  );
+  const standings =
+    run.measured.length > 0 &&
+    card("Standings", hint, h("div.standings", table(run, "standings", headings, run.measured, row, 5)));
+  // A low tree leaves room for the standings beside the candidate.
+  const [beside, below] = layout.rows <= LOW_TREE_ROWS ? [standings, null] : [null, standings];
   return section(
     "candidates",
     "Candidates",
-    h(
-      "div.columns.explorer",
-      card("Tree", `The top row leads to the ${run.bestName}. Click a candidate, or use the arrow keys.`, treeView(run), key),
-      candidatePanel(run),
-    ),
-    run.measured.length > 1 && card("Standings", hint, table(run, "standings", headings, run.measured, row, 5)),
+    h("div.columns.explorer", h("div.stack", tree, beside), candidatePanel(run)),
+    below,
   );
 }
 
@@ -30,7 +41,10 @@ function progressSection(runs, key) {
   return section(
     "progress",
     "Progress",
-    h("p.hint", `The leader's estimate on the search tasks${band}. A leader is partly lucky, so only the held-out verdict counts.${direction}`),
+    h(
+      "p.hint",
+      `The leader's estimate on the search tasks${band}. A leader is partly lucky, so only the held-out verdict counts.${direction}`,
+    ),
     h(
       "div.columns",
       card("Against dollars", "", progressChart(runs, "usd")),
@@ -47,7 +61,10 @@ function moneySection(run) {
   const bar = h(
     "div.bar",
     accounts.map(([account, name, usd]) =>
-      h(`i.${account}`, { style: { width: `${(100 * usd) / (run.budget || 1)}%` }, tip: () => `${money(usd)} on ${name}` }),
+      h(`i.${account}`, {
+        style: { width: `${(100 * usd) / (run.budget || 1)}%` },
+        tip: () => `${money(usd)} on ${name}`,
+      }),
     ),
   );
   const row = ([account, name, usd]) => [
@@ -61,8 +78,18 @@ function moneySection(run) {
     "Money and time",
     h(
       "div.columns.narrow-first",
-      card("Where the money went", `${money(run.spent)} of ${money(run.budget)}`, bar, table(run, "money", ["On", ">Jobs", ">Cost", ">Share"], accounts, row)),
-      card("Jobs", "A row for each worker. Click a job for its trace.", timelineChart(run), legend(accounts.filter(([account]) => jobs.has(account)))),
+      card(
+        "Where the money went",
+        `${money(run.spent)} of ${money(run.budget)}`,
+        bar,
+        table(run, "money", ["On", ">Jobs", ">Cost", ">Share"], accounts, row),
+      ),
+      card(
+        "Jobs",
+        "A row for each worker. Click a job for its trace.",
+        timelineChart(run),
+        legend(accounts.filter(([account]) => jobs.has(account))),
+      ),
     ),
   );
 }
@@ -75,8 +102,17 @@ function judgeSection(run) {
     "Judge",
     h(
       "div.columns.narrow-first",
-      card("Was it right?", "", run.judging.map((sentence) => h("p.prose", sentence)), h("p.hint", hint)),
-      card("Rank against measured score", "The judge's favourite is on the left. Larger dots had more trials.", judgeChart(run)),
+      card(
+        "Was it right?",
+        "",
+        run.judging.map((sentence) => h("p.prose", sentence)),
+        h("p.hint", hint),
+      ),
+      card(
+        "Rank against measured score",
+        `${count(run.judgeRanking.length, "candidate")} with votes and trials, the judge's favourite on the left. Larger dots had more trials.`,
+        judgeChart(run),
+      ),
     ),
   );
 }
@@ -86,5 +122,13 @@ function rejectedSection(run) {
   if (!rejected.length) return null;
   const row = (each) => [chip(run, each), each.reason, h("span.hint", each.headline)];
   const hint = `${whole(rejected.length)} of ${count(run.candidates.length - 1, "candidate")}`;
-  return section("rejected", "Rejected", card("Children that were turned away", hint, table(run, "rejected", ["Candidate", "Why", "What it tried"], rejected, row, 8)));
+  return section(
+    "rejected",
+    "Rejected",
+    card(
+      "Children that were turned away",
+      hint,
+      table(run, "rejected", ["Candidate", "Why", "What it tried"], rejected, row, 8),
+    ),
+  );
 }

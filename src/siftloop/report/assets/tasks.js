@@ -8,8 +8,11 @@ function tasksSection(run) {
   if (!tried.length) return null;
   const byTrials = [...tried].sort((a, b) => b.trials.length - a.trials.length);
   const wanted = new Set([run.start, run.best, ...byTrials].filter((candidate) => candidate.trials.length));
-  const rows = [...wanted].slice(0, GRID_ROWS);
-  const fewer = rows.length < tried.length ? ` The ${rows.length} most tried of ${whole(tried.length)} candidates.` : "";
+  const places = new Map(run.measured.map((candidate, number) => [candidate, number]));
+  const place = (candidate) => (candidate === run.start ? -1 : (places.get(candidate) ?? places.size));
+  const rows = [...wanted].slice(0, GRID_ROWS).sort((a, b) => place(a) - place(b));
+  const fewer =
+    rows.length < tried.length ? ` The ${rows.length} most tried of ${whole(tried.length)} candidates.` : "";
   const sides = [run.start, run.best];
   return section(
     "tasks",
@@ -21,24 +24,36 @@ function tasksSection(run) {
 
 function gridCard(run, title, fewer, candidates, which) {
   const cellsOf = (candidate) =>
-    new Map([...groupBy(candidate[which], (job) => job.task)].map(([task, jobs]) => [task, { jobs, score: mean(jobs.map((job) => job.score)) }]));
+    new Map(
+      [...groupBy(candidate[which], (job) => job.task)].map(([task, jobs]) => [
+        task,
+        { jobs, score: mean(jobs.map((job) => job.score)) },
+      ]),
+    );
   const base = cellsOf(run.start);
   const rows = candidates.map((candidate) => {
     const cells = cellsOf(candidate);
     const gain = (task) => (base.has(task) ? run.sign * (cells.get(task).score - base.get(task).score) : 0);
-    const [won, lost] = [1, -1].map((side) => [...cells.keys()].filter((task) => side * gain(task) > 1e-12).sort());
+    const [won, lost] = [1, -1].map((side) =>
+      [...cells.keys()].filter((task) => side * gain(task) > 1e-12).sort(),
+    );
     return { candidate, cells, won, lost };
   });
   const all = rows.flatMap(({ cells }) => [...cells]);
   const range = run.shares ? [0, 1] : extent(all.map(([, cell]) => cell.score));
-  const ease = [...groupBy(all, ([task]) => task)].map(([task, cells]) => [task, mean(cells.map(([, cell]) => run.sign * cell.score)), cells.length]);
+  const ease = [...groupBy(all, ([task]) => task)].map(([task, cells]) => [
+    task,
+    mean(cells.map(([, cell]) => run.sign * cell.score)),
+    cells.length,
+  ]);
   const first = (task) => run.sign * (base.get(task)?.score ?? 0);
   const tasks = ease
     .sort((a, b) => b[2] - a[2])
     .slice(0, GRID_COLUMNS)
     .sort((a, b) => b[1] - a[1] || first(b[0]) - first(a[0]))
     .map(([task]) => task);
-  if (tasks.length < ease.length) fewer += ` The ${tasks.length} most run of ${whole(ease.length)} tasks; won and lost count all.`;
+  if (tasks.length < ease.length)
+    fewer += ` The ${tasks.length} most run of ${whole(ease.length)} tasks; won and lost count all.`;
   const strip = ({ candidate, cells }) =>
     h(
       "div.strip",
@@ -46,17 +61,27 @@ function gridCard(run, title, fewer, candidates, which) {
       tasks.map((task) => {
         const cell = cells.get(task);
         if (!cell) return h("i", { tip: () => `${candidate.id} did not run ${task}` });
-        const tip = () => `${candidate.id} on ${task}: ${run.score(cell.score)} in ${count(cell.jobs.length, "trial")}`;
+        const tip = () =>
+          `${candidate.id} on ${task}: ${run.score(cell.score)} in ${count(cell.jobs.length, "trial")}`;
         return h(`i.${run.shade(cell.score, range)}`, { tip, onclick: () => openJob(run, cell.jobs.at(-1)) });
       }),
     );
-  const tally = (row, list, tone) => row.candidate !== run.start && h(list.length ? `span.${tone}` : "span.hint", list.length);
-  const line = (row) => [chip(run, row.candidate), tally(row, row.won, "good"), tally(row, row.lost, "bad"), strip(row)];
+  const tally = (row, list, tone) =>
+    row.candidate !== run.start && h(list.length ? `span.${tone}` : "span.hint", list.length);
+  const line = (row) => [
+    chip(run, row.candidate),
+    tally(row, row.won, "good"),
+    tally(row, row.lost, "bad"),
+    strip(row),
+  ];
   const best = rows.find((row) => row.candidate === run.best && run.best !== run.start);
   return card(
     title,
     `Won and lost are against the start, on tasks that both ran. Click a cell for its trace.${fewer}`,
-    h("div.grid", table(run, `grid/${which}`, ["", ">Won", ">Lost", "Tasks, easiest first"], rows, line, GRID_ROWS)),
+    h(
+      "div.grid",
+      table(run, `grid/${which}`, ["", ">Won", ">Lost", "Tasks, easiest first"], rows, line, GRID_ROWS),
+    ),
     shadeLegend(run, range, ...(which === "trials" ? [["absent", "not run"]] : [])),
     best && ["won", "lost"].map((side) => taskList(run, `${which}/${side}`, side, best)),
   );
@@ -71,6 +96,9 @@ function taskList(run, key, side, row) {
     "details",
     { open: opened.has(key) ? "" : null, ontoggle },
     h("summary", `${row.candidate.id} ${side} ${count(tasks.length, "task")}`),
-    h("p.links", tasks.map((task) => link(task, () => openJob(run, row.cells.get(task).jobs.at(-1))))),
+    h(
+      "p.links",
+      tasks.map((task) => link(task, () => openJob(run, row.cells.get(task).jobs.at(-1)))),
+    ),
   );
 }

@@ -13,7 +13,8 @@ const packed = (run) => (unpacked ??= JSON.parse(packedTexts.textContent))[run.n
 function withText(run, key, draw, version = "") {
   const holder = h("div.text");
   const show = (sections, otherwise) => fill(holder, sections ? draw(sections) : nothing(otherwise));
-  if (!LIVE) return show(packed(run)[0][key], "Left out to keep this file small. siftloop view has everything.");
+  if (!LIVE)
+    return show(packed(run)[0][key], "Left out to keep this file small. siftloop view has everything.");
   const address = `texts/${run.number}/${key}?${version}-${run.verdict ? "open" : "sealed"}`;
   if (fetched.has(address)) return show(fetched.get(address));
   fetch(address)
@@ -28,13 +29,25 @@ function diffView(run, key, diff) {
   const shown = run.ui.rows[key] ?? DIFF_LINES;
   const files = [];
   let [before, after, inHunk] = [0, 0, false];
-  for (const line of lines.slice(0, shown)) {
+  for (const [index, line] of lines.entries()) {
     const [file, hunk] = [files.at(-1), /^@@ -(\d+)\S* \+(\d+)/.exec(line)];
     const row = (kind, ...numbers) =>
-      file.rows.push(h(`div.row.${kind}`, [0, 1].map((n) => h("span.at", numbers[n])), h("code", line)));
+      index < shown &&
+      file.rows.push(
+        h(
+          `div.row.${kind}`,
+          [0, 1].map((n) => h("span.at", numbers[n])),
+          h("code", line),
+        ),
+      );
     if (line.startsWith("diff --git ")) {
       const names = line.slice("diff --git ".length);
-      files.push({ name: /^"?a\/(.*)"? "?b\/\1"?$/.exec(names)?.[1] ?? names, rows: [], added: 0, removed: 0 });
+      files.push({
+        name: /^"?a\/(.*)"? "?b\/\1"?$/.exec(names)?.[1] ?? names,
+        rows: [],
+        added: 0,
+        removed: 0,
+      });
       inHunk = false;
     } else if (hunk) {
       [before, after, inHunk] = [+hunk[1], +hunk[2], true];
@@ -57,9 +70,14 @@ function diffView(run, key, diff) {
   const view = h(
     "div.diff",
     files.map(({ name, rows, added, removed }) =>
-      h("div.file", h("div.name", h("code", name), h("span.good", `+${added}`), h("span.bad", `−${removed}`)), rows),
+      h(
+        "div.file",
+        h("div.name", h("code", name), h("span.good", `+${added}`), h("span.bad", `−${removed}`)),
+        rows,
+      ),
     ),
-    lines.length > shown && h("button.more", { onclick: more }, `Show more (${count(lines.length - shown, "line")} left)`),
+    lines.length > shown &&
+      h("button.more", { onclick: more }, `Show more (${count(lines.length - shown, "line")} left)`),
   );
   return view;
 }
@@ -71,13 +89,22 @@ function openJob(run, job) {
   const draw = (sections) =>
     sections.length
       ? sections.map(([name, text]) =>
-          h("details", { open: text.length < 6000 || name === "Calls" ? "" : null }, h("summary", name), h("pre", text)),
+          h(
+            "details",
+            { open: text.length < 6000 || name === "Calls" ? "" : null },
+            h("summary", name),
+            h("pre", text),
+          ),
         )
       : nothing("Nothing was recorded.");
   const key = `${job.account === "judge" ? "vote" : "trace"}/${job.number}`;
   fill(
     dialog,
-    h("div.top", h("div", h("h3", { id: "job" }, title), h("p.hint", facts)), h("button.more", { onclick: () => dialog.close() }, "Close")),
+    h(
+      "div.top",
+      h("div", h("h3", { id: "job" }, title), h("p.hint", facts)),
+      h("button.more", { onclick: () => dialog.close() }, "Close"),
+    ),
     job.end == null ? nothing("This job has not ended.") : withText(run, key, draw),
   );
   dialog.showModal();

@@ -2,11 +2,13 @@
 
 const MOST_LABELLED = 150;
 
-const shadeOf = (run, candidate) => (candidate.state === "rejected" ? "rejected" : run.shade(candidate.value));
+const shadeOf = (run, candidate) =>
+  candidate.state === "rejected" ? "rejected" : run.shade(candidate.value);
 
 function candidateTip(run, candidate) {
   const measured = `${run.estimate(candidate)}, ${count(candidate.trials.length, "trial")}`;
-  const standing = candidate.state === "rejected" ? "rejected" : candidate.value == null ? "no trials" : measured;
+  const standing =
+    candidate.state === "rejected" ? "rejected" : candidate.value == null ? "no trials" : measured;
   return `${candidate.id}: ${standing}\n${candidate.reason || candidate.headline}`.trim();
 }
 
@@ -17,24 +19,27 @@ const chip = (run, candidate) =>
     candidate.id,
   );
 
-/** Gives each candidate a `row` and `column`, and lists them depth first. A first child shares its parent's row. */
+/** Gives each candidate a `row` and a `column`. A first child shares its parent's row, and each such chain
+ * takes the highest row that is free in all of its columns, so that no two lines cross. */
 function layOut(run) {
   const inLineage = new Set(run.lineage);
-  const [order, stack] = [[], [run.start]];
-  let row = 0;
-  while (stack.length) {
-    const candidate = stack.pop();
-    Object.assign(candidate, { row, column: candidate.parent ? candidate.parent.column + 1 : 0 });
-    candidate.children.sort((a, b) => inLineage.has(b) - inLineage.has(a));
-    order.push(candidate);
-    stack.push(...[...candidate.children].reverse());
-    if (!candidate.children.length) row++;
+  const [order, heads, freeRows] = [[], [run.start], []];
+  while (heads.length) {
+    const chain = [];
+    for (let link = heads.pop(); link; link = link.children[0]) {
+      link.column = link.parent ? link.parent.column + 1 : 0;
+      link.children.sort((a, b) => inLineage.has(b) - inLineage.has(a));
+      heads.push(...link.children.slice(1).reverse());
+      chain.push(link);
+    }
+    const row = extent(chain.map(({ column }) => freeRows[column] ?? 0))[1];
+    for (const link of chain) [link.row, freeRows[link.column]] = [row, row + 1];
+    order.push(...chain);
   }
-  return { order, rows: row, inLineage };
+  return { order, rows: extent(freeRows)[1], inLineage };
 }
 
-function treeView(run) {
-  const { order, rows, inLineage } = layOut(run);
+function treeView(run, { order, rows, inLineage }) {
   const labelled = order.length <= MOST_LABELLED;
   const [width, height, across, down] = labelled ? [42, 20, 62, 27] : [11, 11, 26, 14];
   const place = ({ row, column }) => [4 + column * across, 4 + row * down];
@@ -52,20 +57,26 @@ function treeView(run) {
     const tip = () => candidateTip(run, candidate);
     return h(
       `g.node.${shadeOf(run, candidate)}`,
-      { id: `node-${candidate.id}`, role: "treeitem", "aria-level": candidate.column + 1, "aria-label": tip(), tip, onclick: () => select(run, candidate) },
+      {
+        id: `node-${candidate.id}`,
+        role: "treeitem",
+        "aria-level": candidate.column + 1,
+        "aria-label": tip(),
+        tip,
+        onclick: () => select(run, candidate),
+      },
       h("rect", { x, y, width, height, rx: 6 }),
       labelled && h("text.middle", { x: x + width / 2, y: y + 14 }, candidate.id),
     );
   });
   const onkeydown = (event) => {
     const { selected } = run;
-    const nearest = (row) =>
-      order.filter((each) => each.row === row).sort((a, b) => Math.abs(a.column - selected.column) - Math.abs(b.column - selected.column))[0];
+    const peers = order.filter(({ column }) => column === selected.column).sort((a, b) => a.row - b.row);
     const moves = {
       ArrowLeft: selected.parent,
       ArrowRight: selected.children[0],
-      ArrowUp: nearest(selected.row - 1),
-      ArrowDown: nearest(selected.row + 1),
+      ArrowUp: peers[peers.indexOf(selected) - 1],
+      ArrowDown: peers[peers.indexOf(selected) + 1],
       Home: run.start,
       End: run.best,
     };
@@ -81,7 +92,25 @@ function treeView(run) {
     h("path.edge.lineage", { d: edges(run.lineage) }),
     nodes,
   );
-  return h("div.scroll", { id: "tree", "data-scroll": "tree", tabindex: 0, role: "tree", "aria-label": "Candidates", onkeydown }, picture);
+  return h(
+    "div.scroll",
+    { id: "tree", "data-scroll": "tree", tabindex: 0, role: "tree", "aria-label": "Candidates", onkeydown },
+    picture,
+  );
+}
+
+function finder(run) {
+  const oninput = ({ target }) => {
+    run.ui.sought = target.value;
+    const found = run.byId.get(target.value.trim().toLowerCase().replace(/^c?/, "c"));
+    if (found) select(run, found);
+  };
+  return h("input", {
+    placeholder: "Go to an id, such as c42",
+    "aria-label": "Go to a candidate",
+    value: run.ui.sought,
+    oninput,
+  });
 }
 
 function shadeLegend(run, [low, high], ...others) {

@@ -1,14 +1,25 @@
 // The first screen: the verdict and the change behind it, or several runs side by side.
 
-const TONES = { better: "good", cheaper: "good", worse: "bad", inconclusive: "unsure", unconfirmed: "unsure" };
+const TONES = {
+  better: "good",
+  cheaper: "good",
+  worse: "bad",
+  inconclusive: "unsure",
+  unconfirmed: "unsure",
+};
 
 const outcomeOf = (run) => run.verdict?.outcome ?? run.state;
-const outcomeBadge = (run) => badge(outcomeOf(run), TONES[outcomeOf(run)] ?? (run.state === "running" ? "live" : "plain"));
-const tile = (label, value, ...note) => h("div.tile", h("p.label", label), h("p.value", value), h("div.hint", note));
+const outcomeBadge = (run) =>
+  badge(outcomeOf(run), TONES[outcomeOf(run)] ?? (run.state === "running" ? "live" : "plain"));
+const tile = (label, value, ...note) =>
+  h("div.tile", h("p.label", label), h("p.value", value), h("div.hint", note));
 const fromTo = (before, after) => [h("span.before", `${before} → `), after];
 const confidence = (verdict) => `${digits(100 * (1 - (verdict.level ?? 0.05)), 6)}% interval`;
 const scriptedNote = () =>
-  h("p.notice", "The model was a scripted stand-in at a pretend price, so this says nothing about real models.");
+  h(
+    "p.notice",
+    "The model was a scripted stand-in at a pretend price, so this says nothing about real models.",
+  );
 
 function verdictSection(run) {
   const { verdict, best, start } = run;
@@ -20,16 +31,37 @@ function verdictSection(run) {
   const beside = (text) => (best === start ? text(start) : fromTo(text(start), text(best)));
   const tiles = measured
     ? [
-        tile("Held-out score", fromTo(run.score(verdict.before_score), run.score(verdict.after_score)), `${count(verdict.tasks, "task")} that the search never saw${direction}`),
-        tile("Cost per task", fromTo(money(verdict.before_usd_per_task), money(verdict.after_usd_per_task)), "before and after, on the same tasks"),
+        tile(
+          "Held-out score",
+          fromTo(run.score(verdict.before_score), run.score(verdict.after_score)),
+          `${count(verdict.tasks, run.inItems ? "item" : "task")} that the search never saw${direction}`,
+        ),
+        tile(
+          "Cost per task",
+          fromTo(money(verdict.before_usd_per_task), money(verdict.after_usd_per_task)),
+          "before and after, on the same tasks",
+        ),
       ]
     : [
-        tile("Search score", beside((each) => run.score(each.value)), `${best === start ? "of the starting agent" : "an estimate, not confirmed"}${direction}`),
-        tile("Cost per task", beside((each) => money(each.usdPerTrial)), "in search trials"),
+        tile(
+          "Search score",
+          beside((each) => run.score(each.value)),
+          `${best === start ? "of the starting agent" : "an estimate, not confirmed"}${direction}`,
+        ),
+        tile(
+          "Cost per task",
+          beside((each) => money(each.usdPerTrial)),
+          "in search trials",
+        ),
       ];
   const gain =
     measured &&
-    h("div.card.gain", h("p.label", `Gain${run.shares ? " in points" : ""}, with its ${confidence(verdict)}`), h("p.value", run.gap(verdict.gain)), intervalChart(run));
+    h(
+      "div.card.gain",
+      h("p.label", `Gain${run.shares ? " in points" : ""}, with its ${confidence(verdict)}`),
+      h("p.value", run.gap(verdict.gain)),
+      intervalChart(run),
+    );
   return h(
     "section",
     { id: "verdict" },
@@ -47,8 +79,16 @@ function verdictSection(run) {
     h(
       "div.tiles",
       tiles,
-      tile("Spent", [money(run.spent), h("span.before", ` of ${money(run.budget)}`)], `in ${duration(run.seconds)}`),
-      tile("Candidates", whole(run.candidates.length - 1), `with ${count(trials, "trial")} on ${count(run.split[0], "search task")}`),
+      tile(
+        "Spent",
+        [money(run.spent), h("span.before", ` of ${money(run.budget)}`)],
+        `in ${duration(run.seconds)}`,
+      ),
+      tile(
+        "Candidates",
+        whole(run.candidates.length - 1),
+        `with ${count(trials, "trial")} on ${count(run.searchTasks, "search task")}`,
+      ),
     ),
     run.warnings.length > 0 && warningList(run),
   );
@@ -61,23 +101,32 @@ function warningList(run) {
     "details.notice",
     { open: (run.ui[key] ?? run.warnings.length <= 3) ? "" : null, ontoggle },
     h("summary", count(run.warnings.length, "warning")),
-    h("ul", run.warnings.map((warning) => h("li", warning))),
+    h(
+      "ul",
+      run.warnings.map((warning) => h("li", warning)),
+    ),
   );
 }
 
 function changeSection(run) {
   const { best, start } = run;
   if (best === start) return null;
-  const rationale = (sections) => {
+  const rationale = (step) => (sections) => {
     const text = sections.find(([title]) => title === "Rationale")?.[1] ?? "";
-    return h("p.prose.hint.clamped", text.trim().split("\n").slice(1).join("\n").trim());
+    const [first, ...rest] = text.trim().split("\n");
+    const cutOff = step.headline.endsWith("…") ? `…${first.slice(step.headline.length - 1)}` : "";
+    return h("p.prose.hint.clamped", [cutOff, ...rest].join("\n").trim());
   };
   const steps = run.lineage.map((step) =>
     h(
       "li",
-      h("div.top", chip(run, step), h("span.hint", step.value != null && `${run.estimate(step)} in the search`)),
+      h(
+        "div.top",
+        chip(run, step),
+        h("span.hint", step.value != null && `${run.estimate(step)} in the search`),
+      ),
       h("p.reason", step.parent ? step.headline || "No rationale was given." : "The starting agent"),
-      step.parent && run.lineage.length <= 50 && withText(run, `change/${step.id}`, rationale),
+      step.parent && run.lineage.length <= 50 && withText(run, `change/${step.id}`, rationale(step)),
     ),
   );
   const diff = ([found]) => (found ? diffView(run, "total", found[1]) : nothing("The changes cancel out."));
@@ -86,8 +135,16 @@ function changeSection(run) {
     "What changed",
     h(
       "div.columns.narrow-first",
-      card("Why", `${count(steps.length - 1, "step")} from the start, in the improver's words`, scroller("lineage", "Lineage", h("ol.steps", steps))),
-      card("Diff", `${best.id} against the starting agent`, scroller("total", "Diff", withText(run, `total/${best.id}`, diff))),
+      card(
+        "Why",
+        `${count(steps.length - 1, "step")} from the start, in the improver's words`,
+        scroller("lineage", "Lineage", h("ol.steps", steps)),
+      ),
+      card(
+        "Diff",
+        `${best.id} against the starting agent`,
+        scroller("total", "Diff", withText(run, `total/${best.id}`, diff)),
+      ),
     ),
   );
 }
@@ -108,13 +165,29 @@ function sideBySide(runs, sameTasks) {
       [duration(run.seconds), h("p.hint", count(run.candidates.length - 1, "candidate"))],
     ];
   };
-  const headings = ["Run", "Verdict", ">Held-out score", ">Gain", "Interval", ">Cost per task", ">Spent", ">Time"];
+  const headings = [
+    "Run",
+    "Verdict",
+    ">Held-out score",
+    ">Gain",
+    "Interval",
+    ">Cost per task",
+    ">Spent",
+    ">Time",
+  ];
   return [
     h(
       "section",
       h("h1", `${count(runs.length, "run")} side by side`),
-      h("p.details", "Each interval sets a run's pick against its own start. One run of each strategy is little evidence on which strategy is better."),
-      !sameTasks && h("p.notice", "These runs differ in their tasks or in what was held out, so their scores are not comparable."),
+      h(
+        "p.details",
+        "Each interval sets a run's pick against its own start. One run of each strategy is little evidence on which strategy is better.",
+      ),
+      !sameTasks &&
+        h(
+          "p.notice",
+          "These runs differ in their tasks or in what was held out, so their scores are not comparable.",
+        ),
       runs.some((run) => run.scripted) && scriptedNote(),
       h("div.card", table(runs[0], "runs", headings, runs, row, runs.length)),
     ),

@@ -1,0 +1,94 @@
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from siftloop.api.status import open_run
+from siftloop.store.folder import RunFolder
+from tests.support.project import cli, make_project
+
+
+def test_show_gives_the_rationale_diff_votes_and_trials(runs, command):
+    folder = RunFolder(runs("finished"))
+    state = folder.state()
+    best = state.search.by_id[state.pick]
+    status, text, _ = command("show", folder.path, "best")
+    assert status == 0 and text.startswith(f"{best.id}: child of {best.parent.id}")
+    assert best.rationale in text and folder.archive.diff(best.parent.commit, best.commit) in text
+    assert text.count("(judge, shown") == sum(best.id in (v.first, v.second) for v in state.search.votes) > 0
+    assert text.count("/task-") == len(best.trials) + len(state.plan.held_out)
+    assert "held-out answer" in command("show", folder.path, best.id, "--task", state.plan.held_out[0])[1]
+
+
+def test_show_keeps_to_the_tasks_own_scale(runs, command):
+    start = open_run(runs("losses")).candidates[0]
+    assert start.score > 1
+    assert (
+        f"Mean score {start.score:.4g} in {start.trials} search trials (lower"
+        in command("show", runs("losses"), "c0")[1]
+    )
+
+
+def test_show_keeps_the_seal(runs, command):
+    state = RunFolder(runs("paused")).state()
+    assert "Held-out" not in command("show", runs("paused"), "c0")[1]
+    status, text, error = command("show", runs("paused"), "c0", "--task", state.plan.held_out[0])
+    assert (status, text) == (2, "") and "sealed until the verdict" in error
+    text = command("show", runs("paused"), "c0", "--task", state.search.start.trials[0].task)[1]
+    assert "search answer" in text and "evaluator log" not in text
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"), [(["C1"], "Did you mean 'c1'?"), (["c0", "--task", "?"], "Choose from")]
+)
+def test_show_suggests_what_was_meant(runs, command, words, advice):
+    status, _, error = command("show", runs("finished"), *words)
+    assert status == 2 and advice in error
+
+
+def test_what_a_model_wrote_cannot_steer_the_terminal(runs):
+    text = on_terminal("show", runs("markup"), "c1")
+    assert r"[bold]\x1b[2J\u202e" in text and "\x1b[2J" not in text and "\u202e" not in text
+    assert "\x1b[32m+" in text
+
+
+def test_progress_is_plain_lines_off_a_terminal(tmp_path):
+    done = cli("run", make_project(tmp_path, rows=8), "--out", tmp_path / "run", "--json")
+    assert done.returncode == 0 and "\x1b" not in done.stderr
+    assert (
+        "Searching with sift: $0.00 of $1.00" in done.stderr and "Checking on held-out tasks" in done.stderr
+    )
+    for warning in open_run(tmp_path / "run").warnings:
+        assert done.stderr.count(warning) == 1
+
+
+def test_the_panel_explains_ctrl_c_and_respects_no_color(tmp_path):
+    slow = {"improve.sh": "sleep 60\n"}
+    config = make_project(tmp_path, rows=4, files=slow)
+    cues = ["proposal", "Press Ctrl-C again"]
+    text = on_terminal("run", config, "--out", tmp_path / "run", interrupt_at=cues, NO_COLOR="1")
+    assert "Setting up" in text and "Spent" in text and text.count("Press Ctrl-C again") == 1
+    assert "\x1b[34m" not in text and "\x1b[?25h" in text
+    assert open_run(tmp_path / "run").state == "interrupted"
+
+
+def on_terminal(*args, interrupt_at=(), **env):
+    """All that the command prints. It gets a Ctrl-C at each of the cues in turn."""
+    ours, theirs = pty.openpty()
+    env = {name: value for name, value in os.environ.items() if name != "NO_COLOR"} | {"TERM": "xterm"} | env
+    command, text, cues = [sys.executable, "-m", "siftloop", *map(str, args)], b"", list(interrupt_at)
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env) as process:
+        os.close(theirs)
+        with suppress(OSError):
+            while chunk := os.read(ours, 65536):
+                text += chunk
+                if cues and cues[0].encode() in text:
+                    cues.pop(0)
+                    process.send_signal(signal.SIGINT)
+    os.close(ours)
+    assert b"Traceback" not in text
+    return text.decode()
