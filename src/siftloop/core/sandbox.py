@@ -57,6 +57,8 @@ class BoxSpec:
     """Here and in `exec`, `$PATH` in a PATH stands for the one that it replaces."""
     cpus: float | None = None
     memory_mb: int | None = None
+    door: Door | None = None
+    """Takes this box's connections in place of the gateway, which the box then cannot reach."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,12 +49,17 @@ class Proxy:
         env = {"HTTP_PROXY": address, "HTTPS_PROXY": address, "NO_PROXY": ",".join([*direct, "{gateway}"])}
         return env | {name.lower(): value for name, value in env.items()}
 
-    def _check(self, session: Session, url: URL) -> None:
+    def allows(self, url: URL) -> bool:
         host = (url.raw_host or "").lower().rstrip(".")
-        for name, port in self._allowed:
-            matches = host.endswith(name[1:]) if name.startswith("*") else host == name
-            if matches and port in (None, url.port):
-                return
+        return any(
+            (host.endswith(name[1:]) if name.startswith("*") else host == name) and port in (None, url.port)
+            for name, port in self._allowed
+        )
+
+    def _check(self, session: Session, url: URL) -> None:
+        if self.allows(url):
+            return
+        host = (url.raw_host or "").lower().rstrip(".")
         place = host[:100] if url.port in (80, 443) else f"{host[:100]}:{url.port}"
         fix = f'To allow it, add "{place}" to sandbox.allow_hosts.'
         providers = (URL(model.base_url) for model in session.models.values())
@@ -116,7 +121,7 @@ class Proxy:
             self._check(session, url := URL(f"https://{target[1]}"))
             await asyncio.wait([session.spawn(self._join(session, url, reader, writer))])
         except Refusal as refusal:
-            writer.write(_status_line(refusal.status))
+            writer.write(status_line(refusal.status))
         except (OSError, ValueError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
             pass
         finally:
@@ -127,18 +132,18 @@ class Proxy:
     ) -> None:
         try:
             async with asyncio.timeout(_CONNECT_S):
-                far_reader, far_writer = await self._connect(url)
+                far_reader, far_writer = await self.connect(url)
         except (OSError, ValueError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
             session.warn(f"The allowed host {url.host} could not be reached.")
-            writer.write(_status_line(502))
+            writer.write(status_line(502))
             return
         writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
         try:
-            await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
+            await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
         finally:
             far_writer.close()
 
-    async def _connect(self, url: URL) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def connect(self, url: URL) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         if not (proxy := proxy_for(url, self._environ)):
             return await asyncio.open_connection(url.raw_host, url.port)
         via, place = URL(proxy), f"{url.host_subcomponent}:{url.port}"
@@ -157,7 +162,7 @@ class Proxy:
         return reader, writer
 
 
-async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with suppress(OSError):
         while chunk := await reader.read(1 << 16):
             writer.write(chunk)
@@ -168,7 +173,7 @@ async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
     writer.close()
 
 
-def _status_line(status: int) -> bytes:
+def status_line(status: int) -> bytes:
     headers = {"Content-Length": "0", "Connection": "close", **(CHALLENGE if status == 407 else {})}
     lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", *(f"{k}: {v}" for k, v in headers.items())]
     return "\r\n".join([*lines, "", ""]).encode()

@@ -1,27 +1,132 @@
-"""What a candidate needs in its box: its files, its data and its environment."""
+"""What a candidate needs in its box: its files, its dependencies, its data and its environment."""
 
-from dataclasses import dataclass, replace
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from siftloop.core.cache import built_once, digest
 from siftloop.core.config import Config
-from siftloop.core.errors import SiftloopError
-from siftloop.core.sandbox import AGENT, BoxSpec, Mount, Sandbox
+from siftloop.core.sandbox import AGENT, Box, BoxSpec, File, Files, Mount, Sandbox
+from siftloop.dependencies import python
+from siftloop.dependencies.builds import CANARY, Build, build_once
+from siftloop.dependencies.indexes import Indexes, respelled
+from siftloop.dependencies.installer import open_installer
+from siftloop.gateway.proxy import Proxy
+from siftloop.sandbox import files as disk
+from siftloop.sandbox.process import in_thread
+from siftloop.sandbox.toolchain import PYTHON
 
-
-class SetupError(SiftloopError):
-    """A candidate's dependencies cannot be installed, through its own fault."""
+_USES_PYTHON = re.compile(r"\b(python|pip)[\d.]*\b")
+_TOOLS = 'cat /etc/os-release; uname -m; for tool; do ls -lLn "$(command -v "$tool")"; done; true'
 
 
 @dataclass(frozen=True, slots=True)
 class Equipment:
-    mounts: tuple[Mount, ...]
-    env: dict[str, str]
+    mounts: tuple[Mount, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    has_python: bool = False
 
     def added_to(self, spec: BoxSpec) -> BoxSpec:
         return replace(spec, mounts=spec.mounts + self.mounts)
 
+    def environment(self, box: Box, task: BoxSpec) -> dict[str, str]:
+        """The agent's variables in a box that was opened for `task`."""
+        if not self.mounts:
+            return {}
+        agent, place = box.path(AGENT), box.path(python.PLACE)
+        before, after = [], [f"{agent}/node_modules/.bin"]
+        if self.has_python:
+            before.append(f"{place}/launchers")
+            # What the agent starts gets the task's own toolchain, if there is one.
+            has_tools = task.image or task.dockerfile or "PATH" in task.env
+            (after if has_tools else before).append(f"{place}/venv/bin")
+            after.append(f"{agent}/{python.SETUP_PREFIX}/bin")
+        path = ":".join([*before, self.env.get("PATH", "$PATH"), *after])
+        return {"SIFTLOOP_AGENT": agent, **respelled(self.env, self.mounts, box), "PATH": path}
 
-async def equip(folder: Path, config: Config, sandbox: Sandbox) -> Equipment:
+
+async def equip(source: Files, folder: Path, config: Config, sandbox: Sandbox, task: BoxSpec) -> Equipment:
+    """Install what `source` needs, and lay it out in the new `folder`.
+
+    `task` lends its image where the user has named none. Raises `SetupError` or `SandboxError`.
+    """
     assert config.agent
-    data = (Mount(config.agent.path / name, f"{AGENT}/{name}") for name in config.agent.data)
-    return Equipment((Mount(folder, AGENT, "scratch"), *data), config.agent.env)
+    needs, setup = python.needs_of(source), config.agent.setup
+    has_python = bool(needs or _USES_PYTHON.search(" ".join(setup or ())))
+    mounts: list[Mount] = []
+    build = None
+    if has_python or setup:
+        base = BoxSpec() if config.sandbox.image else BoxSpec(image=task.image, dockerfile=task.dockerfile)
+        site = _Site(config, sandbox, base, in_own_image=not (task.image or task.dockerfile))
+        machine = await site.fingerprint()
+        if has_python:
+            mounts.append(Mount(await site.install_python(needs, machine), python.PLACE))
+        if setup or needs.with_source:
+            build = await site.set_up(source, needs, Equipment(tuple(mounts), {}, has_python), machine)
+    large = await in_thread(_lay_out, source, build, folder)
+    large |= {Path(name).as_posix(): config.agent.path / name for name in config.agent.data}
+    mounts += [Mount(folder, AGENT, "scratch"), *(Mount(path, f"{AGENT}/{n}") for n, path in large.items())]
+    allowed = config.sandbox.allow_hosts
+    shown, env = Indexes().for_agent(Proxy(allowed, {}).allows) if allowed else ((), {})
+    return Equipment((*mounts, *shown), env | config.agent.env, has_python)
+
+
+def _lay_out(source: Files, build: Build | None, folder: Path) -> dict[str, Path]:
+    if build:
+        return build.lay_out(folder)
+    folder.mkdir(exist_ok=True)
+    disk.write(str(folder), [], disk.entries(source))
+    return {}
+
+
+@dataclass(frozen=True, slots=True)
+class _Site:
+    """Where installing happens."""
+
+    config: Config
+    sandbox: Sandbox
+    base: BoxSpec
+    in_own_image: bool
+
+    async def fingerprint(self) -> str:
+        """Tells toolchains apart. Tasks' images count as one, since the agent brings its own tools."""
+        assert self.config.agent
+        settings = self.config.sandbox
+        tools = b""
+        if self.in_own_image:
+            async with self.sandbox.open(self.base) as box:
+                names = ["python3", "node", *(self.config.agent.setup or ())[:1]]
+                tools = (await box.exec(["sh", "-c", _TOOLS, "sh", *names], timeout_s=60)).stdout
+        return digest(self.sandbox.kind, f"{PYTHON} {settings.image} {settings.read_only}", tools)
+
+    async def install_python(self, needs: python.Needs, machine: str) -> Path:
+        async def build(folder: Path) -> None:
+            spec = replace(self.base, mounts=(Mount(folder, python.PLACE, "write"),))
+            asking = {**needs.files, python.PROJECT: File(json.dumps(needs.arguments).encode())}
+            async with open_installer(self.sandbox, spec, asking) as installer:
+                in_image = self.in_own_image and self.sandbox.has_images
+                await python.make_environment(installer, needs, folder, in_image)
+
+        asked = repr([needs.arguments, sorted(needs.files.items()), needs.project])
+        return await built_once(f"agents/python/{digest(machine, python.RECIPE, asked)}", build)
+
+    async def set_up(self, source: Files, needs: python.Needs, tools: Equipment, machine: str) -> Build:
+        assert self.config.agent
+        steps = [["python", "-m", "pip", "install", "--quiet", *each] for each in needs.with_source]
+        steps += [self.config.agent.setup] if self.config.agent.setup else []
+
+        async def work(tree: Path) -> None:
+            equipment = replace(tools, mounts=(*tools.mounts, Mount(tree, AGENT, "write")))
+            spec = replace(equipment.added_to(self.base), workdir=AGENT)
+            async with open_installer(self.sandbox, spec, source) as installer:
+                env = equipment.environment(installer.box, BoxSpec()) | {"SIFTLOOP_SETUP": "1"}
+                await installer.box.exec(["cat", CANARY], timeout_s=60)
+                for step in steps:
+                    await installer.run(
+                        [word.replace("{agent}", env["SIFTLOOP_AGENT"]) for word in step], env
+                    )
+
+        recipe = repr([machine, steps, [mount.source.name for mount in tools.mounts]])
+        return await build_once(recipe, source, work)

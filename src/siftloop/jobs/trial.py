@@ -1,7 +1,7 @@
 """One agent on one task: pose it, run the agent, grade what it left."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -25,10 +25,11 @@ class TrialRun:
     benchmark: Benchmark
     sandbox: Sandbox
 
-    async def perform(self, equipment: Equipment | None) -> Report:
-        """With no equipment, the task's own solution stands in for an agent."""
+    async def perform(self, equip: Callable[[BoxSpec], Awaitable[Equipment]] | None) -> Report:
+        """With no way to equip one, the task's own solution stands in for an agent."""
         task = self.order.task
         setting = await self.benchmark.pose(task)
+        equipment = await equip(setting.box) if equip else None
         async with self._posed(setting, equipment.added_to(setting.box) if equipment else setting.box) as box:
             exit, report = await self._attempt(box, setting, equipment)
             report.trace.expected = task.expected
@@ -40,6 +41,8 @@ class TrialRun:
                 return Report(Ending.GRADER_FAILED, str(error), report.trace)
         if isinstance(grade, str):
             return Report(Ending.BROKE_GRADING, f"What it left could not be graded: {grade}", report.trace)
+        if grade.failure and report.ending == Ending.OK:
+            report.ending, report.detail = Ending.BROKE_GRADING, grade.failure
         report.items = dict(grade.items)
         trace = report.trace
         trace.feedback, trace.work, trace.private = grade.feedback, dict(grade.work), dict(grade.private)
@@ -64,7 +67,7 @@ class TrialRun:
             command=self.config.agent.command,
             instruction=task.instruction,
             timeout_s=timeout_s,
-            env=equipment.env,
+            env=equipment.environment(box, setting.box),
             network=setting.network,
             user=setting.user,
         )
@@ -86,7 +89,7 @@ class TrialRun:
     async def _grade(self, box: Box, exit: Exit) -> Grade:
         task = self.order.task
         grade = await self.benchmark.grade(task, Attempt(box, exit, self.sandbox, self.line.ask))
-        for item in task.items or (task.id,):
+        for item in () if grade.failure else task.items or (task.id,):
             if not math.isfinite(grade.items.get(item, math.nan)):
                 raise GradingError(f"The grader gave no finite score for {item}.")
         return grade

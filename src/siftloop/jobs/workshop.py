@@ -2,7 +2,9 @@
 
 import asyncio
 import tempfile
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 from siftloop.core.config import Config
@@ -10,7 +12,8 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import GradingError, SandboxError, TooLargeError
 from siftloop.core.sandbox import EVIDENCE, BoxSpec, Files, Mount, Sandbox
 from siftloop.core.tasks import Benchmark
-from siftloop.jobs.equipment import Equipment, SetupError, equip
+from siftloop.dependencies.installer import SetupError
+from siftloop.jobs.equipment import Equipment, equip
 from siftloop.jobs.launch import IMPROVER, Launch, run_agent
 from siftloop.jobs.orders import EditOrder, Line, Report, TrialOrder
 from siftloop.jobs.source import is_source
@@ -29,18 +32,16 @@ class Workshop:
     ) -> None:
         self._config, self._benchmark, self._sandbox = config, benchmark, sandbox
         self._read_commit, self._scratch = read_commit, scratch
-        self._checkouts: dict[str, Path] = {}
-        self._equipment: dict[str, Equipment] = {}
-        self._checking_out = asyncio.Lock()
+        self._equipment: dict[tuple[str, bool], Equipment | str] = {}
+        """By commit, and by whether the task brings an image. A string says why it cannot be had."""
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def perform(self, order: TrialOrder | EditOrder, line: Line) -> Report:
         try:
             if isinstance(order, EditOrder):
                 return await self._edit(order, line)
-            equipment = await self._equip(order.commit) if order.commit else None
-            return await TrialRun(order, line, self._config, self._benchmark, self._sandbox).perform(
-                equipment
-            )
+            trial = TrialRun(order, line, self._config, self._benchmark, self._sandbox)
+            return await trial.perform(partial(self._equip, order.commit) if order.commit else None)
         except SetupError as error:
             return Report(Ending.CRASHED, str(error))
         except (GradingError, TooLargeError) as error:
@@ -53,17 +54,20 @@ class Workshop:
         improver = self._config.improver
         # Any other improver must be able to mend a parent whose dependencies do not install.
         runs_parent = any("{agent}" in word for word in order.command) or improver.self
-        equipment = await self._equip(order.commit) if runs_parent else Equipment((), {})
-        launch = Launch(
-            command=order.command, instruction=order.brief, timeout_s=improver.timeout_s, env=equipment.env
-        )
+        equipment = await self._equip(order.commit, BoxSpec()) if runs_parent else Equipment()
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             mounts = (
                 Mount(await _written(order.evidence, Path(folder, "evidence")), EVIDENCE),
                 Mount(await _written(order.tools, Path(folder, "improver")), IMPROVER),
             )
             async with self._sandbox.open(equipment.added_to(BoxSpec(mounts))) as box:
-                await box.put(box.workdir, await self._checkout(order.commit))
+                await box.put(box.workdir, await self._read_commit(order.commit))
+                launch = Launch(
+                    command=order.command,
+                    instruction=order.brief,
+                    timeout_s=improver.timeout_s,
+                    env=equipment.environment(box, BoxSpec()),
+                )
                 exit, report = await run_agent(box, launch, order, line)
                 if exit.ok and not order.start_only:
                     try:
@@ -72,18 +76,18 @@ class Workshop:
                         return Report(Ending.CRASHED, str(error), report.trace)
                 return report
 
-    async def _equip(self, commit: str) -> Equipment:
-        if commit not in self._equipment:
-            self._equipment[commit] = await equip(await self._checkout(commit), self._config, self._sandbox)
-        return self._equipment[commit]
-
-    async def _checkout(self, commit: str) -> Path:
-        async with self._checking_out:
-            if commit not in self._checkouts:
-                self._checkouts[commit] = await _written(
-                    await self._read_commit(commit), self._scratch / commit
-                )
-        return self._checkouts[commit]
+    async def _equip(self, commit: str, task: BoxSpec) -> Equipment:
+        key = commit, bool(task.image or task.dockerfile)
+        async with self._turns[commit]:
+            if key not in self._equipment:
+                source, folder = await self._read_commit(commit), Path(tempfile.mkdtemp(dir=self._scratch))
+                try:
+                    self._equipment[key] = await equip(source, folder, self._config, self._sandbox, task)
+                except SetupError as error:
+                    self._equipment[key] = str(error)
+        if isinstance(found := self._equipment[key], str):
+            raise SetupError(found)
+        return found
 
 
 async def _written(files: Files, folder: Path) -> Path:

@@ -2,8 +2,15 @@
 
 import posixpath
 import resource
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
 from typing import Self
 
@@ -60,6 +67,11 @@ class BaseSandbox:
     def _make_scratch(self) -> None:
         self.scratch = Scratch()
         self._closing.push_async_callback(in_thread, self.scratch.close)
+
+    @contextmanager
+    def entrance_for(self, spec: BoxSpec) -> Iterator[Entrance]:
+        with closing(Entrance(spec.door)) if spec.door else nullcontext(self.entrance) as entrance:
+            yield entrance
 
     async def _start(self) -> None:
         """Get ready, and raise `InputError` if this machine cannot run a box."""

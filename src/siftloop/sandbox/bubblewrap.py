@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 from pathlib import Path
 
 from siftloop.core.errors import InputError, SandboxError
@@ -14,6 +15,7 @@ from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, Exit, Mount, Network
 from siftloop.sandbox import files, process
 from siftloop.sandbox.base import BaseSandbox, HostFolders
 from siftloop.sandbox.cgroups import Groups
+from siftloop.sandbox.entrance import Entrance
 from siftloop.sandbox.launch import Launch, Launcher
 from siftloop.sandbox.limits import DiskWatch, census, host_errors
 from siftloop.sandbox.namespaces import Namespaces
@@ -85,15 +87,31 @@ class Bubblewrap(BaseSandbox):
         if network == "open":
             self.entrance.serve_host()
         if not (idle := self._idle[network == "gateway"]):
-            places = self.as_root + (await self.namespaces.network() if network == "gateway" else [])
-            enter = [self.nsenter, *places] if places else []
-            idle.append(Launcher(self.groups.make(), enter, self.bwrap, {MARK: self.scratch.name}))
+            idle.append(await self._new_launcher(network, self.namespaces))
         launcher = idle.pop()
         try:
             await launcher.get_ready()
             yield launcher
         finally:
             idle.append(launcher)
+
+    @asynccontextmanager
+    async def private_launcher(self, network: Network, entrance: Entrance) -> AsyncIterator[Launcher]:
+        """For a box with a door of its own, whose network no other box may get after it."""
+        if network == "open":
+            entrance.serve_host()
+        with closing(Namespaces(self.bwrap, entrance)) as namespaces:
+            launcher = await self._new_launcher(network, namespaces)
+            try:
+                await launcher.get_ready()
+                yield launcher
+            finally:
+                await process.finish(launcher.close())
+
+    async def _new_launcher(self, network: Network, namespaces: Namespaces) -> Launcher:
+        places = self.as_root + (await namespaces.network() if network == "gateway" else [])
+        enter = [self.nsenter, *places] if places else []
+        return Launcher(self.groups.make(), enter, self.bwrap, {MARK: self.scratch.name})
 
     async def _dismiss_launchers(self) -> None:
         for idle in self._idle.values():
@@ -112,24 +130,28 @@ class Bubblewrap(BaseSandbox):
 
     @asynccontextmanager
     async def open(self, spec: BoxSpec) -> AsyncIterator["BubblewrapBox"]:
-        box = BubblewrapBox(self, spec)
-        try:
-            with host_errors():
-                await box.furnish()
-            yield box
-        finally:
-            with host_errors():
-                await process.finish(self.stock.take_back(box.borrowed, box.trash))
+        with self.entrance_for(spec) as entrance:
+            box = BubblewrapBox(self, spec, entrance)
+            try:
+                with host_errors():
+                    await box.furnish()
+                yield box
+            finally:
+                with host_errors():
+                    await process.finish(self.stock.take_back(box.borrowed, box.trash))
 
 
 class BubblewrapBox(HostFolders):
-    def __init__(self, sandbox: Bubblewrap, spec: BoxSpec) -> None:
+    def __init__(self, sandbox: Bubblewrap, spec: BoxSpec, entrance: Entrance) -> None:
         super().__init__(spec, spec.workdir or WORKSPACE)
         self._sandbox = sandbox
         self._memory_mb = spec.memory_mb or sandbox.config.memory_mb
         self._binds = sandbox.view.binds()
         self._turn = asyncio.Lock()
-        self.gateway = f"127.0.0.1:{sandbox.entrance.port}"
+        self.gateway = f"127.0.0.1:{entrance.port}"
+        self._launcher = (
+            partial(sandbox.private_launcher, entrance=entrance) if spec.door else sandbox.launcher
+        )
         self.borrowed: list[Folder] = []
         self.trash: list[str] = []
 
@@ -204,7 +226,7 @@ class BubblewrapBox(HostFolders):
                 return Exit(CANNOT_RUN, stderr=f"Cannot set the variable {name!r}.\n".encode())
             options += ["--setenv", name, value]
         with host_errors():
-            async with self._turn, sandbox.launcher(network) as launcher:
+            async with self._turn, self._launcher(network) as launcher:
                 for root, parts, is_folder in self._nested:
                     files.make_mount_point(root, parts, is_folder)
                 if group := launcher.group:

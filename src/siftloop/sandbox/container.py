@@ -18,6 +18,7 @@ from siftloop.sandbox import files as disk
 from siftloop.sandbox import portable
 from siftloop.sandbox.base import BaseSandbox, Keep, without_mounts
 from siftloop.sandbox.engine import DEFAULT_IMAGE, Engine, Image, mount_option
+from siftloop.sandbox.entrance import Entrance
 from siftloop.sandbox.limits import host_errors
 from siftloop.sandbox.process import KILLED, Child, Output, complaint, finish, in_thread, supervise
 from siftloop.sandbox.scratch import MARK
@@ -53,17 +54,19 @@ class Container(BaseSandbox):
     async def open(self, spec: BoxSpec) -> AsyncIterator["ContainerBox"]:
         with host_errors():
             image = await self.engine.image(spec.image or self.config.image or DEFAULT_IMAGE, spec.dockerfile)
-        box = ContainerBox(self, spec, image)
-        try:
-            with host_errors():
-                await box.furnish()
-            yield box
-        finally:
-            await finish(box.close())
+        with self.entrance_for(spec) as entrance:
+            box = ContainerBox(self, spec, image, entrance)
+            try:
+                with host_errors():
+                    await box.furnish()
+                yield box
+            finally:
+                await finish(box.close())
 
 
 class ContainerBox:
-    def __init__(self, sandbox: Container, spec: BoxSpec, image: Image) -> None:
+    def __init__(self, sandbox: Container, spec: BoxSpec, image: Image, entrance: Entrance) -> None:
+        self._entrance = entrance
         self._sandbox, self._engine, self._spec, self._image = sandbox, sandbox.engine, spec, image
         self.workdir = spec.workdir or image.workdir
         self._port = 20000 + secrets.randbelow(12000)  # Distinct, for engines that share the host's network.
@@ -164,7 +167,7 @@ class ContainerBox:
     async def _connect(self, _: bytes, number: int) -> None:
         ours, theirs = socket.socketpair()
         self._relay.carry(number, ours)
-        self._sandbox.entrance.admit(theirs)
+        self._entrance.admit(theirs)
 
     async def _halt(self) -> None:
         if self._running:

@@ -57,7 +57,9 @@ def bundle(folder: Path) -> None:
         original, stdlib, ignore=shutil.ignore_patterns(*_LEFT_OUT), ignore_dangling_symlinks=True
     )
     (stdlib / "lib-dynload").mkdir(exist_ok=True)
-    (stdlib / "sitecustomize.py").write_text(f"import sys\nsys.executable = '{PORTABLE_BIN}/python3'\n")
+    (stdlib / "sitecustomize.py").write_text(
+        f"import sys\nif sys.prefix == sys.base_prefix: sys.executable = '{PORTABLE_BIN}/python3'\n"
+    )
     for part in ("bin", "libs", "libexec"):
         (folder / part).mkdir()
     shutil.copy(python, folder / "libexec/python")

@@ -18,7 +18,6 @@ class Unconfined(BaseSandbox):
     kind = "none"
 
     async def _start(self) -> None:
-        self.entrance.serve_host()
         (links := self.scratch.path / "bin").mkdir()
         (links / "python3").symlink_to(PYTHON)
         folders = [str(links), *bin_folders(self.read_only), os.environ.get("PATH", SYSTEM_PATH)]
@@ -26,23 +25,25 @@ class Unconfined(BaseSandbox):
 
     @asynccontextmanager
     async def open(self, spec: BoxSpec) -> AsyncIterator["UnconfinedBox"]:
-        box = UnconfinedBox(self, spec)
-        try:
-            with host_errors():
-                await in_thread(box.furnish)
-            yield box
-        finally:
-            with host_errors():
-                await in_thread(files.remove, box.root)
+        with self.entrance_for(spec) as entrance:
+            entrance.serve_host()
+            box = UnconfinedBox(self, spec, entrance.port)
+            try:
+                with host_errors():
+                    await in_thread(box.furnish)
+                yield box
+            finally:
+                with host_errors():
+                    await in_thread(files.remove, box.root)
 
 
 class UnconfinedBox(HostFolders):
-    def __init__(self, sandbox: Unconfined, spec: BoxSpec) -> None:
+    def __init__(self, sandbox: Unconfined, spec: BoxSpec, port: int) -> None:
         super().__init__(spec, spec.workdir or WORKSPACE)
         self._sandbox = sandbox
         self._writable = {self.workdir, "/tmp", HOME, OUT, *spec.writable}
         self.root = sandbox.scratch.new_path()
-        self.gateway = f"127.0.0.1:{sandbox.entrance.port}"
+        self.gateway = f"127.0.0.1:{port}"
 
     def path(self, inside: str) -> str:
         places = (*self._writable, *(mount.target for mount in self._spec.mounts))

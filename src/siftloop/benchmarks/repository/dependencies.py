@@ -17,11 +17,9 @@ from siftloop.benchmarks.repository.history import patterns
 from siftloop.core.cache import built_once, digest
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import WORKSPACE, Box, BoxSpec, File, Files, Mount, Sandbox
-from siftloop.sandbox.package_access import package_access
-from siftloop.sandbox.process import complaint
+from siftloop.dependencies.installer import SetupError, open_installer
 
 PLACE = "/deps"
-TIMEOUT_S = 1800
 MANIFESTS = patterns(
     """*requirements*.txt **/requirements/*.txt constraints*.txt pyproject.toml setup.cfg *.lock Pipfile
     package.json package-lock.json pnpm-*.yaml go.mod go.sum Cargo.toml Gemfile pom.xml composer.json"""
@@ -98,18 +96,18 @@ async def install(
         steps.append(["rm", "-f", "--", *files])
 
     async def build(folder: Path) -> None:
-        mounts, env = package_access()
-        async with sandbox.open(BoxSpec(mounts=(Mount(folder, PLACE, "write"), *mounts))) as box:
+        spec = BoxSpec(mounts=(Mount(folder, PLACE, "write"),))
+        async with open_installer(sandbox, spec, files) as installer:
+            box = installer.box
             await box.put(f"{PLACE}/work", files)
-            env |= _environment(box.path(PLACE))
             for step in steps:
                 argv = ["sh", "-c", 'mkdir -p "$0" && cd "$0" && "$@"', box.path(f"{PLACE}/work"), *step]
-                done = await box.exec(argv, env=env, network="open", timeout_s=TIMEOUT_S)
-                if not done.ok:
+                try:
+                    await installer.run(argv, _environment(box.path(PLACE)))
+                except SetupError as error:
                     raise GradingError(
-                        f"Its dependencies could not be installed: {complaint(done)}. "
-                        "Give a command that installs them as tasks.setup."
-                    )
+                        f"{error} Give a command that installs them as tasks.setup."
+                    ) from error
 
     key = digest(machine, json.dumps(steps), *(file.data for file in files.values()))
     return Dependencies(await built_once(f"repository/dependencies/{key}", build))

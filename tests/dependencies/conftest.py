@@ -1,0 +1,52 @@
+import tempfile
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+
+from siftloop.core.config_file import parse_config
+from siftloop.core.sandbox import BoxSpec, File
+from siftloop.jobs.equipment import equip
+from siftloop.sandbox.choose import open_sandbox
+from tests.support.package_index import serve_index, wheel
+
+GREETER = "VERSION = {}\ndef main():\n    print('greeter', VERSION)\n"
+
+
+@pytest.fixture
+def index(monkeypatch):
+    wheels = [wheel("greeter", number, GREETER.format(number), "greet") for number in (1, 2)]
+    with serve_index(*wheels, login="team:pass-4711-word") as index:
+        for name, value in index.env.items():
+            monkeypatch.setenv(name, value)
+        yield index
+
+
+@pytest.fixture
+def fresh_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIFTLOOP_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def bench(tmp_path):
+    """Opens a sandbox. `run(files, script, task)` gives what a shell prints in that agent's place."""
+
+    @asynccontextmanager
+    async def opened(sandbox_settings=None, **agent):
+        settings = {"agent": {"path": ".", "command": ["true"], **agent}, "tasks": {"path": "tasks.csv"}}
+        config = parse_config(settings | {"sandbox": sandbox_settings or {}}, tmp_path, ())
+        async with open_sandbox(config.sandbox) as sandbox:
+
+            async def run(files, script="true", task=None):
+                task = task or BoxSpec()
+                source = {n: File(t if isinstance(t, bytes) else t.encode()) for n, t in files.items()}
+                equipment = await equip(source, Path(tempfile.mkdtemp(dir=tmp_path)), config, sandbox, task)
+                async with sandbox.open(equipment.added_to(task)) as box:
+                    env = equipment.environment(box, task)
+                    done = await box.exec(["sh", "-ec", script], env=env, timeout_s=120)
+                assert done.ok, done.stderr.decode()
+                return done.stdout.decode().split()
+
+            yield run
+
+    return opened

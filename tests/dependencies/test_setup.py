@@ -1,0 +1,72 @@
+import pytest
+
+from siftloop.core.errors import SandboxError
+from siftloop.dependencies.installer import SetupError
+from tests.support.package_index import serve_index
+
+pytestmark = pytest.mark.usefixtures("fresh_cache")
+SETUP = ["sh", "setup.sh"]
+COMPILE = "mkdir dist; cat src/* | tr a-z A-Z > dist/main; od -An -N8 -tx8 /dev/urandom > dist/stamp"
+FETCH = """python3 -ISc 'import sys, urllib.request as r
+print(r.urlopen(sys.argv[1]).status)' """
+
+
+async def test_setup_runs_again_exactly_when_something_it_read_has_changed(bench):
+    parent = {"setup.sh": COMPILE, "src/a": "one ", "prompt.md": "short"}
+    show = "cd /agent; cat dist/stamp dist/main prompt.md"
+    async with bench(setup=SETUP) as run:
+        stamp, *rest = await run(parent, show)
+        assert rest == ["ONE", "short"]
+        assert await run(parent | {"prompt.md": "long"}, show) == [stamp, "ONE", "long"]
+        assert (await run(parent | {"src/a": "two "}, show))[1:] == ["TWO", "short"]
+        assert (await run(parent | {"src/b": "more "}, show))[1:] == ["ONE", "MORE", "short"]
+        assert await run(parent, show) == [stamp, "ONE", "short"]
+
+
+@pytest.mark.parametrize("command", ["cp prompt.md copy", "ln prompt.md copy", "mv prompt.md copy"])
+async def test_a_copied_source_is_never_stale(bench, command):
+    async with bench(setup=command.split()) as run:
+        for word in ("one", "two"):
+            assert await run({"prompt.md": word}, "cat /agent/copy") == [word]
+
+
+async def test_a_large_result_is_shared_and_cannot_be_changed(bench):
+    files = {"setup.sh": "mkdir modules; cd modules; seq 300 | xargs touch"}
+    async with bench(setup=SETUP) as run:
+        for _ in range(2):
+            assert await run(files, "ls /agent/modules | wc -l; rm /agent/modules/1 || true") == ["300"]
+
+
+async def test_setup_sees_no_host_file_key_or_login(bench, index, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-4711")
+    (tmp_path / "private.txt").write_text("4711")
+    look = f"env > seen; cat /tmp/npmrc {tmp_path}/private.txt >> seen; ln -s {tmp_path} link"
+    async with bench(setup=SETUP, data=["private.txt"]) as run:
+        seen = " ".join(await run({"setup.sh": look}, "cat /agent/seen /agent/link/private.txt || true"))
+    assert "PIP_INDEX_URL=http://index-0.invalid/simple" in seen
+    assert "4711" not in seen.replace(str(tmp_path), "")
+
+
+async def test_a_loopback_service_is_out_of_reach_until_it_is_allowed(bench):
+    with serve_index(("a-1.whl", b"a")) as service:
+        through_proxy = f"{FETCH} http://{service.host}/a > status"
+        async with bench(setup=SETUP) as run:
+            with pytest.raises(SetupError, match=f'add "{service.host}" to sandbox.allow_hosts'):
+                await run({"setup.sh": through_proxy})
+            with pytest.raises(SetupError, match="Connection refused"):
+                await run({"setup.sh": f"no_proxy='*' {through_proxy}"})
+        assert not service.paths
+        async with bench({"allow_hosts": [service.host]}, setup=SETUP) as run:
+            assert await run({"setup.sh": through_proxy}, "cat /agent/status") == ["200"]
+
+
+async def test_a_dead_host_is_the_worlds_fault_unless_the_candidate_chose_it(bench, monkeypatch):
+    with serve_index() as gone:
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://{gone.host}/simple")
+    async with bench(setup=SETUP) as run:
+        with pytest.raises(SandboxError, match="does not answer"):
+            await run({"setup.sh": f"{FETCH} $PIP_INDEX_URL"})
+    monkeypatch.delenv("PIP_INDEX_URL")
+    async with bench({"allow_hosts": [gone.host]}, setup=SETUP) as run:
+        with pytest.raises(SetupError, match="502"):
+            await run({"setup.sh": f"{FETCH} http://{gone.host}/a"})
