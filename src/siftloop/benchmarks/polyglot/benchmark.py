@@ -16,10 +16,12 @@ from siftloop.benchmarks.polyglot.toolchains import LANGUAGES, set_up
 from siftloop.core.cache import built_once, digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError, TooLargeError
-from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Sandbox
+from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Files, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 
 MAX_SOLUTION_BYTES = 1_000_000
+
+_KitId = tuple[str, tuple[tuple[str, File], ...]]
 
 
 class _Baseline(msgspec.Struct):
@@ -33,7 +35,9 @@ class _Baseline(msgspec.Struct):
 class Polyglot:
     def __init__(self, config: TasksConfig | None = None, *, test_timeout_s: float = 120) -> None:
         self._test_timeout_s = test_timeout_s
-        self._toolchains: dict[str, Toolchain] = {}
+        self._toolchains: dict[_KitId, Toolchain] = {}
+        self._unusable: dict[_KitId, str] = {}
+        self._setting_up = asyncio.Lock()
         self._exercises: dict[Path, Exercise] = {}
         self._baselines: dict[Path, _Baseline] = {}
 
@@ -56,19 +60,13 @@ class Polyglot:
         return tasks
 
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
-        missing = {}
-        for language in dict.fromkeys(task.data["language"] for task in tasks):
-            try:
-                await self._toolchain(language, sandbox)
-            except GradingError as error:
-                missing[language] = str(error)
         slots = asyncio.Semaphore(min(os.cpu_count() or 1, 8))
+        self._unusable.clear()
 
         async def examine(task: Task) -> _Baseline:
             async with slots:
                 try:
-                    problem = missing.get(task.data["language"])
-                    return _Baseline(problem=problem) if problem else await self._baseline(task, sandbox)
+                    return await self._baseline(task, sandbox)
                 except GradingError as error:
                     return _Baseline(problem=str(error))
 
@@ -79,7 +77,7 @@ class Polyglot:
             for job in jobs.values():
                 job.cancel()
             await asyncio.gather(*jobs.values(), return_exceptions=True)
-        warnings = list(missing.values())
+        warnings = list(dict.fromkeys(self._unusable.values()))
         if free := [task for task, baseline in baselines.items() if baseline.stubs_pass]:
             warnings.append(f"An agent that does nothing passes these tasks: {', '.join(free)}.")
         return Readiness(
@@ -88,7 +86,7 @@ class Polyglot:
 
     async def pose(self, task: Task) -> Setting:
         language, exercise = task.data["language"], self._exercise(task)
-        toolchain = self._toolchains.get(language)
+        toolchain = self._toolchains.get(self._kit_id(task))
         if toolchain is None and language != "python":
             raise GradingError(f"{task.id} cannot be posed before `prepare` has found its toolchain.")
         return Setting(
@@ -127,10 +125,23 @@ class Polyglot:
             self._exercises[folder] = exercise
         return self._exercises[folder]
 
-    async def _toolchain(self, language: str, sandbox: Sandbox) -> Toolchain:
-        if language not in self._toolchains:
-            self._toolchains[language] = await set_up(language, sandbox)
-        return self._toolchains[language]
+    def _kit_id(self, task: Task) -> _KitId:
+        language = task.data["language"]
+        return language, tuple(LANGUAGES[language].framework(self._exercise(task).support).items())
+
+    async def _toolchain(self, task: Task, sandbox: Sandbox) -> Toolchain:
+        language, framework = kit = self._kit_id(task)
+        if kit not in self._toolchains:
+            async with self._setting_up:
+                if kit in self._unusable:
+                    raise GradingError(self._unusable[kit])
+                try:
+                    if kit not in self._toolchains:
+                        self._toolchains[kit] = await set_up(language, dict(framework), sandbox)
+                except GradingError as error:
+                    self._unusable[kit] = str(error)
+                    raise
+        return self._toolchains[kit]
 
     async def _baseline(self, task: Task, sandbox: Sandbox) -> _Baseline:
         async def build(folder: Path) -> None:
@@ -138,7 +149,7 @@ class Polyglot:
 
         source = task.assets["exercise"]
         if source not in self._baselines:
-            toolchain = await self._toolchain(task.data["language"], sandbox)
+            toolchain = await self._toolchain(task, sandbox)
             folder = await built_once(f"polyglot/baselines/{digest(toolchain.key, source)}", build)
             saved = (folder / "baseline.json").read_bytes()
             self._baselines[source] = msgspec.json.decode(saved, type=_Baseline)
@@ -163,7 +174,7 @@ class Polyglot:
     async def _test(self, task: Task, solution: Files, sandbox: Sandbox) -> Results:
         language, exercise = task.data["language"], self._exercise(task)
         secret = secrets.token_hex(12)
-        async with sandbox.open((await self._toolchain(language, sandbox)).spec) as box:
+        async with sandbox.open((await self._toolchain(task, sandbox)).spec) as box:
             await box.put(box.workdir, exercise.support | solution)
             run = Run(box, exercise, solution, secret, time.monotonic() + self._test_timeout_s)
             return Results.parse(await LANGUAGES[language].test(run), secret)

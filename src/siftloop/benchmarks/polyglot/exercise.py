@@ -7,6 +7,7 @@
 """
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -123,3 +124,7 @@ def _read_files(folder: Path) -> Files:
 
 def text_of(file: File) -> str:
     return file.data.decode("utf-8-sig", errors="replace")
+
+
+def as_files(texts: Mapping[str, str]) -> Files:
+    return {name: File(text.encode()) for name, text in texts.items()}

@@ -3,18 +3,28 @@
 import os
 from pathlib import Path
 
-from siftloop.benchmarks.polyglot.languages.base import KIT, Language, Toolchain
+from siftloop.benchmarks.polyglot.languages.base import KIT, Language, Toolchain, Workshop
+from siftloop.benchmarks.polyglot.languages.cpp import Cpp
+from siftloop.benchmarks.polyglot.languages.go import Go
+from siftloop.benchmarks.polyglot.languages.java import Java
+from siftloop.benchmarks.polyglot.languages.javascript import JavaScript
 from siftloop.benchmarks.polyglot.languages.python import Python
+from siftloop.benchmarks.polyglot.languages.rust import Rust
 from siftloop.core.cache import built_once, digest
 from siftloop.core.errors import GradingError
-from siftloop.core.sandbox import BoxSpec, Mount, Sandbox
+from siftloop.core.sandbox import BoxSpec, Files, Mount, Sandbox
 
 LANGUAGES: dict[str, Language] = {
+    "cpp": Cpp(),
+    "go": Go(),
+    "java": Java(),
+    "javascript": JavaScript(),
     "python": Python(),
+    "rust": Rust(),
 }
 
 
-async def set_up(name: str, sandbox: Sandbox) -> Toolchain:
+async def set_up(name: str, framework: Files, sandbox: Sandbox) -> Toolchain:
     """Raises `GradingError`, with what to install, where the language cannot be graded."""
     language = LANGUAGES[name]
     folders = [] if sandbox.has_images else [f for f in language.host_folders() if f.exists()]
@@ -31,9 +41,12 @@ async def set_up(name: str, sandbox: Sandbox) -> Toolchain:
     async def build(folder: Path) -> None:
         spec = BoxSpec(mounts=(*mounts, Mount(folder, KIT, "write")), env=env)
         async with sandbox.open(spec) as box:
-            await language.build_kit(box)
+            await box.put(KIT, framework)
+            await language.build_kit(Workshop(box, folder, sandbox.has_images))
 
-    key = digest(sandbox.kind, found.stdout, found.stderr, language.recipe())
+    key = digest(
+        sandbox.kind, found.stdout, found.stderr, language.recipe(), *(f.data for f in framework.values())
+    )
     try:
         kit = await built_once(f"polyglot/kits/{name}-{key}", build)
     except GradingError as error:

@@ -1,16 +1,17 @@
 """What a language supplies, and the little that all of them share."""
 
+import asyncio
 import inspect
 import shutil
 import subprocess
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from siftloop.benchmarks.polyglot.exercise import Exercise
+from siftloop.benchmarks.polyglot.exercise import Exercise, as_files, text_of
 from siftloop.core.cache import digest
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Mount, Network
@@ -32,12 +33,53 @@ class Run:
     secret: str
     deadline: float
 
+    async def write(self, texts: Mapping[str, str]) -> None:
+        await self.box.put(self.box.workdir, as_files(texts))
+
+    async def add_tests(self, rewrite: Callable[[str, str], str | None]) -> list[str]:
+        """Put the tests in place. Gives the names of those for which `rewrite(name, text)` gave new text."""
+        tests = self.exercise.tests
+        texts = {name: text for name in tests if (text := rewrite(name, text_of(tests[name]))) is not None}
+        await self.box.put(self.box.workdir, tests | as_files(texts))
+        return list(texts)
+
+    @property
+    def alias(self) -> str:
+        """An identifier that the solution cannot guess, and that does not give the secret away."""
+        return f"x{digest(self.secret)[:12]}"
+
     async def exec(self, *argv: str, stdin: str = "") -> Exit:
         left_s = max(self.deadline - time.monotonic(), 0.1)
         return await self.box.exec(argv, timeout_s=left_s, stdin=stdin.encode())
 
     async def shell(self, script: str, *arguments: str, stdin: str = "") -> Exit:
         return await self.exec(*_shell(self.box, script), *arguments, stdin=stdin)
+
+
+@dataclass(frozen=True, slots=True)
+class Workshop:
+    """Where a kit is built. Scripts start in the kit's folder, and raise `GradingError` when they fail."""
+
+    box: Box
+    kit: Path
+    in_image: bool
+
+    async def write(self, files: Files) -> None:
+        await self.box.put(KIT, files)
+
+    async def run(self, script: str, *arguments: str, network: Network = "none") -> None:
+        argv = [*_shell(self.box, f'cd "$KIT"\n{script}'), *arguments]
+        done = await self.box.exec(argv, timeout_s=_BUILD_TIMEOUT_S, network=network)
+        _check(done.ok, done.stdout + done.stderr)
+
+    async def download(self, script: str) -> None:
+        """On the host if the tools are its own, where they know the user's mirrors. Run no package's code."""
+        if self.in_image:
+            await self.run(script, network="open")
+            return
+        argv = ["sh", "-ec", script]
+        done = await asyncio.to_thread(subprocess.run, argv, cwd=self.kit, input=b"", capture_output=True)
+        _check(done.returncode == 0, done.stdout + done.stderr)
 
 
 class Language(ABC):
@@ -54,8 +96,12 @@ class Language(ABC):
         """The host's folders that hold the toolchain, and nothing private. A `bin` goes on the PATH."""
         return []
 
-    async def build_kit(self, box: Box) -> None:  # noqa: B027
-        """Fill `KIT`. No exercise is at hand, so nothing in a kit comes from a test or a solution."""
+    def framework(self, support: Files) -> Files:
+        """What the kit is made from. The agent sees the kit, so this is given no test and no solution."""
+        return {}
+
+    async def build_kit(self, shop: Workshop) -> None:  # noqa: B027
+        """Complete the kit, which starts as the `framework` files."""
 
     def recipe(self) -> str:
         """Changes whenever the code that builds the kit or runs the tests does."""
@@ -97,11 +143,9 @@ def _shell(box: Box, script: str) -> list[str]:
     return ["sh", "-ec", f'KIT="$1"; shift\n{script}', "sh", box.path(KIT)]
 
 
-async def build_step(box: Box, script: str, *arguments: str, network: Network = "none") -> None:
-    done = await box.exec([*_shell(box, script), *arguments], timeout_s=_BUILD_TIMEOUT_S, network=network)
-    if not done.ok:
-        output = (done.stdout + done.stderr).decode(errors="replace").strip()
-        raise GradingError("it ran out of time" if done.timed_out else output[-600:])
+def _check(ok: bool, output: bytes) -> None:
+    if not ok:
+        raise GradingError(output.decode(errors="replace").strip()[-600:] or "a step failed or timed out.")
 
 
 @cache

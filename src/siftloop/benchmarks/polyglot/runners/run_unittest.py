@@ -143,7 +143,7 @@ def main() -> None:
         sys.exit(describe(error, error.__traceback__, hidden))
     if unittest.TestCase is not original or not builtins_intact():
         sys.exit("The solution changed the test framework or Python's built-in names.")
-    classes = {type(test) for suite in suites for group in suite for test in group}  # type: ignore[attr-defined]
+    classes = {type(test) for suite in suites for group in suite for test in group}  # type: ignore[union-attr]
     methods = [(c, key, value) for c in classes for key, value in vars(c).items() if key.startswith("test")]
     unittest.TestSuite(suites).run(Reporter())
     tests_intact = all(vars(owner).get(key) is value for owner, key, value in methods)
