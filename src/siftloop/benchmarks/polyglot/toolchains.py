@@ -34,6 +34,8 @@ async def set_up(name: str, framework: Files, sandbox: Sandbox) -> Toolchain:
         env["PATH"] = os.pathsep.join([*bins, "$PATH"])
     async with sandbox.open(BoxSpec(mounts=mounts, env=env)) as box:
         found = await box.exec(["sh", "-ec", language.probe], timeout_s=120)
+        if box.path(KIT) != KIT:  # Nothing is isolated, so these would name a folder of the host.
+            env = {variable: value for variable, value in env.items() if KIT not in value}
     if not found.ok:
         where = "in the image that sandbox.image names" if sandbox.has_images else "on this machine"
         raise GradingError(f"The {name} toolchain is missing. Install {language.install} {where}.")
