@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from siftloop.core.config import TasksConfig
+from siftloop.core.config import Config, TasksConfig
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.plugins import find_class
 from siftloop.core.tasks import Benchmark, Task
@@ -18,13 +18,14 @@ KINDS = {
     "repository": "siftloop.benchmarks.repository.benchmark:Repository",
     "table": "siftloop.benchmarks.table.benchmark:Table",
     "polyglot": "siftloop.benchmarks.polyglot.benchmark:Polyglot",
+    "sia": "siftloop.benchmarks.sia.benchmark:Sia",
 }
 """The first class whose `recognises(path)` is true gets the set. `table` takes any file, so a kind that
 reads files goes before it, and one that reads folders after it."""
 
 KIND_KEYS = frozenset(
     {"grader", "columns", "answer", "tolerance", "command", "files", "rubric", "setup"}
-    | {"metric", "lower_is_better"}
+    | {"metric", "lower_is_better", "network"}
 )
 """Keys of `[tasks]` that a built-in kind takes only if its class lists them in `config_keys`."""
 
@@ -57,6 +58,16 @@ def load_tasks(config: TasksConfig, folder: Path) -> TaskSet:
         others = _apart_from(tasks, _load(benchmark, config.holdout))
         sources.append(config.holdout)
     return TaskSet(kind, benchmark, tasks, others, _hidden(sources, [*everything, *(others or ())]))
+
+
+def completed(config: Config) -> Config:
+    """With what the set implies, such as the agent that it comes with. A kind says so in `complete`."""
+    tasks = config.tasks
+    if not tasks.path.is_dir():
+        return config
+    name = _kind_of(tasks.path, "tasks.path", tasks.benchmark)
+    complete = getattr(find_class("tasks.benchmark", name, KINDS, config.folder), "complete", None)
+    return complete(config) if complete else config
 
 
 def make_benchmark(name: str, config: TasksConfig, folder: Path) -> Benchmark:

@@ -71,6 +71,11 @@ class RunState:
             self.search.seconds = event.at
         getattr(self, _HANDLERS[type(event)])(event)
 
+    @property
+    def baseline(self) -> str:
+        """What the verdict compares with: the start, or its first heir if the strategy set it aside."""
+        return next((each.id for each in self.search.candidates if each.state == "admitted"), START)
+
     def shown(self, score: float) -> float:
         """A strategy's higher-is-better score on the task's own scale, or the other way round."""
         return 1 - score if self.plan.lower_is_better else score

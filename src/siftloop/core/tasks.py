@@ -72,6 +72,8 @@ class Grade:
     """What the agent handed in, as text by name, such as a diff. Shown to the improver too."""
     private: Mapping[str, str] = field(default_factory=dict)
     """Kept in the trace for the user alone, such as an evaluator's whole output."""
+    failure: str = ""
+    """Why the agent's work has no score, through its own fault. It then counts as the worst score known."""
 
 
 @dataclass(frozen=True, slots=True)

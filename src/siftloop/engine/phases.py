@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from siftloop.core.events import Estimate, Halted, Ranked, Standings
-from siftloop.core.search import MOST_BARREN_PROPOSALS, START
+from siftloop.core.search import MOST_BARREN_PROPOSALS
 from siftloop.core.strategy import Strategy
 from siftloop.engine.loop import Engine
 from siftloop.engine.verdict import give_verdict, held_out_trials, plan_look
@@ -29,7 +29,7 @@ async def search_and_confirm(engine: Engine, strategy: Strategy, each_turn: Call
             engine.record(plan_look(state, engine.now()))
     if not engine.halt:
         look = state.looks[-1]
-        await engine.drive(held_out_trials(state, (START, look.pick), look.tasks), each_turn)
+        await engine.drive(held_out_trials(state, (state.baseline, look.pick), look.tasks), each_turn)
     if engine.halt:
         engine.record(Halted(engine.now(), *engine.halt))
     else:

@@ -7,7 +7,6 @@ from statistics import fmean
 
 from siftloop.core.events import LookBegan, Outcome, Verdict
 from siftloop.core.jobs import Scored, Trial
-from siftloop.core.search import START
 from siftloop.core.state import JobRecord, RunState
 from siftloop.engine.loop import Decide
 
@@ -19,9 +18,10 @@ def plan_look(state: RunState, at: float) -> LookBegan:
     """Fix, before any of them runs, how many held-out tasks the money covers. Their order is the split's."""
     search, plan = state.search, state.plan
     level = FIRST_LEVEL / 2 ** sum(bool(look.tasks) for look in state.looks)
-    if state.pick == START:
-        return LookBegan(at, START, (), level)
-    prices = {side: search.by_id[side].usd_per_trial or search.price("trial") for side in (START, state.pick)}
+    if state.pick == state.baseline:
+        return LookBegan(at, state.pick, (), level)
+    sides = (state.baseline, state.pick)
+    prices = {side: search.by_id[side].usd_per_trial or search.price("trial") for side in sides}
     left, tasks = state.limits.budget_usd - state.spent_usd, []
     for task in plan.held_out:
         for side, price in prices.items():
@@ -66,7 +66,7 @@ def paired_results(state: RunState, pick: str, tasks: Iterable[str]) -> Pairs:
     """Up to the first task that the money did not finish, so that no result decides whether it is kept."""
     runs: list[list[list[JobRecord]]] = []
     for task in tasks:
-        sides = [state.held_out.get((side, task), []) for side in (START, pick)]
+        sides = [state.held_out.get((side, task), []) for side in (state.baseline, pick)]
         if any(len(records) < state.plan.repeats for records in sides):
             break
         counted = [[r for r in records if r.end and r.end.sequel == "count"] for records in sides]
@@ -89,7 +89,7 @@ def give_verdict(state: RunState) -> Verdict:
     from siftloop.stats.paired import sign_flip_interval
 
     look = state.looks[-1]
-    if look.pick == START:
+    if look.pick == state.baseline:
         return Verdict("unchanged")
     pairs = paired_results(state, look.pick, look.tasks)
     if not pairs.before:

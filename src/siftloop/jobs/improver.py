@@ -29,7 +29,7 @@ def choose_improver(config: Config, hidden: Collection[Path]) -> Improver:
         return _with_its_files(config.improver.command, config, hidden)
     if config.improver.self:
         return Improver(config.agent.command, {})
-    if not config.models.of("improver"):
+    if not config.models.of("improver") and config.search.max_proposals != 0:
         raise InputError(
             "The built-in improver needs a model. Add [models.improver] or [models.agent], "
             "or name your own improver.command."

@@ -19,6 +19,8 @@ from siftloop.jobs.orders import EditOrder, Report
 from siftloop.store.archive import Archive
 
 MOST_RATIONALE_CHARS = 4000
+NOTE = "improvement.md"
+"""An improver may give its rationale in this file, which is then no part of the child."""
 
 
 class Nursery:
@@ -73,6 +75,8 @@ class Nursery:
         if report.ending != Ending.OK:
             return Child(None, rationale, f"The improver did not finish. {report.detail}")
         parent = await self._archive.read(parent_commit)
+        if NOTE not in parent and (note := report.files.pop(NOTE, None)):
+            rationale = shorten(note.data.decode(errors="replace").strip(), MOST_RATIONALE_CHARS) or rationale
         try:
             files = vet_child(parent, report.files, self._agent.editable, self._agent.data)
         except RejectedError as error:

@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import NamedTuple
 
-from siftloop.core.search import START
 from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
 from siftloop.report.words import count, duration, headline, money, score_text
@@ -71,7 +70,7 @@ def _search_done(engine: Engine) -> float:
 def _held_out_count(state: RunState) -> tuple[int, int]:
     plan = state.plan
     if state.looks:
-        sides, tasks = [START, state.looks[-1].pick], state.looks[-1].tasks
+        sides, tasks = [state.baseline, state.looks[-1].pick], state.looks[-1].tasks
     else:
         sides, tasks = list(state.search.by_id), plan.held_out
     ended = sum(len(state.held_out.get((side, task), ())) for side in sides for task in tasks)
@@ -87,9 +86,9 @@ def _standing(state: RunState) -> str:
     if not (best := state.estimate(state.pick)):
         return ""
     text = f"{state.pick} at {score_text(state, best.mean, best.se)}"
-    if state.pick == START:
+    if state.pick == state.baseline:
         return f"{text} (the start)"
-    start = state.estimate(START)
+    start = state.estimate(state.baseline)
     return f"{text} (the start: {score_text(state, start.mean, start.se)})" if start else text
 
 

@@ -1,0 +1,1 @@
+"""SIA task folders: public data for the agent, and private labels for an evaluator."""

@@ -1,0 +1,1 @@
+"""A search as SIA's users know it: generations, recordings, figures and manuscript variables."""

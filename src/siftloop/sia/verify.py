@@ -1,0 +1,74 @@
+"""Executing recorded agents, to see whether they get the scores on record."""
+
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+import msgspec
+from msgspec import Struct
+
+from siftloop.api import planning
+from siftloop.api.blocking import Interrupts, run_blocking
+from siftloop.api.evaluate import unrecorded_engine
+from siftloop.api.rig import Rig, as_config, open_rig
+from siftloop.benchmarks.sia.target import agent_table, with_requirements
+from siftloop.core.config import Config
+from siftloop.core.config_file import dump_config, parse_config
+from siftloop.core.errors import InputError
+from siftloop.core.jobs import Scored
+from siftloop.core.search import START
+from siftloop.engine.verdict import held_out_trials
+from siftloop.sia.generations import Loop
+from siftloop.sia.project import Project
+
+TOLERANCE = 5e-5 + 1e-12
+"""Recordings give four decimal places."""
+
+
+class Check(Struct, frozen=True):
+    generation: int
+    recorded: float | None
+    executed: float | None
+    reproduces: bool
+    note: str = ""
+
+
+def verify(project: Project, recordings: Path, loop: Loop) -> list[Check]:
+    data = dump_config(project.config)
+    data.setdefault("agent", agent_table(project.task, recordings.absolute()))
+    data["tasks"].setdefault("lower_is_better", loop.lower_is_better)
+    return run_blocking(
+        partial(_verify, as_config(parse_config(data, project.config.folder)), recordings, loop)
+    )
+
+
+async def _verify(config: Config, recordings: Path, loop: Loop, _: Interrupts) -> list[Check]:
+    async with open_rig(config, ["agent"], recordings) as rig:
+        [task] = (task.id for task in rig.task_set.tasks)
+        if left_out := await rig.prepare([task]):
+            raise InputError(planning.describe_left_out(left_out)[0])
+        checks, left_usd = [], planning.make_limits(rig, 1).budget_usd
+        for generation in loop.generations:
+            commit = rig.shelf.add(with_requirements(generation.agent))
+            executed, note, usd = await _execute(rig, task, commit, left_usd)
+            left_usd = max(left_usd - usd, 0.0)
+            recorded = generation.reading.value if generation.reading else None
+            same = recorded is None or (executed is not None and abs(executed - recorded) <= TOLERANCE)
+            checks.append(Check(generation.number, recorded, executed, same, note))
+    return checks
+
+
+async def _execute(rig: Rig, task: str, commit: str, budget_usd: float) -> tuple[float | None, str, float]:
+    """The score, what went wrong, and the cost."""
+    limits = msgspec.structs.replace(planning.make_limits(rig, 1), budget_usd=budget_usd)
+    engine = unrecorded_engine(rig, [task], commit, limits)
+    await engine.drive(held_out_trials(engine.state, [START], [task]))
+    ends = [job.end for job in engine.state.jobs if job.end and job.end.sequel == "count"]
+    if not ends:
+        # What the world did wrong says nothing about the recording.
+        details = [job.end.detail for job in engine.state.jobs if job.end]
+        raise InputError(
+            f"The recordings could not be checked. {engine.halt[1] if engine.halt else details[0]}"
+        )
+    scores = [fmean(e.result.items.values()) for e in ends if isinstance(e.result, Scored) and e.result.items]
+    return fmean(scores) if scores else None, ends[0].detail, engine.state.spent_usd
