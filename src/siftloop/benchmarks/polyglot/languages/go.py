@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from siftloop.benchmarks.polyglot.exercise import as_files
+from siftloop.benchmarks.polyglot.exercise import Exercise, as_files, text_of
 from siftloop.benchmarks.polyglot.languages.base import KIT, Language, Run, Workshop, ask_host, runner
 from siftloop.core.sandbox import Exit, Mount
 
@@ -20,7 +20,7 @@ _CACHE = 'export GOCACHE="$KIT/cache"\n'
 
 class Go(Language):
     probe = "go version"
-    install = "Go 1.18 or later (Debian: apt install golang-go)"
+    install = "Go 1.21 or later (Debian 13: apt install golang-go)"
     test_patterns = ("*_test.go",)
     runners = ("watch.go",)
     env = {"GOCACHE": f"{KIT}/cache", "CGO_ENABLED": "0", "GOPROXY": "off", "GOTOOLCHAIN": "local"}
@@ -41,7 +41,8 @@ class Go(Language):
         if any(_REACHES_TESTS.search(file.data) for file in run.solution.values()):
             return Exit(1, stderr=b"A solution may not use //go:embed or //go:linkname.")
         # The tests share the solution's package. Built alone first, it cannot name their tables of cases.
-        if not (built := await run.shell(f"{_CACHE}go build . >&2")).ok:
+        built = await run.shell(f"{_CACHE}go build -gcflags=-e . >&2")
+        if not built.ok and not _lacks_only_lent_helpers(built, run.exercise):
             return built
         packages = {}
 
@@ -58,3 +59,11 @@ class Go(Language):
             f"{_CACHE}go test -c -ldflags='-s -w' -o tests.bin . >&2; rm ./*_test.go\n"
             "exec ./tests.bin 3>&1 >&2"
         )
+
+
+def _lacks_only_lent_helpers(built: Exit, exercise: Exercise) -> bool:
+    """A solution may call those of the tests' functions that the reference solution calls."""
+    tests, example = ("".join(map(text_of, files.values())) for files in (exercise.tests, exercise.examples))
+    lent = {f"undefined: {name}" for name in re.findall(r"(?m)^func (\w+)\(", tests) if f"{name}(" in example}
+    errors = re.findall(r"\.go:\d+:\d+: (.*)", built.stderr.decode(errors="replace"))
+    return bool(errors) and lent.issuperset(errors)
