@@ -49,7 +49,8 @@ def command(capsys):
 @pytest.fixture
 def report(command, tmp_path):
     def write(*folders):
-        assert command("report", *folders, "--out", out := tmp_path / "page.html")[0] == 0
+        out = tmp_path / "page.html"
+        assert command("report", *folders, "--out", out)[0] == 0
         return out
 
     return write

@@ -27,6 +27,14 @@ def test_it_holds_the_verdict_and_every_candidates_own_diff(runs, report, embedd
     assert texts[f"total/{run.best}"] == [["Diff", total]]
 
 
+def test_the_progress_curve_ends_where_the_search_did(runs, embedded):
+    run = open_run(runs("losses"))
+    leads = embedded(run.path)[0]["leads"]
+    best = next(candidate for candidate in run.candidates if candidate.id == run.best)
+    assert leads[-1][1:4] == pytest.approx([run.spent_usd - run.spent_by["verdict"], best.id, best.estimate])
+    assert [lead[0] for lead in leads] == sorted(lead[0] for lead in leads)
+
+
 def test_a_replay_gives_the_same_bytes(runs, report, command, tmp_path):
     original = report(runs("finished")).read_bytes()
     command("replay", runs("finished"), "--out", tmp_path / "copy")

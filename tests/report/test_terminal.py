@@ -67,7 +67,7 @@ def test_progress_is_plain_lines_off_a_terminal(tmp_path):
 
 
 def test_the_panel_explains_ctrl_c_and_respects_no_color(tmp_path):
-    slow = {"improve.sh": "sleep 60\n"}
+    slow = {"improve.sh": "grep -q . && sleep 60\n"}  # The start check gives it no brief.
     config = make_project(tmp_path, rows=4, files=slow)
     cues = ["proposal", "Press Ctrl-C again"]
     text = on_terminal("run", config, "--out", tmp_path / "run", interrupt_at=cues, NO_COLOR="1")

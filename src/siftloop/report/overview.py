@@ -5,7 +5,7 @@ from typing import Any
 from siftloop.api.status import Run
 from siftloop.core.jobs import Compare, Prepare, Propose, Voted
 from siftloop.core.search import Candidate
-from siftloop.core.state import JobRecord, RunState
+from siftloop.core.state import JobRecord, Lead, RunState
 from siftloop.report import words
 from siftloop.report.judging import judge_ranking, judge_sentences
 from siftloop.report.trials import is_sealed, open_scores
@@ -101,8 +101,12 @@ def _job(
 
 
 def _leads(state: RunState) -> list[tuple[object, ...]]:
-    """Evenly thinned where there are more than a chart has pixels, ending on the last."""
-    leads = state.leads[:: -(len(state.leads) // MOST_LEADS + 1)][::-1]
+    """Evenly thinned to about a chart's width in pixels, and drawn on to where the search stands."""
+    leads = state.leads[:: len(state.leads) // MOST_LEADS + 1]
+    if estimate := state.estimate(state.pick):
+        ended = state.seconds if state.searching else state.looks[-1].at
+        checking = sum(job.usd for job in state.jobs if job.job.kind == "verdict" and job.started >= ended)
+        leads.append(Lead(ended, state.spent_usd - checking, state.pick, estimate))
     return [
         (lead.at, lead.spent_usd, lead.pick, _shown(state, lead.estimate.mean), lead.estimate.se)
         for lead in leads

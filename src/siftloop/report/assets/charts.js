@@ -37,6 +37,8 @@ function timeUnit(seconds) {
   return { size, tick: (value) => `${digits(value, 6)} ${name}` };
 }
 
+const dollarTick = (usd) => `$${digits(usd, 6).replace(/\.\d$/, "$&0")}`;
+
 const bottomLabels = (x, y, text) => x.ticks.map((tick) => h("text.middle", { x: x(tick), y }, text(tick)));
 
 /** Scales and axes, for scores upwards. */
@@ -60,7 +62,7 @@ function progressChart(runs, against) {
   if (!drawn.length) return nothing("No candidate has a score yet.");
   const most = Math.max(...drawn.map((run) => run.leads.at(-1)[against]));
   if (!most && against === "usd") return nothing("Nothing was spent.");
-  const unit = against === "usd" ? { size: 1, tick: (usd) => `$${digits(usd, 6)}` } : timeUnit(most);
+  const unit = against === "usd" ? { size: 1, tick: dollarTick } : timeUnit(most);
   const bound = (run, lead, side) => {
     const value = lead.value + side * (runs.length === 1 ? (lead.se ?? 0) : 0);
     return run.shares ? Math.max(0, Math.min(1, value)) : value;
@@ -68,6 +70,8 @@ function progressChart(runs, against) {
   const scores = drawn.flatMap((run) =>
     run.leads.flatMap((lead) => [bound(run, lead, -1), bound(run, lead, 1)]),
   );
+  const start = runs.length === 1 && runs[0].best !== runs[0].start ? runs[0].start.value : null;
+  if (start != null) scores.push(start);
   const styled = drawn.find((run) => !run.shares) ?? drawn[0];
   return chart(`The leader's score against ${against === "usd" ? "dollars" : "time"}`, 220, (width) => {
     const { x, y, axes } = frame(styled, [width, 220], [0, most / unit.size], unit.tick, scores);
@@ -95,7 +99,11 @@ function progressChart(runs, against) {
         h("circle.dot", { cx: at(run.leads.at(-1)), cy: y(bound(run, run.leads.at(-1), 0)), r: 4 }),
       ),
     );
-    return [axes, lines, h("rect.sensor", { width, height: 220, tip })];
+    const baseline = start != null && [
+      h("line.zero", { x1: x(0), x2: width - 8, y1: y(start), y2: y(start) }),
+      h("text.end", { x: width - 8, y: y(start) - 5 }, "the start"),
+    ];
+    return [axes, baseline, lines, h("rect.sensor", { width, height: 220, tip })];
   });
 }
 
@@ -149,7 +157,12 @@ function judgeChart(run) {
         onclick: () => select(run, candidate, true),
       }),
     );
-    return [axes, dots];
+    const names = ranked.map(
+      (candidate, n) =>
+        (candidate === run.best || width / ranked.length > 50) &&
+        h("text", { x: x(n + 1) + 11, y: y(candidate.score) + 4 }, candidate.id),
+    );
+    return [axes, dots, names];
   });
 }
 
@@ -162,17 +175,18 @@ function timelineChart(run) {
     else lanes.push([job]);
   }
   if (!lanes.length) return nothing("No job has started yet.");
-  const row = Math.max(Math.min(18, Math.floor(200 / lanes.length)), 1);
+  const row = Math.max(Math.min(34, Math.floor(200 / lanes.length)), 1);
   const [height, unit] = [lanes.length * row + 24, timeUnit(run.seconds)];
   return chart("Jobs over time, a row for each worker", height, (width) => {
     const x = scale([0, run.seconds / unit.size], [14, width - 22], Math.max(width / 110, 2));
     const paths = {};
     lanes.forEach((lane, n) => {
       for (const job of lane) {
-        // A job narrower than a pixel is drawn only if it crosses one, which keeps the shares true.
+        // In a crowded row a job is drawn only if it crosses a pixel, which keeps the shares true.
         const [from, to] = [job.start, endOf(job)].map((time) => Math.round(x(time / unit.size)));
         const length = to - from > 3 ? to - from - 1 : to - from;
-        if (length) (paths[job.account] ??= []).push(`M${from},${(n + 0.5) * row}h${length}`);
+        if (!length && lane.length > width / 2) continue;
+        (paths[job.account] ??= []).push(`M${from},${(n + 0.5) * row}h${length || 1}`);
       }
     });
     const jobAt = (event) => {

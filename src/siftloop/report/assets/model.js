@@ -11,7 +11,7 @@ const JOB_NAMES = {
   strong_judge: "Strong judge's vote",
 };
 
-const whole = (number) => number.toLocaleString("en-US");
+const whole = new Intl.NumberFormat("en-US").format;
 const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 const digits = (number, most) => number.toLocaleString("en-US", { maximumSignificantDigits: most });
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;

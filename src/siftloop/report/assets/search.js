@@ -62,14 +62,14 @@ function moneySection(run) {
     "div.bar",
     accounts.map(([account, name, usd]) =>
       h(`i.${account}`, {
-        style: { width: `${(100 * usd) / (run.budget || 1)}%` },
+        style: { width: `${(100 * usd) / (run.spent || 1)}%` },
         tip: () => `${money(usd)} on ${name}`,
       }),
     ),
   );
   const row = ([account, name, usd]) => [
     [h(`i.swatch.${account}`), sentenceCase(name)],
-    jobs.has(account) ? whole(jobs.get(account).length) : "–",
+    jobs.has(account) ? whole(jobs.get(account).filter((job) => job.kind !== "prepare").length) : "–",
     money(usd),
     run.spent ? `${Math.round((100 * usd) / run.spent)}%` : "–",
   ];
