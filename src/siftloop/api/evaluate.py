@@ -9,15 +9,19 @@ from msgspec import Struct
 
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
+from siftloop.api.predictions import Predictions
 from siftloop.api.rig import ConfigSource, Rig, as_config, open_rig
 from siftloop.api.search import Watch
 from siftloop.core.config import Config
 from siftloop.core.events import Began, Halt, Limits, Plan
 from siftloop.core.jobs import Scored
-from siftloop.core.search import START
+from siftloop.core.search import START, Candidate
 from siftloop.core.state import JobRecord, RunState
 from siftloop.engine.loop import Engine
 from siftloop.engine.verdict import held_out_trials
+from siftloop.executors.live import Note
+
+RIVAL = "c1"
 
 
 class TaskScore(Struct, frozen=True):
@@ -46,14 +50,23 @@ def evaluate(
     reference: bool = False,
     overrides: Sequence[str] = (),
     watch: Watch | None = None,
+    predictions: Path | str | None = None,
 ) -> Evaluation:
-    """`agent` is a folder to use in place of `agent.path`. The budget holds here too."""
-    folder = Path(agent) if agent else None
-    return run_blocking(partial(_evaluate, as_config(config, overrides), folder, reference, watch))
+    """`agent` is a folder to use in place of `agent.path`. The budget holds here too.
+
+    `predictions` is a file for the patches of SWE-bench tasks, in the official harness's format.
+    """
+    folder, file = (Path(path) if path else None for path in (agent, predictions))
+    return run_blocking(partial(_evaluate, as_config(config, overrides), folder, reference, watch, file))
 
 
-def unrecorded_engine(rig: Rig, tasks: Sequence[str], commit: str, limits: Limits) -> Engine:
-    """An engine with no run folder, for held-out trials of `commit`, or of the solutions if that is empty."""
+def unrecorded_engine(
+    rig: Rig, tasks: Sequence[str], commit: str, limits: Limits, rival: str = "", note: Note | None = None
+) -> Engine:
+    """An engine with no run folder, for held-out trials of `commit`, or of the solutions if that is empty.
+
+    `rival` is a second agent's commit, which then runs as `RIVAL`.
+    """
     config = rig.config
     plan = Plan(
         strategy="",
@@ -66,21 +79,29 @@ def unrecorded_engine(rig: Rig, tasks: Sequence[str], commit: str, limits: Limit
     )
     state = RunState(Began(0.0, plan, limits, commit))
     state.searching = False
-    return Engine(state, None, rig.executor(state))
+    if rival:
+        state.search.by_id[RIVAL] = Candidate(RIVAL, 1, state.search.start, rival, "admitted")
+    return Engine(state, None, rig.executor(state, note=note))
 
 
 async def _evaluate(
-    config: Config, agent: Path | None, reference: bool, watch: Watch | None, interrupts: Interrupts
+    config: Config,
+    agent: Path | None,
+    reference: bool,
+    watch: Watch | None,
+    predictions: Path | None,
+    interrupts: Interrupts,
 ) -> Evaluation:
     async with open_rig(config, [] if reference else ["agent"]) as rig:
         ids = [task.id for task in rig.task_set.tasks]
         limits = planning.make_limits(rig, len(ids))
         commit = "" if reference else rig.shelf.add(rig.read_agent(agent))
+        note = Predictions(predictions, rig, reference).note if predictions else None
         left_out = await rig.prepare(ids)
         gradable = [task for task in ids if task not in left_out]
         if commit:
             await rig.require_start(commit, gradable)
-        engine = unrecorded_engine(rig, gradable, commit, limits)
+        engine = unrecorded_engine(rig, gradable, commit, limits, note=note)
         with interrupts.handled_by(engine.interrupt):
             await engine.drive(
                 held_out_trials(engine.state, [START], gradable), watch and partial(watch, engine)

@@ -1,19 +1,31 @@
 """Taking an agent out of a run."""
 
 import shutil
+import textwrap
 from pathlib import Path
+from typing import NamedTuple
 
 from siftloop.api.status import find_candidate
 from siftloop.core.errors import InputError
+from siftloop.core.search import Candidate
+from siftloop.core.state import RunState
 from siftloop.store.archive import write_files
 from siftloop.store.folder import RunFolder
+from siftloop.store.repository import UserRepository
+
+
+class Branch(NamedTuple):
+    name: str
+    repository: Path
+    base: str | None
+    """The user's commit that it starts from."""
+    commits: int
 
 
 def export_agent(run: RunFolder, folder: Path, name: str) -> Path:
     state = run.state()
-    candidate, start = find_candidate(state, name), state.search.start
-    if not (candidate.commit and start.commit):
-        raise InputError(f"{name} has no files. {candidate.reason} Export another candidate.")
+    candidate, start = _with_files(state, name), state.search.start
+    assert candidate.commit and start.commit
     folder = folder.resolve()
     diff = Path(f"{folder}.diff")
     if diff.exists() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
@@ -28,6 +40,46 @@ def export_agent(run: RunFolder, folder: Path, name: str) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror}. Name another folder.") from error
     return folder
+
+
+def export_branch(run: RunFolder, branch: str, name: str) -> Branch:
+    state = run.state()
+    lineage = _with_files(state, name).lineage()[::-1]
+    try:
+        repository = UserRepository(Path(state.config.get("agent", {}).get("path", run.path / "agent")))
+    except InputError as error:
+        raise InputError(f"{error} Export to a folder instead.") from error
+    versions = [(run.archive.files(str(each.commit)), _message(state, each)) for each in lineage]
+    return Branch(branch, repository.root, *repository.write_branch(branch, versions, state.date))
+
+
+def _with_files(state: RunState, name: str) -> Candidate:
+    if not (candidate := find_candidate(state, name)).commit:
+        raise InputError(f"{name} has no files. {candidate.reason} Export another candidate.")
+    return candidate
+
+
+def _message(state: RunState, candidate: Candidate) -> str:
+    if not candidate.parent:
+        return "Record the agent as the search found it\n\nThese changes were not committed when it began.\n"
+    lines = [
+        "".join(filter(str.isprintable, line.expandtabs(4))) for line in candidate.rationale.splitlines()
+    ]
+    body = "\n".join(lines).strip()
+    subject = textwrap.shorten(body.partition("\n")[0].strip("#*-` "), 72, placeholder="...")
+    origin = f"Candidate {candidate.id} of a siftloop search, written by its improver."
+    if candidate.score is not None:
+        origin += (
+            f"\nMean score in {len(candidate.trials)} search trials: {state.shown(candidate.score):.4g}."
+        )
+    if (verdict := state.verdict) and verdict.interval and candidate.id == state.pick:
+        low, high = verdict.interval
+        origin += (
+            f"\nVerdict on {verdict.tasks} held-out tasks: {verdict.outcome}, "
+            f"a gain of {verdict.gain:+.3g} ({low:+.3g} to {high:+.3g})."
+        )
+    parts = (subject or f"Apply {candidate.id}", "" if body == subject else body, origin)
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def missing_data(run: RunFolder, exported: Path) -> list[str]:

@@ -19,6 +19,8 @@ from siftloop.core.jobs import Judge
 from siftloop.core.state import RunState
 from siftloop.gateway.secrets import MASK
 
+FEWEST_TO_CONFIRM = 6
+"""With fewer held-out tasks, even winning them all could be chance."""
 JOB_SHARE = 0.1
 JOB_SHARE_WITH_FEW_TASKS = 0.5
 
@@ -55,6 +57,10 @@ async def make_plan(rig: Rig) -> Plan:
     search, held_out = (tuple(t for t in ids if t not in left_out) for ids in (split.search, split.held_out))
     if not search:
         raise InputError(f"No search task can be graded on this machine. {describe_left_out(left_out)[0]}")
+    if 0 < (count := len(split.sealed_items or held_out)) < FEWEST_TO_CONFIRM:
+        rig.warnings.append(
+            f"It takes {FEWEST_TO_CONFIRM} held-out tasks to confirm a gain, and there are {count}. Add more."
+        )
     return Plan(
         strategy=config.search.strategy,
         seed=config.search.seed,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from siftloop.benchmarks.catalog import TaskSet, load_tasks, needs_grader_model
+from siftloop.benchmarks.catalog import TaskSet, completed, load_tasks, needs_grader_model
 from siftloop.core.cache import digest
 from siftloop.core.config import AgentConfig, Config, Role
 from siftloop.core.config_file import dump_config, load_config, parse_config
@@ -18,7 +18,7 @@ from siftloop.core.state import RunState
 from siftloop.core.tasks import Task
 from siftloop.engine.ledger import JobAccount, Ledger
 from siftloop.executors.catalog import Supplies, open_worker
-from siftloop.executors.live import LiveExecutor
+from siftloop.executors.live import LiveExecutor, Note
 from siftloop.gateway.server import Gateway
 from siftloop.jobs.foreman import START_CHECK_TASKS, Foreman, carry_out, check_start
 from siftloop.jobs.improver import Improver
@@ -34,6 +34,10 @@ CANNOT_EXECUTE = (126, 127)
 
 
 def as_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
+    return completed(_as_written(source, overrides))
+
+
+def _as_written(source: ConfigSource, overrides: Sequence[str]) -> Config:
     if isinstance(source, Config):
         return parse_config(dump_config(source), source.folder, overrides) if overrides else source
     if isinstance(source, Mapping):
@@ -86,10 +90,14 @@ class Rig:
 
     def read_agent(self, folder: Path | None = None) -> Files:
         agent = agent_of(self.config)
-        files, warnings = read_source(
-            agent.model_copy(update={"path": folder.resolve()}) if folder else agent,
-            (*self.hidden, self.config.folder / "siftloop.toml"),
-        )
+        hidden = [*self.hidden, self.config.folder / "siftloop.toml"]
+        if folder and (folder := folder.resolve()) != agent.path:
+            # Another version of the agent holds its own copies of whatever tasks and data lie in this one.
+            inner = [path.relative_to(agent.path) for path in hidden if agent.path in path.parents]
+            hidden += [folder / name for name in (*inner, *map(Path, agent.data))]
+            _require_same_data(agent, folder)
+            agent = agent.model_copy(update={"path": folder, "data": []})
+        files, warnings = read_source(agent, hidden)
         for name, file in files.items():
             if self.gateway.scrub(file.data) != file.data:
                 raise InputError(
@@ -129,9 +137,12 @@ class Rig:
                 "sandbox: put its script beside the configuration, or its folder in sandbox.read_only."
             )
 
-    def executor(self, state: RunState, nursery: Nursery | None = None) -> LiveExecutor:
+    def executor(
+        self, state: RunState, nursery: Nursery | None = None, note: Note | None = None
+    ) -> LiveExecutor:
         return LiveExecutor(
-            Foreman(self.gateway, self.worker, self.tasks, state.search, self.shelf.read, nursery).perform
+            Foreman(self.gateway, self.worker, self.tasks, state.search, self.shelf.read, nursery).perform,
+            note,
         )
 
 
@@ -161,6 +172,19 @@ async def open_rig(
         supplies = Supplies(config, task_set, gateway, sandbox, shelf.read, scratch, warnings.append)
         worker = await stack.enter_async_context(open_worker(supplies))
         yield Rig(config, task_set, tasks, hidden, gateway, sandbox, worker, shelf, warnings)
+
+
+def _require_same_data(agent: AgentConfig, folder: Path) -> None:
+    for name in agent.data:
+        if not (agent.path / name).exists():
+            raise InputError(
+                f"agent.data: {name} is not in {agent.path}. Give a path relative to that folder."
+            )
+        if (folder / name).exists() and digest(folder / name) != digest(agent.path / name):
+            raise InputError(
+                f"That version of the agent has another {name}, but agent.data always comes from agent.path. "
+                "Take it out of agent.data, or score that version with `eval --set agent.path=DIR`."
+            )
 
 
 def _no_money() -> JobAccount:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
@@ -13,7 +14,8 @@ from siftloop.api.rig import ConfigSource, Rig, agent_of, as_config, open_rig
 from siftloop.api.status import Run, summarise
 from siftloop.core.config import Config, Role
 from siftloop.core.errors import InputError
-from siftloop.core.events import Began, Resumed
+from siftloop.core.events import Began, Limits, Plan, Resumed
+from siftloop.core.sandbox import Files
 from siftloop.core.state import RunState
 from siftloop.core.strategy import Strategy
 from siftloop.core.text_file import read_text
@@ -66,17 +68,32 @@ def next_run_folder() -> Path:
     return next(path for number in count(1) if not os.path.lexists(path := Path("runs", f"run-{number}")))
 
 
+class Start(NamedTuple):
+    files: Files
+    improver: Improver
+    limits: Limits
+    plan: Plan
+
+
+async def free_checks(rig: Rig, strategy: Strategy) -> Start:
+    """What a run starts from, once everything that costs nothing to check is in order."""
+    files, improver = rig.read_agent(), choose_improver(rig.config, rig.hidden)
+    limits = planning.make_limits(rig, len(rig.task_set.tasks))
+    planning.require_an_end(rig, limits)
+    plan = await planning.make_plan(rig)
+    unarchived = rig.shelf.add(files)
+    if not getattr(strategy, "rewrites_start", False):
+        await rig.require_start(unarchived, plan.tasks)
+    if rig.config.improver.command:
+        await rig.require_improver(unarchived, improver)
+    return Start(files, improver, limits, plan)
+
+
 async def _run(config: Config, folder: RunFolder, watch: Watch | None, interrupts: Interrupts) -> Run:
     folder.require_unused()
-    strategy, goal = make_strategy(config.search, config.folder), _goal(config)
-    async with open_rig(config, _roles(config), folder.path, folder.archive) as rig:
-        files, improver = rig.read_agent(), choose_improver(config, rig.hidden)
-        limits = planning.make_limits(rig, len(rig.task_set.tasks))
-        planning.require_an_end(rig, limits)
-        plan = await planning.make_plan(rig)
-        await rig.require_start(unarchived := rig.shelf.add(files), plan.tasks)
-        if config.improver.command:
-            await rig.require_improver(unarchived, improver)
+    strategy, goal = make_strategy(config.search, config.folder), read_goal(config)
+    async with open_rig(config, roles_of(config), folder.path, folder.archive) as rig:
+        files, improver, limits, plan = await free_checks(rig, strategy)
         with folder.creating() as journal:
             commit = folder.archive.commit("start", files, "The starting agent")
             date = datetime.now(UTC).isoformat(timespec="seconds")
@@ -95,8 +112,8 @@ async def _resume(
             return summarise(folder, state)
         config = planning.config_to_resume(state, overrides)
         planning.require_comparable(state, config)
-        strategy, goal = make_strategy(config.search, config.folder), _goal(config)
-        async with open_rig(config, _roles(config), folder.path, folder.archive) as rig:
+        strategy, goal = make_strategy(config.search, config.folder), read_goal(config)
+        async with open_rig(config, roles_of(config), folder.path, folder.archive) as rig:
             limits = planning.make_limits(rig, len(rig.task_set.tasks))
             planning.require_an_end(rig, limits)
             if limits.budget_usd < (spent := max(state.spent_usd, state.allowed_usd)) - 1e-9:
@@ -142,12 +159,12 @@ async def _drive(
         await search_and_confirm(engine, strategy, each_turn)
 
 
-def _roles(config: Config) -> list[Role]:
+def roles_of(config: Config) -> list[Role]:
     agent_of(config)
     return ["agent", "improver", *planning.judges_of(config)]
 
 
-def _goal(config: Config) -> Goal:
+def read_goal(config: Config) -> Goal:
     guidance = config.improver.guidance
     if guidance and not guidance.is_file():
         raise InputError(f"improver.guidance: there is no file {guidance}. Write your note there.")

@@ -52,6 +52,12 @@ class Run(Struct, frozen=True, kw_only=True):
 
         return export_agent(RunFolder(self.path), Path(folder), candidate or self.best)
 
+    def export_branch(self, name: str, candidate: str | None = None) -> None:
+        """Commit the lineage of the best agent, or of `candidate`, to a new branch of its repository."""
+        from siftloop.api.export import export_branch
+
+        export_branch(RunFolder(self.path), name, candidate or self.best)
+
     def to_dict(self) -> dict[str, Any]:
         """What `status --json` prints."""
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self, enc_hook=str))

@@ -46,7 +46,7 @@ def split_tasks(tasks: Sequence[Task], others: Sequence[Task] | None, config: Ta
         raise InputError(
             "There is only one distinct task, so none can be held out. Add more, or set tasks.holdout = 0."
         )
-    return Split(_shuffled(search, seed, "search"), _shuffled(held, seed, "held out"), frozenset(sealed))
+    return Split(shuffled(search, seed, "search"), shuffled(held, seed, "held out"), frozenset(sealed))
 
 
 def tasks_digest(tasks: Iterable[Task]) -> str:
@@ -72,8 +72,8 @@ def _against(tasks: Sequence[Task], others: Sequence[Task], seed: int) -> Split:
         f"The verdict leaves out {repeated} of {len(others)} held-out tasks, which repeat a search task."
     )
     return Split(
-        _shuffled((task.id for task in tasks), seed, "search"),
-        _shuffled((task.id for task in held), seed, "held out"),
+        shuffled((task.id for task in tasks), seed, "search"),
+        shuffled((task.id for task in held), seed, "held out"),
         frozenset(item for task in held for item in task.items),
         (warning,) if repeated else (),
     )
@@ -88,7 +88,7 @@ def _take(groups: dict[str, list[str]], share: float, seed: int) -> set[str]:
     if not share or len(groups) < 2:
         return set()
     total = sum(map(len, groups.values()))
-    order = [groups[name] for name in _shuffled(groups, seed, "split")]
+    order = [groups[name] for name in shuffled(groups, seed, "split")]
     taken: set[str] = set()
     for members in order:
         if len(taken) + len(members) / 2 <= share * total and len(taken) + len(members) < total:
@@ -97,6 +97,6 @@ def _take(groups: dict[str, list[str]], share: float, seed: int) -> set[str]:
     return taken or set(smallest)
 
 
-def _shuffled(names: Iterable[str], seed: int, purpose: str) -> tuple[str, ...]:
+def shuffled(names: Iterable[str], seed: int, purpose: str) -> tuple[str, ...]:
     """Sorting by hash gives one order on every machine and version, whatever order the names came in."""
     return tuple(sorted(names, key=lambda name: hashlib.sha256(f"{seed} {purpose} {name}".encode()).digest()))

@@ -20,7 +20,10 @@ COMMANDS = {
     ),
     "status": ("Summarise a run, also while it is going", "status runs/first --json"),
     "show": ("Show a candidate, or one of its trials", "show runs/first c7 --task python/wordy"),
-    "export": ("Write the best agent as a folder that runs alone", "export runs/first better-agent"),
+    "export": (
+        "Write the best agent as a folder or a git branch, or the trials as CSV",
+        "export runs/first better-agent",
+    ),
     "eval": ("Score one agent, or the tasks' own solutions, on all tasks", "eval --agent better-agent"),
     "compare": ("Give the verdict on a change that you made yourself", "compare --before old --after new"),
     "report": ("Write a run's report as one HTML file", "report runs/first --out report.html"),

@@ -78,20 +78,42 @@ class Table:
         return expected
 
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
-        if self.config.grader == "command" and tasks:
-            await self._try_command(tasks[0], sandbox)
-        return Readiness(warnings=_doubts(tasks) if self.config.grader == "exact" else ())
+        grader = self.config.grader
+        if grader == "command" and tasks:
+            return Readiness(warnings=await self._try_command(tasks[0], sandbox))
+        free = [t.id for t in tasks if self._compares and matching.accepts_nothing(grader, t.expected or "")]
+        if free and len(free) == len(tasks):
+            raise InputError(
+                f"An empty answer passes every row. Mend the expected answers, such as {free[0]}'s."
+            )
+        warnings = _doubts(tasks) if grader == "exact" else []
+        if free:
+            warnings.append(
+                f"An empty answer passes {len(free)} of the rows, such as {', '.join(free[:10])}."
+            )
+        return Readiness(warnings=warnings)
 
-    async def _try_command(self, task: Task, sandbox: Sandbox) -> None:
+    async def _try_command(self, task: Task, sandbox: Sandbox) -> list[str]:
         from siftloop.benchmarks.table.command_grader import grade_by_command
 
+        scores = []
         for answer in dict.fromkeys(["", task.expected or ""]):
             try:
-                await grade_by_command(task, answer, sandbox, self.config.metric)
-                return
+                scores.append(
+                    (await grade_by_command(task, answer, sandbox, self.config.metric)).items[task.id]
+                )
             except GradingError as error:
                 problem = error
-        raise InputError(f"On a first try with task {task.id}, {problem}")
+        if not scores:
+            raise InputError(f"On a first try with task {task.id}, {problem}")
+        if len(scores) < 2 or (
+            scores[1] < scores[0] if self.config.lower_is_better else scores[1] > scores[0]
+        ):
+            return []
+        return [
+            f"On task {task.id} the expected answer scores {scores[1]:g}, no better than an empty one "
+            f"({scores[0]:g}). `siftloop check` tries the grader on more rows."
+        ]
 
     async def pose(self, task: Task) -> Setting:
         return Setting()

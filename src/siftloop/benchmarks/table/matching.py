@@ -40,6 +40,11 @@ def problem_with(grader: str, expected: str) -> str | None:
     return None
 
 
+def accepts_nothing(grader: str, expected: str) -> bool:
+    """Whether an empty answer would pass."""
+    return bool(re.search(tidy(expected), "")) if grader == "regex" else not tidy(expected)
+
+
 async def matches(grader: str, answer: str, expected: str, tolerance: float | None) -> bool:
     answer, expected = tidy(answer), tidy(expected)
     match grader:

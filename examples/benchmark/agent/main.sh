@@ -1,0 +1,2 @@
+# Sorts as text, so that 10 comes before 9.
+sort -o numbers.txt numbers.txt

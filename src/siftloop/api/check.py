@@ -1,0 +1,222 @@
+"""Finding what would spoil a run, before it is paid for."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
+
+from msgspec import Struct
+
+from siftloop.api.blocking import Interrupts, run_blocking
+from siftloop.api.forecast import Forecast, forecast
+from siftloop.api.planning import FEWEST_TO_CONFIRM, make_limits
+from siftloop.api.probes import Probe, Prober
+from siftloop.api.rig import ConfigSource, Rig, as_config, open_rig
+from siftloop.api.search import free_checks, read_goal, roles_of
+from siftloop.benchmarks.catalog import needs_grader_model
+from siftloop.core.config import Config, Role
+from siftloop.core.endings import Ending
+from siftloop.core.errors import InputError
+from siftloop.core.events import Plan
+from siftloop.strategies.catalog import make_strategy
+
+CAP_SHARE, MOST_CAP_USD = 0.05, 1.0
+TRIALS, TRIALS_IF_ALL_ALIKE = 8, 30
+MOST_EXAMINED, EXAMINE_S = 200, 30
+_NO_MONEY = (Ending.OUT_OF_MONEY, Ending.OVER_JOB_CAP)
+_EXAMINED_WHEN_PREPARED = ("polyglot", "repository")
+
+
+class Checkup(Struct, frozen=True, kw_only=True):
+    ok: bool
+    problems: list[str]
+    """Each would spoil a run."""
+    warnings: list[str]
+    search_tasks: int
+    held_out_tasks: int
+    budget_usd: float
+    cap_usd: float
+    spent_usd: float
+    trials: int
+    score: float | None
+    """The start's mean in those trials, all on search tasks."""
+    forecast: Forecast | None
+
+
+def check(
+    config: ConfigSource = "siftloop.toml",
+    *,
+    spend_usd: float | None = None,
+    overrides: Sequence[str] = (),
+    tell: Callable[[str], None] = lambda line: None,
+) -> Checkup:
+    """Spends at most `spend_usd`: by default 5% of the budget, up to $1. `tell` hears that first.
+
+    Raises `InputError` for what `run` would refuse too. The rest is in `problems`.
+    """
+    loaded = as_config(config, overrides)
+    budget_usd = loaded.search.budget_usd or 0.0
+    if spend_usd is not None and not spend_usd >= 0:
+        raise InputError("--spend takes dollars, from 0 up.")
+    cap_usd = min(CAP_SHARE * budget_usd, MOST_CAP_USD) if spend_usd is None else min(spend_usd, budget_usd)
+    return run_blocking(partial(_check, loaded, cap_usd, tell))
+
+
+async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _: Interrupts) -> Checkup:
+    strategy = make_strategy(config.search, config.folder)
+    read_goal(config)
+    # Output limits follow the job's cap, so that a call's worst case fits into the check's money.
+    job_usd = min(cap_usd, config.search.max_job_usd or (config.search.budget_usd or 0) / 5)
+    thrifty = as_config(config, [f"search.max_job_usd={job_usd!r}"]) if job_usd else config
+    async with open_rig(thrifty, roles_of(config)) as rig:
+        start = await free_checks(rig, strategy)
+        plan, limits, free = start.plan, make_limits(rig, len(rig.task_set.tasks)), rig.gateway.all_free
+        tell("The configuration, the tasks and the sandbox are in order, and the agent starts.")
+        exam = _Exam(rig, plan, Prober(rig, plan, cap_usd))
+        if free or cap_usd:
+            cost = "Every call is free" if free else f"That costs at most ${cap_usd:.4g} (--spend)"
+            tell(f"Next: a word with each model, and a few trials of the agent. {cost}.")
+            await exam.greet_models()
+            if not exam.problems and not getattr(strategy, "rewrites_start", False):
+                await exam.try_start(rig.shelf.add(start.files))
+        if not exam.problems:
+            await exam.examine_tasks()
+        ahead = forecast(config, plan, limits, exam.scored) if exam.scored else None
+        exam.weigh(ahead)
+    score = fmean(probe.score or 0 for probe in exam.scored) if exam.scored else None
+
+    def clean(texts: list[str]) -> list[str]:
+        return [rig.gateway.scrub(text.encode(errors="replace")).decode() for text in dict.fromkeys(texts)]
+
+    return Checkup(
+        ok=not exam.problems,
+        problems=clean(exam.problems),
+        warnings=clean(rig.warnings),
+        search_tasks=len(plan.tasks),
+        held_out_tasks=len(plan.held_out),
+        budget_usd=limits.budget_usd,
+        cap_usd=cap_usd,
+        spent_usd=exam.prober.spent_usd,
+        trials=len(exam.scored),
+        score=1 - score if plan.lower_is_better and score is not None else score,
+        forecast=ahead,
+    )
+
+
+@dataclass(slots=True)
+class _Exam:
+    rig: Rig
+    plan: Plan
+    prober: Prober
+    problems: list[str] = field(default_factory=list)
+    scored: list[Probe] = field(default_factory=list)
+
+    async def greet_models(self) -> None:
+        """The trials try the agent's model, and the grader's, in the way that they are really used."""
+        config = self.rig.config
+        built_in = not (config.improver.command or config.improver.self)
+        roles: list[Role] = ["improver"] if built_in or config.models.improver else []
+        roles += self.plan.judges
+        for model, role in {id(m): (m, role) for role in roles if (m := config.models.of(role))}.values():
+            report = await self.prober.greet(role)
+            if report.ending in _NO_MONEY:
+                self.rig.warnings.append(f"{model.name} was not tried. {report.detail} Raise --spend.")
+            elif report.ending != Ending.OK:
+                self.problems.append(f"The model {model.name} does not answer. {report.detail}")
+
+    async def try_start(self, commit: str) -> None:
+        tried: list[Probe] = []
+        while batch := self._next_tasks(tried):
+            tried += (probes := await self.prober.trials(commit, batch))
+            self.scored += (probe for probe in probes if probe.score is not None)
+            if failed := [p for p in probes if p.score is None and p.report.ending != Ending.GRADER_FAILED]:
+                if failed[0].report.ending not in _NO_MONEY:
+                    self.problems.append(f"A trial could not be run. {failed[0].report.detail}")
+                elif not self.scored:
+                    self.rig.warnings.append(
+                        f"${self.prober.cap_usd:.4g} did not cover one trial. Raise --spend."
+                    )
+                break
+        if ungraded := [probe for probe in tried if probe.report.ending == Ending.GRADER_FAILED]:
+            self._found(ungraded, len(tried), "could not be graded", ungraded[0].report.detail)
+        if self.scored:
+            self._judge_start()
+
+    def _next_tasks(self, tried: list[Probe]) -> Sequence[str]:
+        """One trial shows the price. Starting more than the money covers would leave all unfinished."""
+        scores = {probe.score for probe in self.scored}
+        wanted = TRIALS_IF_ALL_ALIKE if scores in ({0}, {1}) else TRIALS
+        count = min(wanted - len(tried), self.rig.config.search.workers) if tried else 1
+        if price := max((probe.usd for probe in tried), default=0):
+            count = min(count, int((self.prober.cap_usd - self.prober.spent_usd) / price))
+        return self.plan.tasks[len(tried) : len(tried) + max(count, 0)]
+
+    def _judge_start(self) -> None:
+        count, scores = len(self.scored), {probe.score for probe in self.scored}
+        sure = count >= min(TRIALS_IF_ALL_ALIKE, len(self.plan.tasks))
+        findings = self.problems if sure else self.rig.warnings
+        broken = [probe for probe in self.scored if probe.report.ending != Ending.OK]
+        if broken:
+            self._found(broken, count, "ended in a crash or a time-out", broken[0].report.detail, share=1)
+        if scores == {1} and self.plan.objective == "score":
+            findings.append(
+                f"The agent already solves all {count} tasks tried, so a search has nothing to gain. "
+                'Use harder tasks or a cheaper model, or set search.objective = "cost".'
+            )
+        elif scores == {0} and len(broken) < count:
+            sample = next(probe for probe in self.scored if probe not in broken)
+            trace = sample.report.trace
+            expected = f", and {trace.expected[:200]!r} was expected" if trace.expected else ""
+            findings.append(
+                f"The agent solves none of the {count} tasks tried, so a search has nothing to go by. On "
+                f"{sample.task} it printed {trace.stdout.strip()[-200:]!r}{expected}. Check how it gets the "
+                "task and gives its answer (agent.command, tasks.answer, tasks.grader), or add easier tasks."
+            )
+
+    async def examine_tasks(self) -> None:
+        """Grade each task's own solution, and the task untouched."""
+        task_set, tasks = self.rig.task_set, list(dict.fromkeys(self.plan.tasks + self.plan.held_out))
+        compares = task_set.kind == "table" and self.rig.config.tasks.grader not in ("command", "model")
+        if compares or task_set.kind in _EXAMINED_WHEN_PREPARED:
+            return
+        paid = needs_grader_model(task_set.benchmark)
+        waiting, deadline = iter(tasks[: TRIALS if paid else MOST_EXAMINED]), time.monotonic() + EXAMINE_S
+        pairs: list[tuple[Probe, Probe]] = []
+
+        async def examine() -> None:
+            while time.monotonic() < deadline and (task := next(waiting, None)):
+                idle = await self.prober.without_agent(task, solved=False)
+                pairs.append((idle, await self.prober.without_agent(task, solved=True)))
+
+        await asyncio.gather(*(examine() for _ in range(self.rig.config.search.workers)))
+        graded = [(idle, idle.score, own.score) for idle, own in pairs if idle.score is not None]
+        if free := [probe for probe, idle, own in graded if idle >= 1 and idle >= (own or 1)]:
+            self._found(free, len(graded), "pass untouched", "Tighten the grader, or remove them.")
+        if wrong := [probe for probe, idle, own in graded if own is not None and own < 1 and own <= idle]:
+            advice = "Mend the grader or the references: `siftloop eval --reference` lists their scores."
+            self._found(wrong, len(graded), "fail with their own reference solution", advice)
+        if len(graded) < len(tasks):
+            self.rig.warnings.append(
+                f"The grader was tried on {len(graded)} of {len(tasks)} tasks. "
+                "`siftloop eval --reference` scores all their references."
+            )
+
+    def weigh(self, ahead: Forecast | None) -> None:
+        if not ahead:
+            return
+        if ahead.limited_by == "the budget" and not ahead.candidates[1]:
+            self.problems.append("The budget is unlikely to buy one candidate. Raise search.budget_usd.")
+        elif ahead.verdict_tasks < FEWEST_TO_CONFIRM <= len(self.plan.held_out):
+            self.problems.append(
+                f"The verdict's share of the budget covers {ahead.verdict_tasks} held-out tasks, and it "
+                f"takes {FEWEST_TO_CONFIRM} to confirm any gain. Raise search.budget_usd."
+            )
+
+    def _found(self, probes: list[Probe], among: int, what: str, advice: str, share: float = 0.5) -> None:
+        """A few such tasks only blunt a search. From `share` of them on, it is spoilt."""
+        names = sorted(probe.task for probe in probes)
+        listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+        findings = self.problems if len(names) >= share * among else self.rig.warnings
+        findings.append(f"{len(names)} of {among} tasks tried {what} ({listed}). {advice}")

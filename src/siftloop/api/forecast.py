@@ -1,0 +1,98 @@
+"""What a budget buys, roughly, from a few trials of the start."""
+
+import math
+import os
+from collections.abc import Sequence
+from statistics import fmean, pvariance
+
+from msgspec import Struct
+
+from siftloop.api.planning import FEWEST_TO_CONFIRM
+from siftloop.api.probes import Probe
+from siftloop.core.config import Config, Role
+from siftloop.core.events import Limits, Plan
+from siftloop.core.state import VERDICT_MARGIN, VERDICT_SHARE
+from siftloop.core.trace import Usage
+from siftloop.engine.verdict import PRICE_MARGIN
+from siftloop.gateway.models import models_of
+from siftloop.gateway.secrets import Secrets
+
+# Assumed, since measuring one proposal could cost more than the whole check.
+PROPOSAL, PROPOSAL_S = Usage(input=100_000, cache_read=60_000, output=6_000), 120
+VOTE, VOTE_S, VOTES = Usage(input=8_000, output=600), 10, 4
+TRIALS_PER_CANDIDATE = (50, 8)
+DISAGREEMENT = 0.33
+"""The share of pass-or-fail tasks on which two runs differ. It reproduces `benchmarks/verdict.py`."""
+_FOUR_IN_FIVE = 1.96 + 0.84
+"""Standard errors that a gain needs for a 5% test to find it four times in five."""
+
+
+class Forecast(Struct, frozen=True, kw_only=True):
+    usd_per_trial: float
+    seconds_per_trial: float
+    usd_per_proposal: float
+    """With its votes. From assumed sizes at the models' prices: not measured."""
+    trials_per_candidate: tuple[int, int]
+    candidates: tuple[int, int]
+    """With many trials each, and with few."""
+    limited_by: str
+    seconds: tuple[float, float]
+    verdict_tasks: int
+    """The held-out tasks, or items, that the verdict's money covers."""
+    smallest_gain: float | None
+    """The least that could be confirmed at all. None unless tasks are pass-or-fail."""
+    likely_gain: float | None
+    """A true gain of this size is confirmed about four times in five."""
+
+
+def forecast(config: Config, plan: Plan, limits: Limits, probes: Sequence[Probe]) -> Forecast:
+    trial_usd, trial_s = fmean(probe.usd for probe in probes), fmean(probe.seconds for probe in probes)
+    votes = VOTES if plan.judges else 0
+    proposal_usd = _price(config, "improver", PROPOSAL) + (votes and votes * _price(config, "judge", VOTE))
+    pair_usd, held_out = 2 * plan.repeats * trial_usd, len(plan.held_out)
+    kept_usd = min(VERDICT_SHARE * limits.budget_usd, held_out * pair_usd * VERDICT_MARGIN)
+    held_out = min(held_out, int(kept_usd / (pair_usd * PRICE_MARGIN))) if pair_usd else held_out
+    verdict_s = math.ceil(2 * plan.repeats * held_out / limits.workers) * trial_s
+
+    def buys(trials: int) -> tuple[int, str, float]:
+        usd = proposal_usd + trials * trial_usd
+        seconds = (PROPOSAL_S + votes * VOTE_S + trials * trial_s) / limits.workers
+        ends = {
+            "search.max_proposals": limits.max_proposals,
+            "search.max_minutes": limits.max_minutes and 60 * limits.max_minutes / seconds,
+            "the budget": (limits.budget_usd - kept_usd - trials * trial_usd) / usd if usd else None,
+        }
+        most, end = min(((max(int(n), 0), end) for end, n in ends.items() if n is not None), default=(0, ""))
+        return most, end, (max(most, limits.workers) if most else 0) * seconds + verdict_s
+
+    many, few = (min(trials, len(plan.tasks)) for trials in TRIALS_PER_CANDIDATE)
+    (fewest, end, one_s), (most, _, other_s) = buys(many), buys(few)
+    items = len(plan.sealed_items) if held_out and plan.sealed_items else held_out
+    smallest, likely = _confirmable(probes, items, plan.repeats)
+    return Forecast(
+        usd_per_trial=trial_usd,
+        seconds_per_trial=trial_s,
+        usd_per_proposal=proposal_usd,
+        trials_per_candidate=(many, few),
+        candidates=(fewest, most),
+        limited_by=end,
+        seconds=(min(one_s, other_s), max(one_s, other_s)),
+        verdict_tasks=items,
+        smallest_gain=smallest,
+        likely_gain=likely,
+    )
+
+
+def _price(config: Config, role: Role, usage: Usage) -> float:
+    model = next(iter(models_of(config, role, Secrets(os.environ)).values()), None)
+    return model.tariff.cost(usage) if model else 0.0
+
+
+def _confirmable(probes: Sequence[Probe], items: int, repeats: int) -> tuple[float | None, float | None]:
+    if items < FEWEST_TO_CONFIRM:
+        return None, None
+    scores = [score for probe in probes for score in probe.report.items.values()]
+    if set(scores) <= {0, 1}:
+        smallest = FEWEST_TO_CONFIRM / (items * repeats)
+        return smallest, min(max(_FOUR_IN_FIVE * math.sqrt(DISAGREEMENT / (items * repeats)), smallest), 1.0)
+    return None, _FOUR_IN_FIVE * math.sqrt(2 * pvariance(scores) / items) or None

@@ -1,0 +1,167 @@
+"""Writing a first configuration, with whatever the folder lacks."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from siftloop.api.guess import Guess, find_agent, find_tasks
+from siftloop.benchmarks.catalog import load_tasks
+from siftloop.core.config_file import FILE_NAME, load_config
+from siftloop.core.errors import InputError
+from siftloop.gateway.models import checked_url, is_loopback, models_of
+from siftloop.gateway.prices import known_tariff
+from siftloop.gateway.secrets import Secrets
+from siftloop.jobs.improver import STARTER_COMMAND, starter_files
+from siftloop.store.archive import write_files
+
+BUDGET_USD = 10
+FREE_PROPOSALS = 20
+MODEL_BY_KEY: dict[str, dict[str, str]] = {
+    "OPENAI_API_KEY": {"name": "gpt-5-mini"},
+    "ANTHROPIC_API_KEY": {"name": "claude-haiku-4-5"},
+    "GEMINI_API_KEY": {"name": "gemini-2.5-flash"},
+    "DEEPSEEK_API_KEY": {"name": "deepseek-chat"},
+    "XAI_API_KEY": {"name": "grok-4-fast"},
+    "AZURE_OPENAI_API_KEY": {"name": "gpt-5-mini", "api": "azure"},
+    "OPENROUTER_API_KEY": {"name": "openai/gpt-5-mini", "base_url": "https://openrouter.ai/api/v1"},
+}
+NO_KEY = (
+    "No API key is set, so this cannot run yet. Set OPENAI_API_KEY, or name another model under "
+    "[models.agent]: the file shows how for a local one. `siftloop demo` needs no key."
+)
+_COMMENTS = {
+    "search.budget_usd": "a hard cap on everything, the verdict included",
+    "search.max_proposals": "the model is free, so this ends the search",
+    "agent.path": "copied, and never changed",
+    "agent.command": "runs in a sandbox; {agent} is that folder",
+    "tasks.grader": "exact, contains, number, regex, json, command or model",
+    "tasks.holdout": "the share that only the verdict sees",
+    "models.agent.name": "it also proposes and judges, unless you add [models.improver]",
+    "models.agent.price": "USD per million tokens",
+}
+_LOCAL_MODEL = """\
+# For a model on this machine, give its name above, set search.max_proposals, and add:
+# base_url = "http://127.0.0.1:11434/v1"
+# price = { input = 0, output = 0 }
+"""
+
+
+class Project(NamedTuple):
+    config: Path
+    choices: dict[str, str]
+    """What was found, written or guessed, by subject."""
+    to_do: list[str]
+    """What keeps it from running."""
+
+
+def init(
+    folder: Path, write_samples: Callable[[Path], None], model: str | None = None, base_url: str | None = None
+) -> Project:
+    config = folder / FILE_NAME
+    if os.path.lexists(config):
+        raise InputError(f"{config} exists, and was left as it is. Try it with `siftloop check`.")
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder.")
+    agent, tasks = (find(folder.resolve()) if folder.exists() else None for find in (find_agent, find_tasks))
+    chosen = _choose_model(agent, model, base_url, os.environ)
+    folder.mkdir(parents=True, exist_ok=True)
+    if not agent:
+        write_files(starter_files(), place := _unused(folder, "agent"))
+        agent = Guess(
+            {"path": place.name, "command": STARTER_COMMAND}, f"the starter, written to {place.name}/."
+        )
+    if not tasks:
+        write_samples(place := _unused(folder, "tasks"))
+        sentence = (
+            f"easy coding samples, written to {place.name}/. A good model may solve them all: bring your own."
+        )
+        tasks = Guess({"path": place.name}, sentence)
+    settings = dict(chosen.table)
+    also = settings.pop("also", [])
+    sections = {
+        "search": {"budget_usd": BUDGET_USD}
+        | ({"max_proposals": FREE_PROPOSALS} if "price" in settings else {}),
+        "agent": agent.table,
+        "tasks": tasks.table | {"holdout": 0.5},
+        "models.agent": settings,
+        **{f"models.agent.also.{_value(name)}": {} for name in also},
+    }
+    with config.open("x", encoding="utf-8", errors="replace") as file:
+        file.write("\n".join(_section(*each) for each in sections.items()))
+    choices = {"Agent": agent.sentence, "Tasks": tasks.sentence, "Model": chosen.sentence}
+    return Project(config, choices | {"Budget": f"${BUDGET_USD}."}, _to_do(config, tasks))
+
+
+def _choose_model(
+    agent: Guess | None, name: str | None, url: str | None, environ: Mapping[str, str]
+) -> Guess:
+    named = agent.models if agent else []
+    keys = [key for key in MODEL_BY_KEY if environ.get(key)]
+    source = agent.source.lower() if agent else ""
+    if "anthropic" in source and "openai" not in source:
+        keys = ["ANTHROPIC_API_KEY"]
+    table: dict[str, Any]
+    if name:
+        table, why = {"name": name}, "as you asked"
+    elif named and "embedding" not in named[0]:
+        table, why = {"name": named[0]}, "which the agent's code names"
+    else:
+        key = keys[0] if keys else "OPENAI_API_KEY"
+        table, why = dict(MODEL_BY_KEY[key]), f"since {key} is set" if environ.get(key) else "as a default"
+    if "azureopenai" in source:
+        table["api"] = "azure"
+    # The official SDKs follow these variables, and the key may be meant for that address alone.
+    maker = "ANTHROPIC" if table["name"].startswith("claude") else "OPENAI"
+    follows_sdk = len(table) == 1 and not table["name"].startswith(("gemini", "deepseek", "grok"))
+    if not url and follows_sdk and (url := environ.get(f"{maker}_BASE_URL")):
+        why += f", at {maker}_BASE_URL"
+        if environ.get(f"{maker}_API_KEY"):
+            table["api_key_env"] = f"{maker}_API_KEY"
+    if url:
+        host = checked_url(url, "The model's base URL").host or ""
+        table["base_url"] = url
+        if is_loopback(host) and not known_tariff(table["name"], url):
+            table["price"], why = (
+                {"input": 0, "output": 0},
+                f"{why}. Guessed: it is free, being on this machine",
+            )
+    if also := [other for other in named if other != table["name"] and not name]:
+        table["also"], why = also, f"{why}. It may also call {', '.join(also)}"
+    return Guess(table, f"{table['name']}, {why}.")
+
+
+def _to_do(path: Path, tasks: Guess) -> list[str]:
+    config, problems = load_config(path), []
+    try:
+        load_tasks(config.tasks, config.folder)
+    except InputError as error:
+        problems.append("Mend the tasks." if str(error) in tasks.sentence else str(error))
+    try:
+        models_of(config, "agent", Secrets(os.environ))
+    except InputError as error:
+        no_key = "OPENAI_API_KEY" in str(error) and not any(map(os.environ.get, MODEL_BY_KEY))
+        problems.append(NO_KEY if no_key else str(error))
+    return problems
+
+
+def _unused(folder: Path, name: str) -> Path:
+    places = (folder / (name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(p for p in places if not os.path.lexists(p) or (p.is_dir() and not any(p.iterdir())))
+
+
+def _section(name: str, table: dict[str, Any]) -> str:
+    lines = {key: f"{key} = {_value(value)}" for key, value in table.items()}
+    text = "".join(
+        f"{line:<24}  # {comment}\n" if (comment := _COMMENTS.get(f"{name}.{key}")) else f"{line}\n"
+        for key, line in lines.items()
+    )
+    return f"[{name}]\n{text}{_LOCAL_MODEL if name == 'models.agent' and len(table) == 1 else ''}"
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {_value(item)}' for key, item in value.items())} }}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,32 @@
+import shlex
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="default: the current folder")
+    add(
+        "--model",
+        metavar="NAME",
+        help="default: the one that the agent names, or one that you have a key for",
+    )
+    add("--base-url", metavar="URL", help="where the model is served, such as http://127.0.0.1:11434/v1")
+
+
+def execute(args: Namespace) -> int:
+    from siftloop.api.init import init
+    from siftloop.cli.output import say
+    from siftloop.demo.tasks import write_tasks
+
+    project = init(args.folder, write_tasks, args.model, args.base_url)
+    say(f"Wrote {project.config}.")
+    for subject, sentence in project.choices.items():
+        say(f"  {subject:<6}  {sentence}")
+    for problem in project.to_do:
+        say(f"To do: {problem}")
+    say("Next:")
+    if args.folder.resolve() != Path.cwd():
+        say(f"  cd {shlex.quote(str(args.folder))}")
+    say("  siftloop check\n  siftloop run")
+    return 0

@@ -1,0 +1,146 @@
+"""The user's own git repository. Its work tree, its index and its branches stay as they are."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from siftloop.core.errors import InputError, StorageError
+from siftloop.core.sandbox import Files
+from siftloop.store.archive import write_files
+from siftloop.store.git import git
+
+MOST_BASES_TRIED = 50
+_PLAIN_INDEX = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.fsmonitor=")
+_NOBODY = {
+    f"GIT_{role}_{fact}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for fact, value in (("NAME", "siftloop"), ("EMAIL", "siftloop@localhost"))
+}
+_LINK, _SUBMODULE = "120000", "160000"
+
+
+class UserRepository:
+    """The repository that holds `folder`, seen from that folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.root = folder
+        if not folder.is_dir() or not (top := self._ask("rev-parse", "--show-toplevel")):
+            raise InputError(f"{folder} is not in a git repository that you own.")
+        self.root = Path(top).resolve()
+        self.place = PurePosixPath(folder.resolve().relative_to(self.root))
+        self._git_folder = self._git("rev-parse", "--absolute-git-dir")
+
+    def find(self, revision: str) -> str | None:
+        return self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+
+    def check_out(self, revision: str, target: Path) -> None:
+        """Write the folder as it was at `revision` to the new folder `target`."""
+        inside = "/".join(self.place.parts)
+        tree = f"{self.find(revision)}:{inside}"
+        if self._ask("cat-file", "-t", tree) != "tree":
+            raise InputError(f"{revision} has no folder {self.place}. Name a revision that holds the agent.")
+        # With an index of its own, a tracked file counts as source there even if a pattern ignores it.
+        git("init", "--quiet", "--template=", target)
+        self._in(target, "read-tree", tree)
+        self._in(target, "checkout-index", "--all")
+
+    def write_branch(
+        self, name: str, versions: Sequence[tuple[Files, str]], date: str
+    ) -> tuple[str | None, int]:
+        """Commit each version's changes, with its message. Gives the base and the number of commits.
+
+        The first version is how the folder stood on `date`. Files that no version holds are left alone.
+        """
+        self._require_new_branch(name)
+        identity = {} if self._ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT") else _NOBODY
+        with tempfile.TemporaryDirectory(prefix="siftloop-") as scratch:
+            start = Path(scratch, "0")
+            base = self._base(start, versions[0][0], date)
+            tree, tip, commits = self._lay_over(start, base, versions[0][0]), base, 0
+            for number, (files, message) in enumerate(versions):
+                if number:
+                    tree = self._change(Path(scratch, str(number)), tree, versions[number - 1][0], files)
+                if number or tree != self._tree(base):
+                    parent = ["-p", tip] if tip else []
+                    text = message.encode(errors="replace")
+                    tip, commits = (
+                        self._git("commit-tree", *parent, tree, stdin=text, env=identity),
+                        commits + 1,
+                    )
+        self._git("branch", "--no-track", "--", name, str(tip))
+        return base, commits
+
+    def _require_new_branch(self, name: str) -> None:
+        if self._ask("check-ref-format", "--branch", name) != name:
+            raise InputError(f"'{name}' cannot name a branch. Choose a name such as better-agent.")
+        if self.find(f"refs/heads/{name}") or self._ask("branch", "--show-current") == name:
+            raise InputError(f"{self.root} already has a branch '{name}'. Name a new one.")
+
+    def _base(self, work: Path, start: Files, date: str) -> str | None:
+        """Where the search began. On a later commit, a merge of the branch would undo the user's work."""
+        if not (head := self.find("HEAD")):
+            return None
+        place = f":(literal){self.place}"
+        changes = self._git("rev-list", f"-n{MOST_BASES_TRIED}", "--first-parent", head, "--", place).split()
+        for commit in (head, *changes):
+            if self._lay_over(work, commit, start) == self._tree(commit):
+                return commit
+        return self._git("rev-list", "-n1", "--first-parent", f"--before={date}", head, "--") or head
+
+    def _lay_over(self, work: Path, commit: str | None, files: Files) -> str:
+        """The archive holds links and submodules as plain files, which must not replace them."""
+        kept = {name for name, mode in self._modes(commit).items() if mode in (_LINK, _SUBMODULE)}
+        paths = {name: self.place / name for name in files}
+        plain = [name for name, path in paths.items() if kept.isdisjoint(map(str, (path, *path.parents)))]
+        return self._write_tree(work, commit, {name: files[name] for name in plain}, ())
+
+    def _change(self, work: Path, tree: str, old: Files, new: Files) -> str:
+        tracked = self._modes(tree)
+        if taken := [name for name in new if name not in old and str(self.place / name) in tracked]:
+            raise InputError(
+                f"The search made a new {taken[0]}, but the repository has one that was no part of the "
+                "agent. Export to a folder instead."
+            )
+        changed = {name: file for name, file in new.items() if file != old.get(name)}
+        return self._write_tree(work, tree, changed, old.keys() - new.keys())
+
+    def _write_tree(self, work: Path, base: str | None, files: Files, removed: Iterable[str]) -> str:
+        (work / ".git").mkdir(parents=True, exist_ok=True)
+        write_files(files, work / self.place)
+        self._in(work, "read-tree", base or "--empty")
+        for flag, names in (("--force-remove", removed), ("--add", files)):
+            listing = b"".join(os.fsencode(self.place / name) + b"\0" for name in names)
+            self._in(work, "update-index", flag, "-z", "--stdin", stdin=listing)
+        return self._in(work, "write-tree")
+
+    def _tree(self, commit: str | None) -> str | None:
+        return commit and self._git("rev-parse", f"{commit}^{{tree}}")
+
+    def _modes(self, tree: str | None) -> dict[str, str]:
+        listing = self._git("ls-tree", "-rz", tree, "--", f":(literal){self.place}") if tree else ""
+        return {entry.split("\t", 1)[1]: entry[:6] for entry in listing.split("\0") if entry}
+
+    def _in(self, work: Path, *args: str, stdin: bytes = b"") -> str:
+        """With a throwaway work tree and index, and the user's own line-end rules and filters."""
+        env = {
+            "GIT_DIR": self._git_folder,
+            "GIT_WORK_TREE": str(work),
+            "GIT_INDEX_FILE": f"{work}/.git/index",
+        }
+        return self._git(*_PLAIN_INDEX, *args, stdin=stdin, env=env, cwd=work)
+
+    def _git(
+        self, *args: str, stdin: bytes = b"", env: dict[str, str] | None = None, cwd: Path | None = None
+    ) -> str:
+        try:
+            output = git(*args, stdin=stdin, cwd=cwd or self.root, as_user=True, env=env)
+        except StorageError as error:
+            raise InputError(f"In {self.root}, {error}") from error
+        return os.fsdecode(output).removesuffix("\n")
+
+    def _ask(self, *args: str) -> str | None:
+        with suppress(InputError):
+            return self._git(*args)
+        return None
