@@ -255,3 +255,14 @@ async def test_nothing_outlives_a_killed_coordinator(settings, opener, scratch, 
         assert not request.getfixturevalue("podman")(
             "ps", "-aq", f"--filter=label=SIFTLOOP_SANDBOX={folder.name}"
         )
+
+
+async def test_clear_leaves_an_empty_folder_and_follows_no_link(sandbox):
+    async with sandbox.open(BoxSpec()) as box:
+        script = "mkdir -p kept full/shut && touch kept/a full/.b full/shut/c && chmod 0 full/shut"
+        assert (await sh(box, f"{script} && ln -s ../kept full/link && ln -s kept link")).ok
+        for folder in ("full", "link", "new"):
+            await box.clear(folder)
+        found = await sh(box, "find . -mindepth 1 | sort")
+        assert found.stdout.split() == [b"./full", b"./kept", b"./kept/a", b"./link", b"./new"]
+        assert (await sh(box, "test ! -L link")).ok

@@ -15,10 +15,12 @@ from siftloop.core.tasks import Benchmark, Task
 from siftloop.core.text_file import read_text
 
 KINDS = {
+    "swebench": "siftloop.benchmarks.swebench.benchmark:SweBench",
     "repository": "siftloop.benchmarks.repository.benchmark:Repository",
     "table": "siftloop.benchmarks.table.benchmark:Table",
     "polyglot": "siftloop.benchmarks.polyglot.benchmark:Polyglot",
     "sia": "siftloop.benchmarks.sia.benchmark:Sia",
+    "harbor": "siftloop.benchmarks.harbor.benchmark:Harbor",
 }
 """The first class whose `recognises(path)` is true gets the set. `table` takes any file, so a kind that
 reads files goes before it, and one that reads folders after it."""

@@ -9,6 +9,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     who = parser.add_mutually_exclusive_group()
     who.add_argument("--agent", type=Path, metavar="DIR", help="a folder in place of agent.path")
     who.add_argument("--reference", action="store_true", help="score the tasks' own solutions")
+    parser.add_argument(
+        "--predictions", type=Path, metavar="FILE", help="write SWE-bench patches for its harness"
+    )
     options.add_budget(parser)
     options.add_json(parser)
 
@@ -22,7 +25,12 @@ def execute(args: Namespace) -> int:
 
     with progress() as watch:
         result = evaluate(
-            args.config, args.agent, reference=args.reference, overrides=options.overrides(args), watch=watch
+            args.config,
+            args.agent,
+            reference=args.reference,
+            overrides=options.overrides(args),
+            watch=watch,
+            predictions=args.predictions,
         )
     for warning in result.warnings:
         warn(warning)

@@ -81,6 +81,7 @@ class TasksConfig(Section):
     command: Command | None = None
     files: list[LocalPath] = []
     rubric: str | None = None
+    network: Literal["none", "tests", "open"] = "tests"
     setup: Command | None = None
 
 

@@ -104,6 +104,9 @@ class Box(Protocol):
     async def put(self, folder: str, files: Files | Path) -> None:
         """Write files, or a host folder's content, into a writable folder. No link inside is followed."""
 
+    async def clear(self, folder: str) -> None:
+        """Make this an empty folder, with no help from the box's programs, which may have been altered."""
+
     async def get(self, folder: str, keep: Callable[[str], bool] | None = None) -> Files:
         """The regular files below a writable folder, or those that `keep` accepts by relative path.
 

@@ -10,10 +10,15 @@ from siftloop.core.money import Account
 
 HEARTBEAT_S = 0.25
 
+Note = Callable[[Job, JobOutcome], None]
+"""Sees each outcome with its trace, which only a journal would keep."""
+
 
 class LiveExecutor:
-    def __init__(self, perform: Callable[[int, Job, Account], Awaitable[JobOutcome]]) -> None:
-        self._perform = perform
+    def __init__(
+        self, perform: Callable[[int, Job, Account], Awaitable[JobOutcome]], note: Note | None = None
+    ) -> None:
+        self._perform, self._note = perform, note
         self._running: set[asyncio.Task[JobOutcome]] = set()
         self._ended: list[asyncio.Task[JobOutcome]] = []
         self._news = asyncio.Event()
@@ -47,7 +52,10 @@ class LiveExecutor:
     async def _run(self, number: int, job: Job, account: Account, delay_s: float) -> JobOutcome:
         if delay_s:
             await asyncio.sleep(delay_s)
-        return await self._perform(number, job, account)
+        outcome = await self._perform(number, job, account)
+        if self._note:
+            self._note(job, outcome)
+        return outcome
 
     def _end(self, task: asyncio.Task[JobOutcome]) -> None:
         if task in self._running:

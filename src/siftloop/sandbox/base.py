@@ -19,7 +19,7 @@ from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.sandbox import Box, BoxSpec, Door, Files
 from siftloop.sandbox import toolchain
 from siftloop.sandbox.entrance import Entrance
-from siftloop.sandbox.files import entries, inner, is_below, read, split, write
+from siftloop.sandbox.files import clear, entries, inner, is_below, read, split, write
 from siftloop.sandbox.limits import host_errors
 from siftloop.sandbox.process import finish, in_thread
 from siftloop.sandbox.scratch import Scratch
@@ -107,6 +107,10 @@ class HostFolders:
     async def put(self, folder: str, files: Files | Path) -> None:
         with host_errors():
             await in_thread(write, *self.locate(folder), entries(files))
+
+    async def clear(self, folder: str) -> None:
+        with host_errors():
+            await in_thread(clear, *self.locate(folder))
 
     async def get(self, folder: str, keep: Keep | None = None) -> Files:
         keep = without_mounts(posixpath.join(self.workdir, folder), self._spec, keep)

@@ -260,6 +260,9 @@ class ContainerBox:
                 if not batch:
                     return
 
+    async def clear(self, folder: str) -> None:
+        await self._wire.call("clear", folder=self._locate(folder))
+
     async def get(self, folder: str, keep: Keep | None = None) -> Files:
         keep = without_mounts(posixpath.join(self.workdir, folder), self._spec, keep)
         folder = self._locate(folder)

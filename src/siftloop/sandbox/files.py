@@ -102,6 +102,12 @@ def remove(path: str) -> None:
         _clear(name, folder)
 
 
+def clear(root: str, parts: Sequence[str]) -> None:
+    with _folder(root, parts, create=True) as folder:
+        for name in os.listdir(folder):
+            _clear(name, folder)
+
+
 def make_mount_point(root: str, parts: Sequence[str], is_folder: bool) -> None:
     """Mounting follows links, so each step of the way has to be real."""
     with _folder(root, parts if is_folder else parts[:-1], create=True) as folder:

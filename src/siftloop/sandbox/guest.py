@@ -64,6 +64,7 @@ class Guest:
             self.exec,
             self.stop,
             self.put,
+            self.clear,
             self.names,
             self.get,
             self.state,
@@ -120,6 +121,10 @@ class Guest:
                 for path, mode, size, offset, time_ns in entries
             ),
         )
+
+    async def clear(self, _: bytes, folder: str) -> None:
+        self._write(folder, ())
+        files.clear("/", files.split(folder.lstrip("/")))
 
     async def names(self, _: bytes, folder: str) -> Reply:
         names: list[str] = []

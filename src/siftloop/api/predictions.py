@@ -1,0 +1,51 @@
+"""The patches of an evaluation, as a file that the SWE-bench harness accepts."""
+
+import json
+import os
+from pathlib import Path
+
+import msgspec
+
+from siftloop.api.rig import Rig
+from siftloop.benchmarks.swebench.benchmark import PATCH, SweBench
+from siftloop.core.endings import POLICIES
+from siftloop.core.errors import InputError
+from siftloop.core.executor import JobOutcome
+from siftloop.core.jobs import Job, Trial
+from siftloop.core.trace import Trace
+
+
+class Predictions:
+    """Written anew as each trial ends, so that no way of stopping loses a patch that was paid for."""
+
+    def __init__(self, path: Path, rig: Rig, reference: bool) -> None:
+        if not isinstance(rig.task_set.benchmark, SweBench):
+            raise InputError(
+                f"--predictions is for SWE-bench records, and these are {rig.task_set.kind} tasks."
+            )
+        if path.suffix not in (".json", ".jsonl"):
+            raise InputError(f"--predictions: the harness would not read {path}. End it in .jsonl or .json.")
+        if path.resolve() in rig.task_set.paths:
+            raise InputError(f"--predictions: {path} holds the tasks. Name another file.")
+        if path.is_dir() or not os.access(path.parent, os.W_OK):
+            raise InputError(f"--predictions: cannot write {path}. Name a file in a folder that exists.")
+        model = rig.config.models.agent
+        self._name = "reference" if reference else f"siftloop-{model.name}" if model else "siftloop"
+        self._path, self._warnings = path, rig.warnings
+        self._lines: dict[str, str] = {}
+
+    def note(self, job: Job, outcome: JobOutcome) -> None:
+        """With repeats, the first to end stands, whatever its score."""
+        if not isinstance(job, Trial) or job.task in self._lines or POLICIES[outcome.ending].then != "count":
+            return
+        work = msgspec.json.decode(outcome.trace, type=Trace).work if outcome.trace else {}
+        self._lines[job.task] = json.dumps(
+            {"instance_id": job.task, "model_name_or_path": self._name, "model_patch": work.get(PATCH, "")}
+        )
+        lines = [line for _, line in sorted(self._lines.items())]
+        text = "\n".join(lines) if self._path.suffix == ".jsonl" else "[" + ",\n".join(lines) + "]"
+        try:
+            (draft := self._path.with_name(f".{self._path.name}.part")).write_text(f"{text}\n")
+            draft.replace(self._path)
+        except OSError as error:
+            self._warnings.append(f"{self._path} may lack predictions: {error.strerror}.")

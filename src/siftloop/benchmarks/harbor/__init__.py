@@ -1,0 +1,1 @@
+"""Task folders in the Harbor format, as in Terminal-Bench 2."""

@@ -1,0 +1,105 @@
+"""Running a task's tests on what the agent left."""
+
+import posixpath
+import re
+import secrets
+from dataclasses import dataclass
+
+from pathspec import GitIgnoreSpec
+
+from siftloop.benchmarks.harbor.folder import REWARDS, TESTS, Folder
+from siftloop.benchmarks.harbor.manifest import Artifact, filled, user_name
+from siftloop.core.errors import GradingError
+from siftloop.core.sandbox import OUT, Box, Exit, Files, Network, Sandbox
+from siftloop.sandbox.files import is_below
+
+REWARD_FILES = ("reward.json", "reward.txt")
+
+_DOWNLOADS = re.compile(
+    rb"^[^#\n]*?(\b(apt(-get)?|apk|dnf|yum|pip[\d.x]*|uv|conda|mamba|npm|pnpm|yarn|gem|cargo|go)\b[^\n#;|]*"
+    rb" (install|add|update|sync|ci|get)\b|\b(uvx|npx|uv run|git clone https?:)"
+    rb"|\b(curl|wget)\b.*https?://(?!localhost|127\.))",
+    re.MULTILINE,
+)
+_STAGE = 'if [ -d "$1" ]; then echo folder; else cp -p -- "$1" "$2"; fi'
+_RUN = f"chmod +x {TESTS}/test.sh 2>/dev/null; {TESTS}/test.sh 2>&1"
+
+
+@dataclass(frozen=True, slots=True)
+class Verifier:
+    folder: Folder
+    tests: Files
+    setting: str
+    """`tasks.network`."""
+
+    def network(self) -> Network:
+        """Raises `GradingError` where tests that download things would fail for want of it."""
+        mode = self.folder.manifest.test_network
+        scripts = (file.data for name, file in self.tests.items() if name.endswith(".sh"))
+        downloads = any(_DOWNLOADS.search(line) for data in scripts for line in _short_lines(data))
+        if mode == "no-network":
+            return "none"
+        if mode == "allowlist":
+            if downloads or self.folder.manifest.verifier.network_mode:
+                raise GradingError(
+                    "Its tests ask for a list of allowed hosts, which siftloop cannot provide. Set "
+                    'network_mode under [verifier] to "public" or "no-network".'
+                )
+            return "none"
+        if self.setting == "none":
+            if downloads or self.folder.manifest.verifier.network_mode:
+                raise GradingError('Its tests need the network. Set tasks.network to "tests".')
+            return "none"
+        return "open" if downloads or mode or self.setting == "open" else "none"
+
+    async def run(self, left: Box, sandbox: Sandbox) -> tuple[Exit, Files]:
+        """The tests' output, and the reward files that they wrote."""
+        manifest = self.folder.manifest
+        for hook in manifest.verifier.collect:
+            await left.exec(
+                ["bash", "-c", hook.command], timeout_s=hook.timeout_sec, user=user_name(hook.user)
+            )
+        if not manifest.is_separate:
+            return await self._run_in(left)
+        async with sandbox.open(self.folder.test_box()) as box:
+            if self.folder.workspace and not self.folder.has_test_image:
+                await box.put(box.workdir, self.folder.workspace)
+            for artifact in manifest.handed_over:
+                await _hand_over(artifact, left, box)
+            return await self._run_in(box)
+
+    async def _run_in(self, box: Box) -> tuple[Exit, Files]:
+        settings = self.folder.manifest.verifier
+        await box.clear(REWARDS)
+        if not self.folder.has_test_image:
+            await box.clear(TESTS)
+            await box.put(TESTS, self.tests)
+        # Without an image, the home folder is the one place where the agent can add to Python itself.
+        env = {} if self.folder.has_image or self.folder.has_test_image else {"PYTHONNOUSERSITE": "1"}
+        done = await box.exec(
+            ["bash", "-c", _RUN],
+            env=env | filled(settings.env),
+            timeout_s=settings.timeout_sec,
+            network=self.network(),
+            user=user_name(settings.user),
+        )
+        # The code under test could write a reward.json, which would outrank the tests' own reward.txt.
+        named = [name for name in REWARD_FILES if any(name.encode() in f.data for f in self.tests.values())]
+        return done, await box.get(REWARDS, (named or list(REWARD_FILES)).__contains__)
+
+
+def _short_lines(script: bytes) -> list[bytes]:
+    return [line[:500] for line in script.replace(b"\\\n", b" ").splitlines()]
+
+
+async def _hand_over(artifact: Artifact, left: Box, box: Box) -> None:
+    source, staged = posixpath.normpath(posixpath.join(left.workdir, artifact.source)), secrets.token_hex(8)
+    if is_below(source, TESTS) or is_below(TESTS, source):
+        return
+    found = await left.exec(["sh", "-c", _STAGE, "sh", source, f"{OUT}/{staged}"], timeout_s=300, user="0")
+    if found.stdout:
+        excluded = GitIgnoreSpec.from_lines(artifact.exclude)
+        await box.clear(source)
+        await box.put(source, await left.get(source, lambda name: not excluded.match_file(name)))
+    elif file := (await left.get(OUT, staged.__eq__)).get(staged):
+        await box.put(posixpath.dirname(source), {posixpath.basename(source): file})

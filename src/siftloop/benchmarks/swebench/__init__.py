@@ -1,0 +1,1 @@
+"""SWE-bench records, run in their images and graded by the official package."""

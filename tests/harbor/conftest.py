@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def tasks(tmp_path):
+    return tmp_path / "tasks"
