@@ -1,3 +1,6 @@
+import base64
+import re
+
 import pytest
 
 from siftloop.core.errors import SandboxError
@@ -70,3 +73,20 @@ async def test_a_dead_host_is_the_worlds_fault_unless_the_candidate_chose_it(ben
     async with bench({"allow_hosts": [gone.host]}, setup=SETUP) as run:
         with pytest.raises(SetupError, match="502"):
             await run({"setup.sh": f"{FETCH} http://{gone.host}/a"})
+
+
+async def test_the_proxy_logs_in_to_npms_registry_and_keeps_links_behind_itself(bench, tmp_path, monkeypatch):
+    with serve_index(("a-1.whl", b"a"), login="team:secret") as registry:
+        login = base64.b64encode(b"team:secret").decode()
+        npmrc = (
+            f'; ours\r\n@team:registry = "http://{registry.host}/"\r\n//{registry.host}/:_auth=${{LOGIN}}\r\n'
+        )
+        (tmp_path / "npmrc").write_text(npmrc, encoding="utf-8-sig")
+        monkeypatch.setenv("NPM_CONFIG_USERCONFIG", str(tmp_path / "npmrc"))
+        monkeypatch.setenv("LOGIN", login)
+        read = FETCH.replace(".status", ".read().decode()")
+        script = f"cp $NPM_CONFIG_USERCONFIG seen; {read} $(sed -n 's/@team:registry=//p' seen)a >> seen"
+        async with bench(setup=SETUP) as run:
+            seen = " ".join(await run({"setup.sh": script}, "cat /agent/seen"))
+    assert re.search(r'href="http://index-\d\.invalid/a-1\.whl"', seen)
+    assert login not in seen

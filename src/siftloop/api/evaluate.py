@@ -92,6 +92,8 @@ async def _evaluate(
     predictions: Path | None,
     interrupts: Interrupts,
 ) -> Evaluation:
+    if agent and config.agent:
+        config = config.model_copy(update={"agent": config.agent.in_version(agent.resolve())})
     async with open_rig(config, [] if reference else ["agent"]) as rig:
         ids = [task.id for task in rig.task_set.tasks]
         limits = planning.make_limits(rig, len(ids))

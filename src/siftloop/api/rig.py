@@ -25,7 +25,7 @@ from siftloop.jobs.improver import Improver
 from siftloop.jobs.meter import metered
 from siftloop.jobs.nursery import Nursery
 from siftloop.jobs.orders import EditOrder, Worker
-from siftloop.jobs.source import read_source
+from siftloop.jobs.source import check_data, read_source
 from siftloop.sandbox.choose import open_sandbox
 from siftloop.store.archive import Archive
 
@@ -94,8 +94,9 @@ class Rig:
         if folder and (folder := folder.resolve()) != agent.path:
             # Another version of the agent holds its own copies of whatever tasks and data lie in this one.
             inner = [path.relative_to(agent.path) for path in hidden if agent.path in path.parents]
-            hidden += [folder / name for name in (*inner, *map(Path, agent.data))]
-            _require_same_data(agent, folder)
+            hidden += [folder / name for name in inner]
+            _require_same_data(agent, folder, hidden)
+            hidden += [folder / name for name in agent.data]
             agent = agent.model_copy(update={"path": folder, "data": []})
         files, warnings = read_source(agent, hidden)
         for name, file in files.items():
@@ -174,16 +175,14 @@ async def open_rig(
         yield Rig(config, task_set, tasks, hidden, gateway, sandbox, worker, shelf, warnings)
 
 
-def _require_same_data(agent: AgentConfig, folder: Path) -> None:
+def _require_same_data(agent: AgentConfig, folder: Path, hidden: Collection[Path]) -> None:
     for name in agent.data:
-        if not (agent.path / name).exists():
+        used, own = agent.data_path(name), folder / name
+        check_data(folder if used == own else agent.path, name, hidden)
+        if used != own and own.exists() and digest(own) != digest(used):
             raise InputError(
-                f"agent.data: {name} is not in {agent.path}. Give a path relative to that folder."
-            )
-        if (folder / name).exists() and digest(folder / name) != digest(agent.path / name):
-            raise InputError(
-                f"That version of the agent has another {name}, but agent.data always comes from agent.path. "
-                "Take it out of agent.data, or score that version with `eval --set agent.path=DIR`."
+                f"That version of the agent has another {name}, but agent.data always comes from agent.path "
+                "in a comparison. Take it out of agent.data, or score that version with `eval --agent DIR`."
             )
 
 

@@ -1,7 +1,7 @@
 """The configuration's shape. `config_file` reads one, and makes every path in it absolute."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
@@ -54,6 +54,16 @@ class AgentConfig(Section):
     setup: Command | None = None
     env: dict[str, str] = {}
     data: list[str] = []
+    _version: Path | None = None
+
+    def in_version(self, folder: Path) -> Self:
+        """The same agent, whose data is looked for first in another version's folder."""
+        other = self.model_copy()
+        other._version = folder
+        return other
+
+    def data_path(self, name: str) -> Path:
+        return self._version / name if self._version and (self._version / name).exists() else self.path / name
 
 
 class Columns(Section):

@@ -62,13 +62,16 @@ class Installer:
         return hosts if not own and _NETWORK_TROUBLE.search(done.stdout + done.stderr) else set()
 
 
+def allowed_hosts(sandbox: Sandbox) -> Sequence[str]:
+    return sandbox.config.allow_hosts if isinstance(sandbox, BaseSandbox) else ()
+
+
 @asynccontextmanager
 async def open_installer(sandbox: Sandbox, spec: BoxSpec, files: Files) -> AsyncIterator[Installer]:
     """A box that reaches package indexes and no gateway. `files` are those that say what to install."""
     indexes = Indexes()
-    allow_hosts = sandbox.config.allow_hosts if isinstance(sandbox, BaseSandbox) else ()
     async with (
-        aclosing(PackageProxy(indexes, allow_hosts)) as proxy,
+        aclosing(PackageProxy(indexes, allowed_hosts(sandbox))) as proxy,
         sandbox.open(replace(spec, mounts=spec.mounts + indexes.mounts, door=proxy.accept)) as box,
     ):
         npmrc = f"{indexes.npmrc}audit=false\nfund=false\nupdate-notifier=false\n"

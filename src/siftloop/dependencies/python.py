@@ -135,12 +135,12 @@ async def make_environment(installer: Installer, needs: Needs, folder: Path, in_
     for arguments in needs.arguments:
         await installer.run([f"{place}/venv/bin/python", "-m", "pip", "install", "--quiet", *arguments])
 
-    programs = await box.get(PLACE, lambda path: posixpath.dirname(path) == "venv/bin")
+    programs = await box.get(f"{PLACE}/venv/bin")
     commands = dict.fromkeys(("python", "python3", site.parent.name), _PYTHON)
-    for path, (data, is_executable) in programs.items():
-        if is_executable and re.fullmatch(r"[\w.-]+", name := posixpath.basename(path)):
+    for name, (data, is_executable) in programs.items():
+        if is_executable and re.fullmatch(r"[\w.-]+", name):
             is_python = data.startswith(b"#!") and b"venv/bin/python" in data[:1000]
-            commands.setdefault(name, f'{_PYTHON if is_python else ""} "$here/../{path}"')
+            commands.setdefault(name, f'{_PYTHON if is_python else ""} "$here/../venv/bin/{name}"')
     files: Files = {}
     if project := needs.project:  # Never installed, so that the patched code is what runs.
         metadata = f"Metadata-Version: 2.1\nName: {project['name']}\nVersion: {project['version']}\n"

@@ -1,11 +1,15 @@
 """The improver's instruction."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from siftloop.core.config import AgentConfig, Config
 from siftloop.core.sandbox import Files
 from siftloop.core.search import Candidate
+from siftloop.dependencies.installer import SetupError
+from siftloop.dependencies.python import PLACE, needs_of
 from siftloop.jobs.evidence import ShownTrial, describe_result
 from siftloop.jobs.launch import shorten
 
@@ -19,9 +23,9 @@ Your job is the agent's code and prompts. Do not solve the tasks below yourself.
 # How the agent is run
 
 The command is `{command}`, where {{agent}} is this folder. It starts in a task's own workspace, with the \
-task on standard input, a time limit, and no network beyond its model. {models}You may change or add \
-files that match {editable}; touching any other file voids the whole change. Limits, graders and the list of \
-models are set elsewhere and cannot be changed from here.
+task on standard input, a time limit, and no network beyond its model{hosts}. {models}You may change or \
+add files that match {editable}; touching any other file voids the whole change. Limits, graders and the \
+list of models are set elsewhere and cannot be changed from here.{surroundings}
 
 {files}"""
 
@@ -73,23 +77,40 @@ def write_brief(
     theme: str,
     parent: Candidate,
     files: Files,
-    command: Sequence[str],
-    editable: Sequence[str],
+    config: Config,
     models: Sequence[str],
     trials: Sequence[ShownTrial],
     attempts: dict[Candidate, str],
     evidence_folder: str,
 ) -> str:
+    agent = config.agent
+    assert agent
+    services = (f"the service at ${each.url_env}" for each in config.services.values())
     role = _ROLE.format(
         aim=goal.aim,
-        command=" ".join(command),
+        command=" ".join(agent.command),
+        hosts="".join(f" and {place}" for place in (*services, *config.sandbox.allow_hosts)),
+        surroundings="".join(f" {sentence}" for sentence in _surroundings(agent, files)),
         models=f"It may call these models and no other: {', '.join(models)}. " if models else "",
-        editable=", ".join(f"`{pattern}`" for pattern in editable),
+        editable=", ".join(f"`{pattern}`" for pattern in agent.editable),
         files=_list_files(files),
     )
     method = _METHOD.format(diagnosis=theme or _DIAGNOSES[goal.objective])
     sections = [role, _trials(trials, parent, evidence_folder), _attempts(attempts, evidence_folder)]
     return "\n\n".join(section for section in (*sections, goal.note, method) if section) + "\n"
+
+
+def _surroundings(agent: AgentConfig, files: Files) -> Iterator[str]:
+    with suppress(SetupError):
+        if needs_of(files):
+            yield (
+                "The Python packages that its files declare are installed before it runs. To load its code "
+                f"here, use {PLACE}/venv/bin/python."
+            )
+    if agent.setup:
+        yield f"`{' '.join(agent.setup)}` is run in its folder after your change, so edit sources only."
+    if agent.data:
+        yield f"When it runs, its folder also holds {', '.join(agent.data)}, which you cannot change."
 
 
 def _list_files(files: Files) -> str:

@@ -2,18 +2,20 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from siftloop.core.cache import built_once, digest
 from siftloop.core.config import Config
-from siftloop.core.sandbox import AGENT, Box, BoxSpec, File, Files, Mount, Sandbox
+from siftloop.core.sandbox import AGENT, WORKSPACE, Box, BoxSpec, File, Files, Mount, Sandbox
 from siftloop.dependencies import python
 from siftloop.dependencies.builds import CANARY, Build, build_once
 from siftloop.dependencies.indexes import Indexes, respelled
 from siftloop.dependencies.installer import open_installer
 from siftloop.gateway.proxy import Proxy
+from siftloop.jobs.source import is_source
 from siftloop.sandbox import files as disk
 from siftloop.sandbox.process import in_thread
 from siftloop.sandbox.toolchain import PYTHON
@@ -27,6 +29,8 @@ class Equipment:
     mounts: tuple[Mount, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     has_python: bool = False
+    libraries: tuple[Mount, ...] = ()
+    """What lets an improver load and compile its copy of the agent, in the workspace."""
 
     def added_to(self, spec: BoxSpec) -> BoxSpec:
         return replace(spec, mounts=spec.mounts + self.mounts)
@@ -66,11 +70,12 @@ async def equip(source: Files, folder: Path, config: Config, sandbox: Sandbox, t
         if setup or needs.with_source:
             build = await site.set_up(source, needs, Equipment(tuple(mounts), {}, has_python), machine)
     large = await in_thread(_lay_out, source, build, folder)
-    large |= {Path(name).as_posix(): config.agent.path / name for name in config.agent.data}
+    libraries = (*mounts, *(Mount(path, f"{WORKSPACE}/{n}") for n, path in large.items() if not is_source(n)))
+    large |= {Path(name).as_posix(): config.agent.data_path(name) for name in config.agent.data}
     mounts += [Mount(folder, AGENT, "scratch"), *(Mount(path, f"{AGENT}/{n}") for n, path in large.items())]
     allowed = config.sandbox.allow_hosts
     shown, env = Indexes().for_agent(Proxy(allowed, {}).allows) if allowed else ((), {})
-    return Equipment((*mounts, *shown), env | config.agent.env, has_python)
+    return Equipment((*mounts, *shown), env | config.agent.env, has_python, libraries)
 
 
 def _lay_out(source: Files, build: Build | None, folder: Path) -> dict[str, Path]:
@@ -79,6 +84,16 @@ def _lay_out(source: Files, build: Build | None, folder: Path) -> dict[str, Path
     folder.mkdir(exist_ok=True)
     disk.write(str(folder), [], disk.entries(source))
     return {}
+
+
+@asynccontextmanager
+async def _cleared_on_failure(folder: Path) -> AsyncIterator[None]:
+    """Half an installation takes room, and may hold folders that a plain removal cannot enter."""
+    try:
+        yield
+    except BaseException:
+        await in_thread(disk.remove, str(folder))
+        raise
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +120,7 @@ class _Site:
         async def build(folder: Path) -> None:
             spec = replace(self.base, mounts=(Mount(folder, python.PLACE, "write"),))
             asking = {**needs.files, python.PROJECT: File(json.dumps(needs.arguments).encode())}
-            async with open_installer(self.sandbox, spec, asking) as installer:
+            async with _cleared_on_failure(folder), open_installer(self.sandbox, spec, asking) as installer:
                 in_image = self.in_own_image and self.sandbox.has_images
                 await python.make_environment(installer, needs, folder, in_image)
 
@@ -120,7 +135,7 @@ class _Site:
         async def work(tree: Path) -> None:
             equipment = replace(tools, mounts=(*tools.mounts, Mount(tree, AGENT, "write")))
             spec = replace(equipment.added_to(self.base), workdir=AGENT)
-            async with open_installer(self.sandbox, spec, source) as installer:
+            async with _cleared_on_failure(tree), open_installer(self.sandbox, spec, source) as installer:
                 env = equipment.environment(installer.box, BoxSpec()) | {"SIFTLOOP_SETUP": "1"}
                 await installer.box.exec(["cat", CANARY], timeout_s=60)
                 for step in steps:

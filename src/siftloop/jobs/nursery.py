@@ -34,7 +34,7 @@ class Nursery:
         read_trace: Callable[[str], Trace],
     ) -> None:
         assert config.agent
-        self.goal = goal
+        self.goal, self._config = goal, config
         self._agent, self._model, self._improver = config.agent, config.models.agent, improver
         self._state, self._archive, self._read_trace = state, archive, read_trace
         self._diff = lru_cache(maxsize=128)(archive.diff)
@@ -55,8 +55,7 @@ class Nursery:
             theme=job.theme,
             parent=parent,
             files=await self._archive.read(parent.commit),
-            command=self._agent.command,
-            editable=self._agent.editable,
+            config=self._config,
             models=[self._model.name, *self._model.also] if self._model else [],
             trials=trials,
             attempts=attempts,

@@ -60,7 +60,7 @@ def read_source(agent: AgentConfig, hidden: Collection[Path] = ()) -> tuple[File
     if not folder.is_dir():
         raise InputError(f"agent.path: {folder} is not a folder. Point it at your agent's source folder.")
     for name in agent.data:
-        _check_data(folder, name, hidden)
+        check_data(folder, name, hidden)
     silent = {*hidden, *(folder / name for name in agent.data)}
     left_out: list[str] = []
     files: Files = {}
@@ -90,7 +90,7 @@ def read_source(agent: AgentConfig, hidden: Collection[Path] = ()) -> tuple[File
     return files, [warning] if left_out else []
 
 
-def _check_data(folder: Path, name: str, hidden: Collection[Path]) -> None:
+def check_data(folder: Path, name: str, hidden: Collection[Path]) -> None:
     path = folder / name
     if Path(name).is_absolute() or ".." in Path(name).parts or not path.exists():
         raise InputError(f"agent.data: {name} is not in {folder}. Give a path relative to that folder.")

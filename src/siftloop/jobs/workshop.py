@@ -52,13 +52,19 @@ class Workshop:
     async def _edit(self, order: EditOrder, line: Line) -> Report:
         assert order.commit
         improver = self._config.improver
-        # Any other improver must be able to mend a parent whose dependencies do not install.
         runs_parent = any("{agent}" in word for word in order.command) or improver.self
-        equipment = await self._equip(order.commit, BoxSpec()) if runs_parent else Equipment()
+        try:
+            parent = await self._equip(order.commit, BoxSpec())
+        except SetupError:
+            if runs_parent:
+                raise
+            parent = Equipment()  # Any other improver must be able to mend it.
+        equipment = parent if runs_parent else Equipment()
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             mounts = (
                 Mount(await _written(order.evidence, Path(folder, "evidence")), EVIDENCE),
                 Mount(await _written(order.tools, Path(folder, "improver")), IMPROVER),
+                *(mount for mount in parent.libraries if mount not in equipment.mounts),
             )
             async with self._sandbox.open(equipment.added_to(BoxSpec(mounts))) as box:
                 await box.put(box.workdir, await self._read_commit(order.commit))

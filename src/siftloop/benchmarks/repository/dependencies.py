@@ -17,7 +17,7 @@ from siftloop.benchmarks.repository.history import patterns
 from siftloop.core.cache import built_once, digest
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import WORKSPACE, Box, BoxSpec, File, Files, Mount, Sandbox
-from siftloop.dependencies.installer import SetupError, open_installer
+from siftloop.dependencies.installer import SetupError, allowed_hosts, open_installer
 
 PLACE = "/deps"
 MANIFESTS = patterns(
@@ -85,7 +85,8 @@ async def install(
     files = manifests if setup else lists
     steps = []
     if python:
-        options = [] if setup or wanted else ["--without-pip"]
+        # With a host allowed, the agent may install packages while it works.
+        options = [] if setup or wanted or allowed_hosts(sandbox) else ["--without-pip"]
         if sandbox.has_images:  # A team's image may hold what its tests need.
             options.append("--system-site-packages")
         steps.append(["env", f"LINE={_WORKSPACE_ON_PATH}", "sh", "-c", _MAKE_VENV, "sh", *options])

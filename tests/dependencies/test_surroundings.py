@@ -1,0 +1,35 @@
+"""Dependencies and data in whole commands."""
+
+import pytest
+
+import siftloop
+from siftloop.api.evaluate import evaluate
+from siftloop.core.errors import InputError
+from siftloop.store.folder import RunFolder
+from tests.support.project import make_project, write
+
+
+def test_data_comes_from_the_scored_folder_or_else_from_agent_path(tmp_path):
+    agent = {"command": ["cat", "{agent}/data/answer"], "data": ["data"]}
+    config = make_project(tmp_path, rows=2, agent=agent, files={"agent/data/answer": "1"})
+    write(tmp_path, {"with/main.sh": "", "with/data/answer": "2", "without/main.sh": ""})
+    for folder, scores in (("with", [0, 1]), ("without", [1, 0])):
+        assert [task.score for task in evaluate(config, tmp_path / folder).tasks] == scores
+    (tmp_path / "without/data").symlink_to(tmp_path)
+    with pytest.raises(InputError, match="would show the agent the tasks"):
+        evaluate(config, tmp_path / "without")
+
+
+def test_the_improver_has_the_libraries_and_a_broken_setup_rejects_only_the_child(tmp_path, fresh_cache):
+    files = {
+        "agent/setup.sh": "mkdir node_modules; cd node_modules; seq 300 | xargs touch",
+        "improve.sh": "ls node_modules | wc -l; grep -o '`sh setup.sh` is run'\n"
+        "echo 'echo No. >&2; false' > setup.sh",
+    }
+    search = {"max_proposals": 1, "judge": False}
+    config = make_project(tmp_path, rows=4, agent={"setup": ["sh", "setup.sh"]}, search=search, files=files)
+    run = siftloop.run(config, tmp_path / "run")
+    assert (run.state, run.best) == ("finished", "c0")
+    assert "Its dependencies could not be installed: No." in run.candidates[1].reason
+    (child,) = RunFolder(run.path).state().search.start.children
+    assert child.rationale == "300\n`sh setup.sh` is run"
