@@ -42,7 +42,7 @@ def test_with_no_key_it_says_what_to_do_and_a_local_model_needs_none(command):
 
 
 def test_what_is_there_is_used_and_nothing_is_overwritten(command, tmp_path):
-    code = 'import sys, anthropic\nask("claude-sonnet-4-5", sys.argv[1], "claude-haiku-4-5", "claude-sonnet-4-5")'
+    code = 'import sys, anthropic\nask("claude-sonnet-4-5", sys.argv[1], "claude-haiku-4-5")'
     table = "\ufeffTicket ID;Subject;Body;Notes;Queue\r\n1;Refund;Twice;n;billing\r\n2;Down;Help;n;tech\r\n"
     write(".", {"router/agent.py": code, "router/util.py": "", "Tickets.csv": table})
     output, config = command("init").stdout, written()

@@ -78,11 +78,11 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
         if free or cap_usd:
             cost = "Every call is free" if free else f"That costs at most ${cap_usd:.4g} (--spend)"
             tell(f"Next: a word with each model, and a few trials of the agent. {cost}.")
+        await exam.examine_tasks()
+        if (free or cap_usd) and not exam.problems:
             await exam.greet_models()
             if not exam.problems and not getattr(strategy, "rewrites_start", False):
                 await exam.try_start(rig.shelf.add(start.files))
-        if not exam.problems:
-            await exam.examine_tasks()
         ahead = forecast(config, plan, limits, exam.scored) if exam.scored else None
         exam.weigh(ahead)
     score = fmean(probe.score or 0 for probe in exam.scored) if exam.scored else None

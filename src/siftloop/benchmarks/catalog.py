@@ -75,6 +75,8 @@ def completed(config: Config) -> Config:
 def make_benchmark(name: str, config: TasksConfig, folder: Path) -> Benchmark:
     """Build a benchmark without reading its set. `folder` is the configuration's."""
     kind = find_class("tasks.benchmark", name, KINDS, folder)
+    if missing := [need for need in ("load", "prepare", "pose", "solve", "grade") if not hasattr(kind, need)]:
+        raise InputError(f"tasks.benchmark: '{name}' has no method `{missing[0]}`. See `siftloop.Benchmark`.")
     taken = getattr(kind, "config_keys", () if name in KINDS else KIND_KEYS)
     if ignored := sorted(KIND_KEYS.intersection(config.model_fields_set).difference(taken)):
         raise InputError(f"tasks.{ignored[0]} has no effect on {name} tasks. Remove it.")

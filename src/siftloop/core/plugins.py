@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
+from traceback import extract_tb
 from typing import Any
 
 from siftloop.core.errors import InputError, suggest
@@ -24,4 +25,9 @@ def find_class(key: str, name: str, built_in: Mapping[str, str], folder: Path | 
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise InputError(
             f"{key}: cannot load '{name}' ({error}). Install its module, or put it beside the configuration."
+        ) from error
+    except Exception as error:
+        place = extract_tb(error.__traceback__)[-1]
+        raise InputError(
+            f"{key}: loading '{name}' raised {error!r} at {place.filename}, line {place.lineno}. Mend that."
         ) from error

@@ -1,0 +1,13 @@
+"""The manual's pages and their code blocks."""
+
+import re
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+FENCE = re.compile(r"^ *```(\w*)[^\n]*\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page, *languages):
+    return [textwrap.dedent(code) for name, code in FENCE.findall(page.read_text()) if name in languages]
