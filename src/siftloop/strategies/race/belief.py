@@ -6,7 +6,6 @@ them, is not known beforehand: the belief holds one Gaussian for each of a few h
 how well they have predicted the trials and votes.
 """
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +15,9 @@ from siftloop.core.jobs import Judge
 from siftloop.core.search import SearchState, Vote
 from siftloop.stats.mixture import Floats, Mixture, chance
 from siftloop.stats.two_way import as_table, fit_effects
+from siftloop.strategies.race import priors
 from siftloop.strategies.race.history import Outcome
 from siftloop.strategies.race.scale import Scale
-
-
-class JudgeKind(NamedTuple):
-    spread: float
-    """The standard deviation of the logit with which it prefers a child to its parent."""
-    correlation: float
-    """Between that logit and the child's true gain."""
 
 
 class Step(NamedTuple):
@@ -36,25 +29,6 @@ class Step(NamedTuple):
     """The covariance of each with the true gain."""
 
 
-STEPS = {0.15: 0.5, 0.38: 1.0, 0.9: 0.25}
-"""The standard deviations that a patch's effect on skill may have, in logits, with their prior odds."""
-JUDGES = {
-    JudgeKind(1.05, 0.82): 1.0,
-    JudgeKind(1.7, 0.42): 0.22,
-    JudgeKind(0.0, 0.0): 0.12,
-    JudgeKind(1.4, -0.4): 0.06,
-}
-"""Good, opinionated, tossing a coin, and wrong."""
-STRONG_JUDGE = JudgeKind(1.05, 0.9)
-DRIFT, DRIFT_SD = 0.1, 0.2
-"""The mean gain of a child of the start, in steps."""
-PULL = 0.09
-"""The better an agent, the likelier a patch is to hurt: a child loses this share of its parent's gain."""
-LEAN_SD = 0.2
-"""How far a judge may favour children as such, as a share of its spread."""
-ORDER_SD = 0.7
-TASK_SD = 2.2
-START_SD = 2.0
 GAP_INFORMATION = 0.03
 """What a trial that is passed or failed tells of the gap between two skills, as a precision."""
 
@@ -70,7 +44,7 @@ _DRIFT_SLOT = 0
 class Belief:
     def __init__(self, state: SearchState, tasks: list[str], scale: Scale) -> None:
         self.scale = scale
-        self.seats: dict[str, int] = {}
+        self.seats = {state.start.id: 0}
         """The contenders' seats, with the one that was last observed at the end."""
         self.gap_information = 0.25 / scale.noise if scale.noise else GAP_INFORMATION
         self._start = state.start.id
@@ -78,13 +52,12 @@ class Belief:
         self._task_index = {task: index for index, task in enumerate(tasks)}
         self._task_slots: dict[int, int] = {}
         self._task_mean = np.zeros(len(tasks))
-        self._task_variance = np.full(len(tasks), TASK_SD**2)
+        self._task_variance = np.full(len(tasks), priors.TASK_SD**2)
         self._retired: dict[str, tuple[float, float]] = {}
         self._first_seat = 1 + 2 * len(self._judges)
         self._first_task = self._first_seat + CONTENDERS * (1 + len(self._judges))
-        self._set_priors(min(TASKS, len(tasks) + 1))
-        self.seats[state.start.id] = 0
-        self._mixture.reset(self.skill(state.start.id), 0, START_SD**2)
+        self._hypotheses = priors.Hypotheses(len(self._judges))
+        self._mixture = self._start_mixture(self._first_task + min(TASKS, max(1, len(tasks))))
 
     def skill(self, candidate: str) -> int:
         """Where a contender's skill stands in `moments`."""
@@ -107,7 +80,7 @@ class Belief:
         """Take in a long past at once, in place of seeing each of its outcomes."""
         names, tasks, rows, columns, scores = as_table([outcome[:3] for outcome in outcomes])
         values = (scores - self.scale.centre) / self.scale.unit
-        skill, difficulty = fit_effects(rows, columns, values, self.scale.noise, 0.7, TASK_SD)
+        skill, difficulty = fit_effects(rows, columns, values, self.scale.noise, 0.7, priors.TASK_SD)
         indices = [self._index(task) for task in tasks]
         self._task_mean[indices], self._task_variance[indices] = difficulty
         self._retired = dict(zip(names, zip(*(part.tolist() for part in skill), strict=True), strict=True))
@@ -120,8 +93,8 @@ class Belief:
     def next_step(self, parent: str) -> Step:
         weights = self._mixture.weights
         mean = weights @ self._mixture.mean
-        drift = mean[_DRIFT_SLOT] - PULL * (mean[self.skill(parent)] - mean[self.skill(self._start)])
-        return Step(float(drift), weights @ self._variances, weights @ self._shared)
+        drift = mean[_DRIFT_SLOT] - priors.PULL * (mean[self.skill(parent)] - mean[self.skill(self._start)])
+        return Step(float(drift), weights @ self._hypotheses.variances, weights @ self._hypotheses.shared)
 
     def task_merits(self, tasks: list[str], runner: str, rival: str | None) -> Floats:
         """By task, how much of the variance of the gap between the two would go with a trial of `runner`."""
@@ -147,10 +120,8 @@ class Belief:
         mean, variance = np.array(list(skills.values())).T
         difficulty, doubt = self._task_mean.copy(), self._task_variance.copy()
         held, slots = list(self._task_slots), list(self._task_slots.values())
-        difficulty[held], doubt[held] = (
-            weights @ mixture.mean[:, slots],
-            weights @ mixture.variances()[:, slots],
-        )
+        difficulty[held] = weights @ mixture.mean[:, slots]
+        doubt[held] = weights @ mixture.variances()[:, slots]
         tasks = slice(500)  # they come in a random order, so these stand for all
         if self.scale.noise:
             scores = self.scale.centre + self.scale.unit * (mean - difficulty[tasks].mean())
@@ -162,32 +133,15 @@ class Belief:
             errors = np.interp(mean, grid, slope.mean(axis=1)) * np.sqrt(variance)
         return dict(zip(skills, map(Estimate, scores.tolist(), errors.tolist()), strict=True))
 
-    def _set_priors(self, task_slots: int) -> None:
-        panels: dict[tuple[JudgeKind, ...], float] = {(): 1.0}
-        if len(self._judges) == 1:
-            panels = {(kind,): weight for kind, weight in JUDGES.items()}
-        elif len(self._judges) == 2:
-            # The strong judge is either good, or no better than the cheap one.
-            panels = {
-                (kind, strong): weight * share
-                for kind, weight in JUDGES.items()
-                for strong, share in ((STRONG_JUDGE, 0.75), (kind, 0.25))
-            }
-        hypotheses = list(itertools.product(STEPS, panels))
-        self._step = np.array([step for step, _ in hypotheses])
-        kinds = np.array([panel for _, panel in hypotheses]).reshape(len(hypotheses), -1, 2)
-        spread, correlation = kinds[:, :, 0], kinds[:, :, 1]
-        self._gain = spread * correlation / self._step[:, None]
-        self._error = spread**2 * (1 - correlation**2)
-        steps = self._step[:, None] ** 2
-        self._variances = np.hstack([steps, spread**2])
-        self._shared = np.hstack([steps, steps * self._gain])
-        prior = np.array([STEPS[step] * panels[panel] for step, panel in hypotheses])
-        self._mixture = mixture = Mixture(prior, self._first_task + task_slots)
-        mixture.reset(_DRIFT_SLOT, DRIFT * self._step, (DRIFT_SD * self._step) ** 2)
-        for judge in range(len(self._judges)):
-            mixture.reset(self._lean_slot(judge), 0, (LEAN_SD * spread[:, judge]) ** 2)
-            mixture.reset(self._lean_slot(judge) + 1, 0, ORDER_SD**2)
+    def _start_mixture(self, size: int) -> Mixture:
+        hypotheses = self._hypotheses
+        mixture = Mixture(hypotheses.odds, size)
+        mixture.reset(_DRIFT_SLOT, hypotheses.drift, hypotheses.drift_sd**2)
+        mixture.reset(self.skill(self._start), 0, priors.START_SD**2)
+        for judge, spread in enumerate(hypotheses.spread.T):
+            mixture.reset(self._lean_slot(judge), 0, (priors.LEAN_SD * spread) ** 2)
+            mixture.reset(self._lean_slot(judge) + 1, 0, priors.ORDER_SD**2)
+        return mixture
 
     def _lean_slot(self, judge: int) -> int:
         """The slot after it holds the judge's liking for whichever is shown first."""
@@ -225,20 +179,22 @@ class Belief:
         while ancestor.id not in self.seats and ancestor.parent:
             ancestor, steps = ancestor.parent, steps + 1
         self.seats[name] = self._free_seat(keep=(state.start.id, ancestor.id))
-        mixture, slot, ones = self._mixture, self.skill(name), np.ones_like(self._step)
-        kept = (1 - PULL) ** steps
-        sources = [self.skill(ancestor.id), self.skill(self._start), _DRIFT_SLOT]
-        expected = np.outer(ones, [kept, 1 - kept, (1 - kept) / PULL])
-        mixture.derive(slot, sources, expected, steps * self._step**2)
-        for index, judge in enumerate(self._judges):
-            # The judge follows the part of the step that was not to be expected.
-            gain, others = self._gain[:, [index]], [self.view(ancestor.id, judge), self._lean_slot(index)]
-            loadings = np.hstack([gain, -gain * expected, np.outer(ones, [1, steps])])
-            mixture.derive(
-                self.view(name, judge), [slot, *sources, *others], loadings, steps * self._error[:, index]
-            )
+        self._inherit(name, ancestor.id, steps)
         if known := self._retired.pop(name, None):
-            mixture.see_value([slot], np.ones(1), *known)
+            self._mixture.see_value([self.skill(name)], np.ones(1), *known)
+
+    def _inherit(self, name: str, ancestor: str, steps: int) -> None:
+        hypotheses, slot = self._hypotheses, self.skill(name)
+        kept, ones = (1 - priors.PULL) ** steps, np.ones_like(hypotheses.step)
+        sources, pulled = [self.skill(ancestor), self.skill(self._start)], np.array([kept, 1 - kept])
+        loadings = np.outer(ones, [*pulled, (1 - kept) / priors.PULL])
+        self._mixture.derive(slot, [*sources, _DRIFT_SLOT], loadings, steps * hypotheses.step**2)
+        for index, judge in enumerate(self._judges):
+            # A judge sees the patch, but not how little room the parent had left.
+            gain = hypotheses.gain[:, [index]]
+            slots = [slot, *sources, self.view(ancestor, judge), self._lean_slot(index)]
+            loadings = np.hstack([gain, -gain * pulled, np.outer(ones, [1, steps])])
+            self._mixture.derive(self.view(name, judge), slots, loadings, steps * hypotheses.error[:, index])
 
     def _free_seat(self, keep: tuple[str, ...]) -> int:
         if len(self.seats) < CONTENDERS:
@@ -277,5 +233,5 @@ class Belief:
         if task not in self._task_index:  # the tasks change when one is dropped
             self._task_index[task] = len(self._task_index)
             self._task_mean = np.append(self._task_mean, 0)
-            self._task_variance = np.append(self._task_variance, TASK_SD**2)
+            self._task_variance = np.append(self._task_variance, priors.TASK_SD**2)
         return self._task_index[task]

@@ -7,10 +7,11 @@ from siftloop.strategies.race.turn import Turn
 
 AUDIT_SHARE = 0.1
 """At least this share of the spending goes to trials that count. Without them no judge is found out."""
-START_SHARE = 0.3
+START_SHARE = 0.15
 """The start's share of all such trials, until it has run each task."""
-SUSPICIOUSLY_GOOD = 8
+SUSPICIOUS_STREAK = 12
 FLAWLESS_TRIALS = 30, 100
+"""A candidate cannot be bettered once it has passed every task, in at least and at most so many trials."""
 
 
 def screen(turn: Turn) -> Decision | None:
@@ -31,22 +32,26 @@ def screen(turn: Turn) -> Decision | None:
 def due_for_audit(turn: Turn, leader: Candidate) -> Candidate | None:
     history, start = turn.history, turn.state.start
     bought = len(history.outcomes) + turn.state.tallies["trial"].running - len(turn.showings)
-    if bought * turn.prices.of["trial"] >= AUDIT_SHARE * turn.prices.spent:
+    least_start, least_all = START_SHARE * bought, AUDIT_SHARE * turn.prices.spent / turn.prices.of["trial"]
+    for runner, is_due in ((start, history.counts[start.id] < least_start), (leader, bought < least_all)):
+        is_free = turn.is_contender(runner) and runner.id not in turn.busy
+        if is_due and is_free and history.counts[runner.id] < len(turn.unshown):
+            return runner
+    return None
+
+
+def flawless(turn: Turn, leader: Candidate) -> Candidate | None:
+    """The start or the leader, if it has never lost a mark and nor has anyone of late."""
+    state = turn.state
+    if state.highest > 1 or turn.history.streak < min(SUSPICIOUS_STREAK, len(state.tasks)):
         return None
-    runner = start if history.counts[start.id] < min(START_SHARE * bought, len(turn.unshown)) else leader
-    is_due = runner.id not in turn.busy and history.counts[runner.id] < len(turn.unshown)
-    return runner if is_due and turn.is_contender(runner) else None
-
-
-def is_flawless(turn: Turn, leader: Candidate) -> bool:
-    """It has had full marks in every trial, so nothing is known that a child could do better."""
-    enough = min(SUSPICIOUSLY_GOOD, len(turn.state.tasks))
-    return turn.state.highest == 1 and leader.total_score >= len(leader.trials) >= enough
+    perfect = (c for c in (state.start, leader) if c.trials and c.total_score >= len(c.trials))
+    return next(filter(turn.is_contender, perfect), None)
 
 
 def hunt_for_a_failure(turn: Turn, leader: Candidate) -> Trial | None:
     tasks, (least, most) = turn.state.tasks, FLAWLESS_TRIALS
     wanted = min(max(len(tasks), 0 if turn.history.deterministic else least), most)
-    if not turn.state.can_propose or sum(leader.runs.values()) >= wanted:
+    if sum(leader.runs.values()) >= wanted:
         return None
     return turn.least_run(leader, tasks) if turn.busy[leader.id] < len(leader.trials) else None

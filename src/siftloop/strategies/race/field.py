@@ -55,7 +55,7 @@ class Field:
         """The vote or trial that best tests the leader against a challenger, if it pays more than `above`."""
         if len(self.ranking) < 2:
             return None
-        leader, *challengers = self.ranking[: 1 + CHALLENGERS]
+        leader, challengers = self.ranking[0], self._challengers()
         rates = self._question_rates(leader, challengers)
         for index in np.argsort(-rates, axis=None).tolist():
             if not rates.item(index) > above:
@@ -88,6 +88,13 @@ class Field:
                 self._best_task(runner, self._belief.task_merits(self._turn.unshown, runner.id, rival))
             )
         return max(options, key=lambda option: option[0])[1]
+
+    def _challengers(self) -> list[Candidate]:
+        """Those from which most could be gained, if the truth were known."""
+        slots = [self._belief.skill(candidate.id) for candidate in self.ranking]
+        mean, own, shared = self._mean[slots], self._covariance[slots, slots], self._covariance[slots[0], slots]
+        gains = expected_gain(mean - mean[0], np.sqrt(np.abs(own + own[0] - 2 * shared)))[1:]
+        return [self.ranking[1 + index] for index in np.argsort(-gains)[:CHALLENGERS].tolist()]
 
     def _question_rates(self, leader: Candidate, challengers: list[Candidate]) -> Floats:
         """By way of asking (trials, then each judge) and challenger."""

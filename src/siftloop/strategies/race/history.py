@@ -55,6 +55,8 @@ class History:
         """The trials of those that have only ever crashed."""
         self.newcomers: list[Candidate] = []
         """The candidates still in the running about which nothing has been observed."""
+        self.streak = 0
+        """How many of the latest trials in a row had full marks."""
         self._observed: set[str] = set()
         self._endings: Counter[bool] = Counter()
         self._sameness = 0.0
@@ -115,6 +117,7 @@ class History:
                 continue
             self.working.add(name)
             for counted in (*self.crashes.pop(name, ()), trial):
+                self.streak = self.streak + 1 if counted.score >= 1 else 0
                 self._endings[counted.ending is Ending.CRASHED] += 1
                 if counted.label != SHOWN or self._only_task:
                     self._count(counted)

@@ -12,8 +12,6 @@ PATIENCE = 10
 """Where proposals are rationed, one is held to be worth at most so many of the dearest job."""
 GENERATIONS = 30
 """Proposals run side by side only so far that the run has room for so many, one upon another."""
-TRIALS_PER_CHILD = 3
-"""A proposal is made only if so many trials could still be paid for after it."""
 
 _GUESSES: dict[Kind, float] = {"propose": 1, "trial": 1, "judge": 0.3, "strong_judge": 1.5}
 """For a kind of job that has never ended, as multiples of the cost of a trial."""
@@ -54,11 +52,10 @@ class Prices:
         ration = 0.4 * self.left / max(1, most - state.proposals)
         return max(self.of["propose"], min(ration, PATIENCE * max(self.of["propose"], self.of["trial"])))
 
-    @property
-    def room_for_a_child(self) -> bool:
-        """One more can be proposed, and tried along with those that are on their way."""
+    def room_for_children(self, trials: int) -> bool:
+        """One more can be proposed, and it and those on their way can each have so many trials."""
         state = self._state
-        trials = TRIALS_PER_CHILD * (1 + state.tallies["propose"].running) + 1
+        trials = trials * (1 + state.tallies["propose"].running) + 1
         usd = state.price("propose") + trials * state.price("trial")
         seconds = state.duration("propose") + state.duration("prepare") + 2 * state.duration("trial")
         return state.can_propose and (not usd or usd <= state.remaining_usd) and seconds < self._seconds_left

@@ -12,8 +12,10 @@ from siftloop.strategies.race.learner import Learner
 from siftloop.strategies.race.thrift import Thrift
 from siftloop.strategies.race.turn import Turn
 
-SETTLED = 0.02
-"""The search ends when spending as much again would add less than this to the leader's skill, in logits."""
+SETTLED, SETTLING_TRIALS = 0.01, 500
+"""The pick is settled when neither so many trials nor as much money again would add this much skill."""
+TRIALS_PER_CHILD = 3
+"""A child is proposed only if so many trials could still be paid for."""
 
 
 class Race:
@@ -34,7 +36,10 @@ class Race:
             return self._thrift.standings(turn)
         belief = self._learner.belief(turn, refit=False)
         tried = (c for c in Field(turn, belief).ranking if turn.history.counts[c.id] or c is state.start)
-        return Standings(next(tried, state.start).id, belief.estimates() if turn.history.outcomes else {})
+        leader = next(tried, state.start)
+        estimates = belief.estimates() if turn.history.outcomes else {}
+        kept = {name: each for name, each in estimates.items() if state.by_id[name].state != "rejected"}
+        return Standings((checks.flawless(turn, leader) or leader).id, kept)
 
     def _turn(self, state: SearchState) -> Turn:
         # Among few tasks, dropping one changes what the trials so far mean, so they are read anew.
@@ -49,18 +54,17 @@ def _race(turn: Turn, field: Field) -> Job | None:
     """Look at each new child, ask what is worth asking about the leader, and otherwise build on it."""
     if job := _first_look(turn, field):
         return job
-    if not field.ranking:
+    # A vote is quick, and may make the next job needless.
+    if not field.ranking or (turn.votes and not turn.prices.short_of_time):
         return None
     leader = field.ranking[0]
-    flawless = checks.is_flawless(turn, leader)
-    if flawless and (job := checks.hunt_for_a_failure(turn, leader)):
-        return job
-    if flawless or not turn.prices.room_for_a_child:
+    if flawless := checks.flawless(turn, leader):
+        return checks.hunt_for_a_failure(turn, flawless)
+    if not turn.prices.room_for_children(TRIALS_PER_CHILD):
         return _settle(turn, field, leader)
-    job = _audit(turn, field, leader) or field.best_question(above=field.proposal.rate)
-    if job or (leader.id in turn.judged and not turn.prices.short_of_time):
-        return job
-    return breed(turn, leader)
+    return (
+        _audit(turn, field, leader) or field.best_question(above=field.proposal.rate) or breed(turn, leader)
+    )
 
 
 def _first_look(turn: Turn, field: Field) -> Job | None:
@@ -82,4 +86,4 @@ def _settle(turn: Turn, field: Field, leader: Candidate) -> Job | None:
     """With nothing more to propose, spend only while the pick could still change."""
     if not turn.history.counts[leader.id]:
         return None if leader.id in turn.busy else field.first_trial(leader)
-    return field.best_question(above=SETTLED / max(turn.prices.spent, 1e-12))
+    return field.best_question(above=SETTLED / max(turn.prices.spent, SETTLING_TRIALS * turn.prices.of["trial"]))

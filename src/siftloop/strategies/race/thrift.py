@@ -36,7 +36,7 @@ class Pairing(NamedTuple):
 
 class Thrift:
     def __init__(self) -> None:
-        self._pairings: dict[str, tuple[int, Pairing]] = {}
+        self._pairings: dict[str, Pairing] = {}
 
     def next(self, turn: Turn) -> Job | None:
         """Prove or drop the cheapest challenger; with none waiting, build on the leader."""
@@ -46,7 +46,7 @@ class Thrift:
         for runner in challengers[:2]:
             if trial := _paired_trial(turn, runner):
                 return trial
-        if turn.prices.room_for_a_child:
+        if turn.prices.room_for_children(trials=needed if field else FIRST_LOOK):
             return breed(turn, leader) if len(challengers) < 2 else None
         # The leader was chosen for its good luck too, so it gets as many tasks again before it is believed.
         unsure = leader in field and field[leader].tasks < 2 * needed
@@ -65,11 +65,11 @@ class Thrift:
     def _field(self, turn: Turn) -> dict[Candidate, Pairing]:
         field = {}
         for candidate in filter(turn.is_contender, turn.state.candidates[1:]):
-            count, pairing = self._pairings.get(candidate.id, (0, Pairing()))
-            if count != len(candidate.trials):
-                pairing = _pair(turn, candidate)
-                self._pairings[candidate.id] = len(candidate.trials), pairing
-            field[candidate] = pairing
+            if self._pairings.setdefault(candidate.id, Pairing()).tasks != len(
+                turn.history.cells[candidate.id]
+            ):
+                self._pairings[candidate.id] = _pair(turn, candidate)
+            field[candidate] = self._pairings[candidate.id]
         return field
 
 
@@ -103,7 +103,7 @@ def _challengers(
 def _paired_trial(turn: Turn, runner: Candidate) -> Trial | None:
     """Its next task, which the start has to have run first. The more it has passed, the more run at once."""
     start, stride = turn.state.start, max(FIRST_LOOK, turn.history.counts[runner.id] // 2)
-    ahead = (task for task in turn.unshown if task not in runner.runs)
+    ahead = (task for task in turn.unshown if task not in runner.runs or task not in start.runs)
     for task in islice(ahead, max(0, stride - turn.busy[runner.id])):
         if task not in start.runs:
             return turn.trial(start, task)
