@@ -4,6 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from siftloop.cli import options
+from siftloop.cli.main import BAD_INPUT
+from siftloop.cli.output import note, say, say_json
+from siftloop.core.errors import InputError
 
 if TYPE_CHECKING:
     from siftloop.sia.generations import Loop
@@ -69,8 +72,6 @@ def execute(args: Namespace) -> int:
 
 def _validate(args: Namespace) -> int:
     from siftloop.benchmarks.sia.folder import TaskFolder
-    from siftloop.cli.main import BAD_INPUT
-    from siftloop.cli.output import say, say_json
     from siftloop.sia.project import find_task
 
     task = TaskFolder(find_task(args.task, Path()))
@@ -118,16 +119,12 @@ def _run_live(project: "Project", args: Namespace) -> int:
     from siftloop.store.folder import RunFolder
 
     if args.verify:
-        from siftloop.core.errors import InputError
-
         raise InputError("--verify checks recordings, and this run is live. Leave it out, or add --no-live.")
     if args.recordings:
         recordings.require_room(args.recordings)
     with progress() as watch:
         run = run_live(project, watch)
     if run.state != "finished":
-        from siftloop.cli.output import note
-
         note("The same command goes on from here, and writes SIA's files at the end.")
         return print_summary(run, as_json=args.json)
     loop = read_loop(RunFolder(run.path))
@@ -138,7 +135,6 @@ def _run_live(project: "Project", args: Namespace) -> int:
 
 
 def _present(project: "Project", loop: "Loop", source: Path, args: Namespace) -> int:
-    from siftloop.cli.output import note, say, say_json
     from siftloop.sia.output import summary, write_output
     from siftloop.sia.texts import conclusions, metrics_table
 
@@ -173,8 +169,6 @@ def _verification(checks: "list[Check]") -> list[str]:
 
 
 def _save(args: Namespace) -> int:
-    from siftloop.cli.output import say
-    from siftloop.core.errors import InputError
     from siftloop.sia.history import read_loop
     from siftloop.sia.recordings import save
     from siftloop.store.folder import RunFolder

@@ -23,6 +23,7 @@ _STYLE: dict[str, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
     "legend.fontsize": 8,
@@ -84,7 +85,10 @@ def _heatmap(axes: Axes, loop: Loop) -> None:
     mesh = axes.pcolormesh(
         rows, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=24 / (len(values) + 9)
     )
-    labels = [[_figure(value) for value in values], [f"{count:,}" if count else "-" for count in counts]]
+    labels = [
+        [_figure(loop, value) for value in values],
+        [f"{count:,}" if count else "-" for count in counts],
+    ]
     for y, row in enumerate(rows if len(values) <= MOST_LABELLED else []):
         for x, shade in enumerate(row):
             colour, size = "white" if shade > 0.6 else INK, 9 if len(values) < 7 else 6.5
@@ -102,7 +106,16 @@ def _heatmap(axes: Axes, loop: Loop) -> None:
 
 def _progression(axes: Axes, loop: Loop) -> None:
     numbers, values = list(loop.scored), [each.value for each in loop.scored.values()]
-    axes.plot(numbers, values, "o-", color=BLUE, lw=1.6, ms=5, label=_metric(loop), clip_on=False, zorder=3)
+    axes.plot(
+        *_with_gaps(numbers, values),
+        "o-",
+        color=BLUE,
+        lw=1.6,
+        ms=5,
+        label=_metric(loop),
+        clip_on=False,
+        zorder=3,
+    )
     axes.axhline(values[0], color=GREY, ls="--", lw=1, label=f"Generation {numbers[0]} baseline")
     if loop.best in loop.scored and len(numbers) > 1:
         best = loop.scored[loop.best].value
@@ -112,7 +125,7 @@ def _progression(axes: Axes, loop: Loop) -> None:
     for index, (number, value) in enumerate(zip(numbers, values, strict=True)):
         if len(numbers) <= MOST_LABELLED or number in (numbers[0], loop.best):
             is_dip = index > 0 and value < min(values[index - 1 : index + 2 : 2])
-            _label(axes, _figure(value), number, value, -12 if is_dip else 12)
+            _label(axes, _figure(loop, value), number, value, -12 if is_dip else 12)
     axes.margins(y=0.25)
     if _is_share(list(loop.scored.values())):
         axes.set_ylim(0, 1.12 if max(values) > 0.9 else 1)
@@ -130,19 +143,25 @@ def _delta(axes: Axes, loop: Loop) -> None:
             for bar, (number, step) in zip(bars, own.items(), strict=True):
                 bar.sticky_edges.y.clear()
                 if len(numbers) <= MOST_LABELLED:
-                    _label(axes, _figure(step, "+"), number, 0, -8 if step >= 0 else 8)
+                    _label(axes, _figure(loop, step, "+"), number, 0, -8 if step >= 0 else 8)
     totals = [value - values[0] for value in values]
-    axes.plot(numbers, totals, "o-", color=INK, lw=1.3, ms=4, label=f"Since generation {numbers[0]}")
+    axes.plot(
+        *_with_gaps(numbers, totals), "o-", color=INK, lw=1.3, ms=4, label=f"Since generation {numbers[0]}"
+    )
     if len(numbers) > 2 and totals[-1]:
-        _label(axes, _figure(totals[-1], "+"), numbers[-1], totals[-1], 10 if totals[-1] > 0 else -10)
+        _label(axes, _figure(loop, totals[-1], "+"), numbers[-1], totals[-1], 10 if totals[-1] > 0 else -10)
     axes.axhline(0, color=GREY, lw=0.8)
     axes.margins(y=0.18)
-    axes.set_ylabel(f"Change in {next(iter(loop.scored.values())).name}")
+    if not any(totals):
+        axes.set_ylim(-0.1, 0.1)
+    name = _metric(loop)
+    axes.set_ylabel(f"Change in {name if name.isupper() else name.lower()}")
     _finish(axes, numbers)
 
 
 def _finish(axes: Axes, numbers: list[int]) -> None:
-    axes.set(xlabel="Generation", xlim=(numbers[0] - 0.5, numbers[-1] + 0.5))
+    margin = max(0.5, 0.07 * (numbers[-1] - numbers[0]))
+    axes.set(xlabel="Generation", xlim=(numbers[0] - margin, numbers[-1] + margin))
     axes.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
     axes.grid(axis="y")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
@@ -152,7 +171,7 @@ def _label(axes: Axes, text: str, x: float, y: float, rise: float) -> None:
     axes.annotate(text, (x, y), (0, rise), textcoords="offset points", ha="center", va="center", size=8)
 
 
-def _figure(value: float, sign: str = "") -> str:
+def _figure(loop, value: float, sign: str = "") -> str:
     return f"{value:{sign}z.4f}" if abs(value) < 10 else f"{value:{sign}.5g}"
 
 

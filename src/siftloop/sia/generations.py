@@ -36,7 +36,7 @@ _ABOUT_A_RUN = (
     *REVEALING,
 )
 _LEFT_BY_A_RUN = re.compile(
-    r"(working|agent_execution|results|openhands_trajectory)/.*"
+    r"(working|agent_execution|results|openhands_trajectory)(/.*)?"
     r"|(submission|predictions|responses|output)[^/]*\.(csv|json)"
 )
 

@@ -23,7 +23,7 @@ from siftloop.store.folder import RunFolder
 
 NO_MODEL = (
     "No model is configured, so the reference agent was run as it is, and there is no later generation. "
-    "Name one with --set models.agent.name=MODEL."
+    "Name one with --set models.agent.name=MODEL, under a new --run_id."
 )
 _TRAJECTORY = re.compile(r"agent_execution/execution_q\d+\.json")
 
@@ -98,17 +98,18 @@ def _run_files(trace: Trace, end: JobEnded) -> Files:
         "model_calls": len(trace.calls),
         "usd": end.usd,
     }
-    for key, text in trace.private.items():
-        name = key.removeprefix(LEFT).removeprefix("working/")
-        if not key.startswith(LEFT) or ".git" in name.split("/"):
-            continue
-        if name == names.EXECUTION:
-            execution["log"] = text
-            with suppress(ValueError, RecursionError):
-                execution["log"] = json.loads(text)
-        else:
-            files[name if _TRAJECTORY.fullmatch(name) else f"working/{name}"] = File(text.encode())
+    left = {key.removeprefix(LEFT): text for key, text in trace.private.items() if key.startswith(LEFT)}
+    is_nested = all(name.startswith("working/") for name in left)
     files[names.EXECUTION] = json_file(execution)
+    for name, text in left.items():
+        if (inner := name.removeprefix("working/")) == names.EXECUTION:
+            files[inner] = json_file(execution | {"log": text})
+            with suppress(ValueError, RecursionError):
+                files[inner] = json_file(execution | {"log": json.loads(text)})
+        elif _TRAJECTORY.fullmatch(inner):
+            files[inner] = File(text.encode())
+        elif ".git" not in name.split("/"):
+            files[name if is_nested else f"working/{name}"] = File(text.encode())
     files[names.STDOUT] = File((trace.stdout + trace.stderr).encode())
     return files
 

@@ -9,13 +9,15 @@ from siftloop.api.rig import as_config
 from siftloop.api.search import Watch, resume, run
 from siftloop.api.status import Run
 from siftloop.benchmarks.catalog import load_tasks
+from siftloop.benchmarks.sia.target import reference_folder
 from siftloop.benchmarks.split import tasks_digest
 from siftloop.core.config import Config
-from siftloop.core.config_file import dump_config, parse_config
+from siftloop.core.config_file import dump_config, parse_config, parse_section
 from siftloop.core.errors import InputError
 from siftloop.sia.output import holds_a_live_run, set_replay_aside
 from siftloop.sia.project import Project
 from siftloop.store.folder import RunFolder
+from siftloop.strategies.chain import Chain
 
 GENERATIONS = 3
 TRIES_PER_GENERATION = 3
@@ -24,47 +26,55 @@ TRIES_PER_GENERATION = 3
 
 def run_live(project: Project, watch: Watch | None = None) -> Run:
     """Starts the loop, or goes on with the one that the run's folder holds."""
-    config = _config(project)
     if holds_a_live_run(project):
-        return resume(project.run_folder, overrides=_changes(project, config), watch=watch)
+        return resume(project.run_folder, overrides=_changes(project), watch=watch)
+    config = _limited(as_config(project.config), project.settings.max_generations)
     with set_replay_aside(project):
         return run(config, project.run_folder, watch=watch)
 
 
-def _config(project: Project) -> Config:
-    config = as_config(project.config)
+def _limited(config: Config, generations: int | None) -> Config:
     data = dump_config(config)
-    search, generations = data["search"], project.settings.max_generations
+    search = data["search"]
     if config.search.strategy == "chain":
         chain = search.setdefault("chain", {})
-        stated = chain.get("generations")
-        generations = chain["generations"] = generations or (GENERATIONS if stated is None else stated)
-        if type(generations) is int and generations > 0:
-            search.setdefault("max_proposals", TRIES_PER_GENERATION * generations)
-    else:
+        generations = generations or parse_section(Chain.Settings, chain, "search.chain").generations
+        chain["generations"] = generations or GENERATIONS
+        search.setdefault("max_proposals", TRIES_PER_GENERATION * chain["generations"])
+    elif generations or not (config.search.budget_usd or config.search.max_minutes):
         search.setdefault("max_proposals", (generations or GENERATIONS) - 1)
     if not (config.models.of("improver") or config.improver.command or config.improver.self):
         search["max_proposals"] = 0
     return parse_config(data, config.folder)
 
 
-def _changes(project: Project, config: Config) -> list[str]:
+def _changes(project: Project) -> list[str]:
     """What this command asks for that the run does not have yet. `resume` refuses what would spoil it."""
     state = RunFolder(project.run_folder).state()
-    before = recorded_config(state)
+    before, generations = recorded_config(state), project.settings.max_generations
+    asked = _differences(before, project.config)
+    if generations and before.search.max_proposals is not None:
+        asked.insert(0, "search.max_proposals=")
+    config = _limited(as_config(recorded_config(state, asked)), generations)
     task_set = load_tasks(config.tasks, config.folder)
     same_task = tasks_digest([*task_set.tasks, *(task_set.others or ())]) == state.plan.tasks_digest
-    assert config.agent and before.agent
-    if not same_task or config.agent.path.name != before.agent.path.name:
+    assert before.agent
+    agent = project.config.agent.path if project.config.agent else reference_folder(project.task)
+    if not same_task or agent.name != before.agent.path.name:
         raise InputError(
-            f"{project.run_folder} holds a run of another task, or of this one before it was changed. "
-            "Choose another --run_id."
+            f"{project.run_folder} holds a run of another task or agent, or of this one before it was "
+            "changed. Choose another --run_id."
         )
-    old, new = dict(_leaves(dump_config(before))), dict(_leaves(dump_config(config)))
+    return _differences(before, config)
+
+
+def _differences(old: Config, new: Config) -> list[str]:
+    """As overrides. A key that `new` does not set is no difference."""
+    had, has = dict(_leaves(dump_config(old))), dict(_leaves(dump_config(new)))
     return [
         f"{key}={json.dumps(value, ensure_ascii=False)}"
-        for key, value in new.items()
-        if old.get(key) != value
+        for key, value in has.items()
+        if had.get(key) != value
     ]
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from siftloop.benchmarks.sia.benchmark import EVALUATOR_RESULTS
 from siftloop.benchmarks.sia.defaults import lower_is_better
 from siftloop.benchmarks.sia.evaluator import RESULTS
 from siftloop.benchmarks.sia.results import NoScoreError, Reading, read_results
@@ -96,7 +97,7 @@ def _generation(project: Project, recordings: Path, number: int) -> Generation:
 
 def _for_both_readers(results: dict[str, object], text: str, reading: Reading) -> Files:
     if "metric_value" not in results:
-        return {RESULTS: json_file(results_of(reading)), REVEALING[1]: text_file(text)}
+        return {RESULTS: json_file(results_of(reading)), EVALUATOR_RESULTS: text_file(text)}
     return {} if "accuracy" in results else {VIEWER_RESULTS: json_file(results_of(reading))}
 
 

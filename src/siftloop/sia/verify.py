@@ -11,7 +11,8 @@ from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.evaluate import unrecorded_engine
 from siftloop.api.rig import Rig, as_config, open_rig
-from siftloop.benchmarks.sia.target import agent_table, with_requirements
+from siftloop.benchmarks.sia.script import Script
+from siftloop.benchmarks.sia.target import TARGET, agent_table, with_requirements
 from siftloop.core.config import Config
 from siftloop.core.config_file import dump_config, parse_config
 from siftloop.core.errors import InputError
@@ -34,6 +35,11 @@ class Check(Struct, frozen=True):
 
 
 def verify(project: Project, recordings: Path, loop: Loop) -> list[Check]:
+    for each in [] if project.config.models.agent else loop.generations:
+        if (path := recordings / each.name / TARGET).is_file() and Script.read(path).calls_a_model:
+            raise InputError(
+                f"The agent of {each.name} calls a model. To verify it, name one under [models.agent]."
+            )
     data = dump_config(project.config)
     data.setdefault("agent", agent_table(project.task, recordings.absolute()))
     data["tasks"].setdefault("lower_is_better", loop.lower_is_better)

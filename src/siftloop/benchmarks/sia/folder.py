@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from siftloop.benchmarks.sia.results import is_accuracy
-from siftloop.benchmarks.sia.samples import Samples, find_samples
+from siftloop.benchmarks.sia.samples import Samples, find_samples, public_copy
 from siftloop.benchmarks.sia.script import PACKAGES, Script
 from siftloop.core.errors import InputError
 from siftloop.core.text_file import read_text
@@ -105,6 +105,8 @@ class TaskFolder:
             found.append("Each sample is scored, so some are held out for the verdict.")
         else:
             found.append("It is scored as one number, so a gain is not independently confirmed.")
+        if copy := public_copy(self.public, self.private):
+            found.append(f"data/public/{copy} repeats the private labels, so nothing is really held out.")
         if tie := self.reference.provider_tie:
             found.append(
                 f"The reference agent is tied to {tie}. A live run needs a model, for Meta to adapt it."

@@ -12,6 +12,7 @@ from siftloop.core.errors import GradingError, SiftloopError, suggest
 
 ROW_LISTS = ("details", "results", "items", "samples", "per_sample")
 VERDICT_KEYS = ("is_correct", "correct", "status")
+_ROUNDING = 0.0051
 _HEADLINES = ("score", "accuracy", "accuracy_percent")
 _TOTALS = ("n_samples", "total_questions", "n_total", "total")
 _RIGHT = ("correct", "n_correct")
@@ -73,7 +74,7 @@ def read_results(results: object, samples: Samples | None = None, metric: str | 
         if total is not None and total != expected:
             raise NoScoreError(f"It gave {total} answers for {expected} samples. Give one for each.")
         return Reading(name, reported, expected, reported, lower_is_better=lower)
-    if samples and (rows := _rows(results, samples)):
+    if samples and (rows := _rows(flat, samples, reported)):
         right, answered = sum(r.correct for r in rows.values()), sum(r.answered for r in rows.values())
         return Reading("accuracy", right / len(rows), len(rows), reported, len(rows) - answered, lower, rows)
     value, unanswered = _accuracy(flat, key, reported, total, expected)
@@ -116,16 +117,23 @@ def _headline(flat: dict[str, Any], metric: str | None) -> tuple[str, str]:
     return known[0], known[0]
 
 
-def _rows(results: dict[str, Any], samples: Samples) -> dict[str, Row]:
+def _rows(flat: dict[str, Any], samples: Samples, reported: float) -> dict[str, Row]:
     """A row for each sample, from its first result. Empty if the evaluator lists none that can be matched."""
-    listed: list[Any] = next((results[key] for key in ROW_LISTS if isinstance(results.get(key), list)), [])
-    found: dict[str, Row] = {}
-    for row in listed:
-        if isinstance(row, dict) and (key := id_key(row, samples.key)) and (verdict := _verdict(row)):
-            found.setdefault(plain_id(row[key]), verdict)
-    if found.keys().isdisjoint(samples.ids):
+    listed: list[Any] = next((flat[key] for key in ROW_LISTS if isinstance(flat.get(key), list)), [])
+    rows = [
+        (plain_id(row[key]), verdict)
+        for row in listed
+        if isinstance(row, dict) and (key := id_key(row, samples.key)) and (verdict := _verdict(row))
+    ]
+    first = dict(reversed(rows))
+    if first.keys().isdisjoint(samples.ids):
         return {}
-    return {id: found.get(id, Row(False, False)) for id in samples.ids}
+    # Some evaluators list only their mistakes, or weigh the samples. Then the rows are not the metric.
+    right = sum(row.correct for _, row in rows)
+    totals = {len(rows), len(samples.ids), sum(row.answered for _, row in rows) or 1}
+    if not any(abs(right / total - reported / scale) < _ROUNDING for total in totals for scale in (1, 100)):
+        return {}
+    return {id: first.get(id, Row(False, False)) for id in samples.ids}
 
 
 def _verdict(row: dict[str, Any]) -> Row | None:

@@ -46,6 +46,17 @@ def find_samples(private: Path, named: Collection[str]) -> Samples | None:
     return found[0] if len({each and frozenset(each.ids) for each in found}) == 1 else None
 
 
+def public_copy(public: Path, private: Path) -> str | None:
+    """The name of a public table that holds every row of a private one."""
+    tables = {path: _table(path) for path in (*public.glob("*.csv"), *private.glob("*.csv"))}
+    for secret in (rows for path, rows in tables.items() if path.parent == private and rows):
+        wanted = {tuple(map(str, row.values())) for row in secret}
+        for path, rows in sorted(tables.items()):
+            if path.parent == public and wanted <= {tuple(str(r.get(k)) for k in secret[0]) for r in rows}:
+                return path.name
+    return None
+
+
 def without_repeats(name: str, data: bytes, samples: Samples) -> bytes:
     """A submission less every answer after the first to the same sample. Any other file stays as it is."""
     suffix = Path(name).suffix
@@ -67,11 +78,15 @@ def without_repeats(name: str, data: bytes, samples: Samples) -> bytes:
         return data
 
 
-def _samples_in(path: Path) -> Samples | None:
+def _table(path: Path) -> Any:
     try:
-        rows = _rows(read_text(path, MOST_LABELS_MB), path.suffix)
+        return _rows(read_text(path, MOST_LABELS_MB), path.suffix)
     except (InputError, *_UNREADABLE):
-        return None
+        return []
+
+
+def _samples_in(path: Path) -> Samples | None:
+    rows = _table(path)
     if isinstance(rows, dict):
         # A few long lists are columns or sections, and their names are no ids.
         if any(isinstance(value, list | dict) and len(value) > 2 * len(rows) for value in rows.values()):

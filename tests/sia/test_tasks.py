@@ -1,0 +1,87 @@
+"""Task folders, and the score that a submission gets."""
+
+import json
+
+import pytest
+
+import siftloop
+from siftloop.api.evaluate import evaluate
+from siftloop.benchmarks.sia.script import Script
+from siftloop.core.errors import InputError
+from tests.support.project import write
+from tests.support.sia import AGENT, BY_SAMPLE, ONE_NUMBER, answering, make_task, sia
+
+
+def predicting(rows):
+    return f"{AGENT}(out / 'predictions.csv').write_text('id,label\\n' + {rows!r})\n"
+
+
+def test_validate_lists_every_problem_at_once(tmp_path, capsys):
+    write(tmp_path, {"t/data/public/task.md": " ", "t/reference/reference_target_agent.py": "def"})
+    assert sia(tmp_path, "validate", "t", "--json") == 2
+    problems = json.loads(capsys.readouterr().out)["problems"]
+    causes = ["task.md is empty", "no evaluator", "private/ is missing", "not valid Python"]
+    assert all(cause in problem for cause, problem in zip(causes, problems, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "agent", "right"),
+    [
+        (BY_SAMPLE, answering(9), 9),
+        (BY_SAMPLE, answering(9, "[0]"), 1),
+        (BY_SAMPLE, answering(9, "[0] * 12"), 1),
+        (
+            BY_SAMPLE,
+            answering(1, name="responses_z.json") + "import time; time.sleep(0.05)\n" + answering(5),
+            5,
+        ),
+        (BY_SAMPLE, AGENT + "(out / 'results.json').write_text('{\"accuracy\": 1.0}')", 0),
+        (ONE_NUMBER, predicting("q0,secret-0\n"), 1),
+        (ONE_NUMBER, predicting("q0,secret-0\n" * 12), 1),
+    ],
+    ids=["full", "one", "repeated", "newest", "own score", "one of a number", "repeats of a number"],
+)
+def test_a_submission_gets_what_its_answers_are_worth(tmp_path, evaluator, agent, right):
+    task = make_task(tmp_path, agent, evaluator)
+    assert evaluate({"tasks": {"path": str(task)}}).score == pytest.approx(right / 12)
+
+
+def test_a_target_is_stopped_at_its_time_limit(tmp_path):
+    task = make_task(tmp_path, "import time; time.sleep(600)")
+    [result] = evaluate({"tasks": {"path": str(task), "timeout_s": 0.2}}).tasks
+    assert result.score == 0 and "limit of 0.2 s" in result.note
+
+
+def test_validate_tells_when_the_labels_are_also_public(tmp_path, capsys):
+    tables = {
+        "data/public/train.csv": "id,x,label\n0,5,a\n1,6,b\n",
+        "data/private/y.csv": "id,label\n0,a\n1,b\n",
+    }
+    write(make_task(tmp_path), tables)
+    assert sia(tmp_path, "validate", "riddles") == 0
+    assert "train.csv repeats the private labels" in capsys.readouterr().out
+
+
+def test_the_target_finds_no_private_labels(tmp_path):
+    places = f"[data.parent / 'private', Path({str(tmp_path / 'riddles')!r}), Path('/task')]"
+    agent = f"{AGENT}assert (data / 'task.md').exists() and not any(map(Path.exists, {places}))\n"
+    assert evaluate({"tasks": {"path": str(make_task(tmp_path, agent + answering(6)))}}).score == 0.5
+
+
+def test_an_evaluator_that_cannot_load_is_found_before_the_run(tmp_path):
+    task = make_task(tmp_path, evaluator="import absent_module\n" + BY_SAMPLE)
+    with pytest.raises(InputError, match="absent_module"):
+        siftloop.run({"tasks": {"path": str(task)}, "search": {"max_proposals": 0}}, tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("source", "tie"),
+    [
+        ("import openai\nURL = 'https://models.example.com/v1'", "models.example.com"),
+        ("from google import genai", "Google's Gemini API"),
+        ("import os\nos.environ['ACME_API_KEY']", "the provider of ACME_API_KEY"),
+        ("'''See https://example.com'''\nimport openai\nopenai.OpenAI()", None),
+    ],
+)
+def test_a_tie_to_a_provider_is_named(source, tie):
+    assert Script(source).provider_tie == tie
