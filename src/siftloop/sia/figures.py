@@ -1,6 +1,7 @@
 """The four figures of a loop. The same loop gives the same bytes."""
 
 import io
+import math
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -171,8 +172,17 @@ def _label(axes: Axes, text: str, x: float, y: float, rise: float) -> None:
     axes.annotate(text, (x, y), (0, rise), textcoords="offset points", ha="center", va="center", size=8)
 
 
-def _figure(loop, value: float, sign: str = "") -> str:
-    return f"{value:{sign}z.4f}" if abs(value) < 10 else f"{value:{sign}.5g}"
+def _figure(loop: Loop, value: float, sign: str = "") -> str:
+    """All of a loop's numbers get the same decimal places."""
+    largest = max(abs(each.value) for each in loop.scored.values())
+    places = 4 if largest < 10 else 2 if largest < 1000 else 0
+    return f"{value:{sign}z,.{places}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def _with_gaps(numbers: list[int], values: list[float]) -> tuple[range, list[float]]:
+    """A line must not pass through a generation that has no score."""
+    known, span = dict(zip(numbers, values, strict=True)), range(numbers[0], numbers[-1] + 1)
+    return span, [known.get(number, math.nan) for number in span]
 
 
 def _metric(loop: Loop) -> str:
