@@ -4,7 +4,7 @@ import pytest
 
 import siftloop
 from tests.support.project import write
-from tests.support.provider import Provider
+from tests.support.provider import Failure, Provider
 from tests.support.sia import (
     AGENT,
     ERROR,
@@ -118,3 +118,14 @@ def test_every_strategy_searches_a_sia_task(tmp_path, strategy):
     assert (verdict.outcome, verdict.tasks, verdict.gain) == ("better", 6, 1)
     assert sia(tmp_path, "save", "run", "rec") == 0
     assert json.loads((tmp_path / "rec/gen_2/results.json").read_text())["metric_value"] == 1
+
+
+def test_a_paused_run_shows_no_score_and_the_same_command_finishes_it(tmp_path):
+    task, refusal = make_task(tmp_path), [Failure(401, "Incorrect API key.")]
+    with Provider(Editor(writing(answering(3))), faults=lambda _: next(iter(refusal), None)) as provider:
+        command = ["run", task, "--live", "--max_gen", 2, *with_model(provider)]
+        assert sia(tmp_path, *command) == 3
+        assert not list(tmp_path.glob("output/runs/run_1/gen_*"))
+        refusal.clear()
+        assert sia(tmp_path, *command) == 0
+    assert scores_of(tmp_path) == [0, 0.25]
