@@ -36,11 +36,5 @@ if __name__ == "__main__":
         rng = np.random.default_rng(0)
         verdicts = [play(*draw(rng, args.tasks, lift)) for _ in range(args.runs)]
         better, worse = (np.mean([v.outcome == outcome for v in verdicts]) for outcome in ("better", "worse"))
-        used, gain = (
-            np.mean([v.tasks for v in verdicts]),
-            np.subtract(*draw(rng, 10**6, lift)[::-1], dtype=float),
-        )
-        print(
-            f"{name} ({gain.mean():+.3f}): better {better:.1%}, worse {worse:.1%}, tasks used {used:.0f}",
-            flush=True,
-        )
+        used = np.mean([v.tasks for v in verdicts])
+        print(f"{name}: better {better:.1%}, worse {worse:.1%}, tasks used {used:.0f}", flush=True)

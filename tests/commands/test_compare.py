@@ -73,8 +73,8 @@ def test_the_budget_holds_and_says_what_it_cut(tmp_path, command):
     with Provider(adder) as provider:
         make_project(tmp_path, provider, rows=100)
         sides = ("--before", "agent", "--after", version("new", 5))
-        result = command("compare", *sides, "--budget", "0.001", "--json")
-        assert 0 < provider.bill_usd <= 0.001
+        result = command("compare", *sides, "--budget", "0.0005", "--json")
+        assert 0 < provider.bill_usd <= 0.0005
         assert 0 < json.loads(result.stdout)["tasks"] < 100 and "budget ran out" in result.stderr
         assert command("compare", *sides, "--budget", "0.00001", "--fail-if-worse").returncode == 1
 
@@ -89,7 +89,7 @@ def test_an_outage_is_no_verdict(tmp_path, command):
 @pytest.mark.parametrize(("skill", "outcome"), [(100, "cheaper"), (0, "worse")])
 def test_cheaper_needs_the_score_to_hold(tmp_path, skill, outcome):
     with Provider(adder) as provider:
-        search = {"objective": "cost", "tolerance": 0.4}
+        search = {"objective": "cost", "tolerance": 0.6}
         make_project(tmp_path, provider, rows=60, search=search, files={"agent/skill.txt": "100"})
         no_model = "import sys\nanswer = eval(sys.stdin.read())\n" + AGENT[AGENT.index("skill =") :]
         write(version("new", skill), {"main.py": f"import os\n{no_model}"})

@@ -47,7 +47,11 @@ def test_what_is_there_is_used_and_nothing_is_overwritten(command, tmp_path):
     write(".", {"router/agent.py": code, "router/util.py": "", "Tickets.csv": table})
     output, config = command("init").stdout, written()
     assert config["agent"] == {"path": "router", "command": ["python3", "{agent}/agent.py", "{instruction}"]}
-    assert config["tasks"]["columns"] == {"input": ["subject", "body"], "expected": "queue"}
+    assert config["tasks"]["columns"] == {
+        "id": "ticket_id",
+        "input": ["subject", "body"],
+        "expected": "queue",
+    }
     assert config["models"]["agent"] == {"name": "claude-sonnet-4-5", "also": {"claude-haiku-4-5": {}}}
     assert "Guessed" in output and "ANTHROPIC_API_KEY" in output
     assert sorted(path.name for path in tmp_path.iterdir()) == ["Tickets.csv", "router", "siftloop.toml"]

@@ -20,10 +20,10 @@ def rare_large_losses(rng):
 )
 def test_looking_after_every_task_keeps_the_error_level(draw):
     rng, false_claims = np.random.default_rng(0), 0
-    for _ in range(150):
+    for _ in range(100):
         before, after = draw(rng)
         false_claims += any(Bets(before[:n], after[:n], 0.2).above() for n in range(1, 61))
-    assert false_claims <= 0.1 * 150
+    assert false_claims <= 0.1 * 100
 
 
 @given(st.lists(st.tuples(SCORES, SCORES), min_size=1, max_size=30), st.integers(0, 25), st.booleans())

@@ -147,7 +147,7 @@ class _Exam:
     def _next_tasks(self, tried: list[Probe]) -> Sequence[str]:
         """One trial shows the price. Starting more than the money covers would leave all unfinished."""
         scores = {probe.score for probe in self.scored}
-        wanted = TRIALS_IF_ALL_ALIKE if scores in ({0}, {1}) else TRIALS
+        wanted = TRIALS_IF_ALL_ALIKE if len(tried) >= TRIALS and scores in ({0}, {1}) else TRIALS
         count = min(wanted - len(tried), self.rig.config.search.workers) if tried else 1
         if price := max((probe.usd for probe in tried), default=0):
             count = min(count, int((self.prober.cap_usd - self.prober.spent_usd) / price))

@@ -94,5 +94,7 @@ def _confirmable(probes: Sequence[Probe], items: int, repeats: int) -> tuple[flo
     scores = [score for probe in probes for score in probe.report.items.values()]
     if set(scores) <= {0, 1}:
         smallest = FEWEST_TO_CONFIRM / (items * repeats)
-        return smallest, min(max(_FOUR_IN_FIVE * math.sqrt(DISAGREEMENT / (items * repeats)), smallest), 1.0)
+        likely = _FOUR_IN_FIVE * math.sqrt(DISAGREEMENT / (items * repeats))
+        # With few tasks, what matters is to win enough of them even on a bad day.
+        return smallest, min(max(likely, (FEWEST_TO_CONFIRM + 2) / (items * repeats)), 1.0)
     return None, _FOUR_IN_FIVE * math.sqrt(2 * pvariance(scores) / items) or None

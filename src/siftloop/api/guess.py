@@ -147,12 +147,15 @@ def _agent_at(place: Path, entry: Path, folder: Path) -> Guess:
         code = (file.data for name, file in files.items() if Path(name).suffix in RUNNERS)
         source = b"\n".join(code).decode(errors="replace")
     how = "as its argument" if by_argument else "on standard input"
-    return Guess(table, f"{entry.relative_to(folder)}. Guessed: it takes the task {how}.", source)
+    sentence = f"{entry.relative_to(folder)}. Guessed: it takes the task {how}."
+    if place == folder:
+        sentence += " All of this folder but the tasks and runs is its source: move other answers out."
+    return Guess(table, sentence, source)
 
 
 def _table_of(name: str, rows: Sequence[Row]) -> Guess:
-    names = list(rows[0].named())
-    names = [column for column in names if not re.fullmatch(r"(.*_)?id", column)] or names
+    ids = [column for column in rows[0].named() if re.fullmatch(r"(.*_)?id", column)]
+    names = [column for column in rows[0].named() if column not in ids] or ids
     known = (*_EXPECTED, *_LESS_SURELY_EXPECTED)
     expected = next((column for column in known if column in names), names[-1])
     rest = [column for column in names if column not in (expected, *known)]
@@ -163,6 +166,9 @@ def _table_of(name: str, rows: Sequence[Row]) -> Guess:
     table: dict[str, Any] = {"path": name}
     if (inputs, expected) != (["input"], "expected"):
         table["columns"] = {"input": inputs if len(inputs) > 1 else inputs[0], "expected": expected}
+    unique = [column for column in ids if len({row.text(column) for row in rows} - {""}) == len(rows)]
+    if unique and "id" not in ids:
+        table["columns"] = {"id": unique[0], **table.get("columns", {})}
     table["grader"] = grader = _grader([row.text(expected) for row in rows])
     if grader == "model":
         table["rubric"] = RUBRIC
