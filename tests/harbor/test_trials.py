@@ -76,6 +76,14 @@ def test_what_gives_no_reward_gives_no_score(tasks):
     assert [name for name, reason in reasons.items() if reason not in scores(result)[name]] == []
 
 
+def test_a_task_that_needs_a_process_left_running_is_left_out(tasks):
+    write_task(tasks / "waits", files={"solution/solve.sh": f"sleep 0 &\nwait\n{SOLVE}"})
+    write_task(tasks / "serves", files={"solution/solve.sh": f"(sleep 30; {SOLVE}) >/dev/null 2>&1 &\n"})
+    result = scores(run_eval(tasks, "true"))
+    assert result["waits"] == 0
+    assert "background process" in result["serves"]
+
+
 def test_an_agent_that_stops_the_tests_is_not_excused(tasks):
     write_task(tasks / "sum", files={"tests/test.sh": f"[ ! -e /app/stop ] || exit\n{TEST}"})
     (task,) = run_eval(tasks, "touch stop").tasks

@@ -1,4 +1,6 @@
 import json
+import shutil
+import socket
 import subprocess
 import sys
 
@@ -59,9 +61,7 @@ def record(podman, tmp_path_factory):  # noqa: F811
     context = tmp_path_factory.mktemp("image")
     files = {"usr/bin/pytest": PYTEST, "history.sh": HISTORY, "fix.diff": PATCH}
     write(context, {"Dockerfile": DOCKERFILE} | {f"root/{name}": text for name, text in files.items()})
-    subprocess.run(
-        ["cp", "-a", "--parents", "/usr/bin/git", "/usr/lib/git-core", context / "root"], check=True
-    )
+    shutil.copy("/usr/bin/git", context / "root/usr/bin")
     podman("build", "--layers=false", "--tag", IMAGE, context)
     commit = podman("run", "--rm", "--network=none", IMAGE, "git", "rev-parse", "HEAD^")
     yield RECORD | {"base_commit": commit, "image": IMAGE}
@@ -98,7 +98,10 @@ def test_the_reference_is_resolved_and_a_record_that_cannot_be_graded_is_left_ou
     : '>>>>> End Test Output'
     """
     current = {"repo": "us/calc", "eval_script": script, "log_parser": "parse_log_pytest", "PASS_TO_PASS": []}
+    server = socket.create_server(("127.0.0.1", 0))
+    reach = f": </dev/tcp/127.0.0.1/{server.getsockname()[1]} || exit\n"
     changes = {
+        "online": current | {"eval_script": reach + script},
         "classic": {},
         "current": current | {"eval_type": "pass_and_fail"},
         "hopeless": {"FAIL_TO_PASS": ["test_absent"]},
@@ -106,12 +109,15 @@ def test_the_reference_is_resolved_and_a_record_that_cannot_be_graded_is_left_ou
         "imageless": {"image": "localhost/absent"},
     }
     path = save(tmp_path / "r.jsonl", [record | {"instance_id": name} | its for name, its in changes.items()])
-    result = scores(run_eval(path, overrides=["tasks.network=none"], predictions=tmp_path / "p.json"))
-    assert (result["classic"], result["current"]) == (1, 1)
+    with server:
+        evaluation = run_eval(path, predictions=tmp_path / "p.json")
+    result = scores(evaluation)
+    assert (result["classic"], result["current"], result["online"]) == (1, 1, 1)
+    assert [text.rpartition(": ")[2] for text in evaluation.warnings if "network" in text] == ["online."]
     assert "does not resolve it" in result["hopeless"]
     assert "log_parser" in result["unparsed"]
     assert "no image localhost/absent" in result["imageless"]
-    assert len(json.loads((tmp_path / "p.json").read_text())) == 2
+    assert len(json.loads((tmp_path / "p.json").read_text())) == 3
     with pytest.raises(InputError, match="holds the tasks"):
         run_eval(path, predictions=path)
 

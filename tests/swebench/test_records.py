@@ -18,7 +18,7 @@ def read(tmp_path, **changes):
     return read_tasks(path)[0]
 
 
-@pytest.mark.parametrize("spell", [list, json.dumps, repr])
+@pytest.mark.parametrize("spell", [list, json.dumps])
 def test_a_classic_record_gets_its_official_image_and_keeps_no_hint(tmp_path, spell):
     task = read(tmp_path, instance_id="Us__calc-1", FAIL_TO_PASS=spell(["test_add"]))
     assert task.data["image"] == "swebench/sweb.eval.x86_64.us_1776_calc-1:latest"

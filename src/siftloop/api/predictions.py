@@ -16,7 +16,7 @@ from siftloop.core.trace import Trace
 
 
 class Predictions:
-    """Written anew as each trial ends, so that no way of stopping loses a patch that was paid for."""
+    """Added to as each trial ends, so that no way of stopping loses a patch that was paid for."""
 
     def __init__(self, path: Path, rig: Rig, reference: bool) -> None:
         if not isinstance(rig.task_set.benchmark, SweBench):
@@ -32,20 +32,26 @@ class Predictions:
         model = rig.config.models.agent
         self._name = "reference" if reference else f"siftloop-{model.name}" if model else "siftloop"
         self._path, self._warnings = path, rig.warnings
-        self._lines: dict[str, str] = {}
+        self._written: set[str] = set()
 
     def note(self, job: Job, outcome: JobOutcome) -> None:
         """With repeats, the first to end stands, whatever its score."""
-        if not isinstance(job, Trial) or job.task in self._lines or POLICIES[outcome.ending].then != "count":
+        if (
+            not isinstance(job, Trial)
+            or job.task in self._written
+            or POLICIES[outcome.ending].then != "count"
+        ):
             return
         work = msgspec.json.decode(outcome.trace, type=Trace).work if outcome.trace else {}
-        self._lines[job.task] = json.dumps(
+        line = json.dumps(
             {"instance_id": job.task, "model_name_or_path": self._name, "model_patch": work.get(PATCH, "")}
         )
-        lines = [line for _, line in sorted(self._lines.items())]
-        text = "\n".join(lines) if self._path.suffix == ".jsonl" else "[" + ",\n".join(lines) + "]"
+        first, between, last = ("[", ",\n", "]\n") if self._path.suffix == ".json" else ("", "\n", "\n")
         try:
-            (draft := self._path.with_name(f".{self._path.name}.part")).write_text(f"{text}\n")
-            draft.replace(self._path)
+            with self._path.open("r+b" if self._written else "wb") as file:
+                if self._written:
+                    file.seek(-len(last), os.SEEK_END)
+                file.write(f"{between if self._written else first}{line}{last}".encode())
+            self._written.add(job.task)
         except OSError as error:
-            self._warnings.append(f"{self._path} may lack predictions: {error.strerror}.")
+            self._warnings.append(f"{self._path} lacks the patch of {job.task}: {error.strerror}.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from siftloop.benchmarks.harbor.manifest import Environment, filled, megabytes, 
 from siftloop.benchmarks.harbor.reward import explain, read_reward
 from siftloop.benchmarks.harbor.verifier import Verifier
 from siftloop.benchmarks.vetting import about, about_online_tests, vet
+from siftloop.core.cache import built_once, digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import Box, BoxSpec, Exit, Network, Sandbox
@@ -17,6 +19,10 @@ from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 from siftloop.sandbox.process import in_thread
 
 _SOLUTION_TIMEOUT_S = 3600
+_STARTS_SERVICE = re.compile(
+    rb"^(?![ \t]*#).*(\b(nohup|setsid|tmux new|(service \S+|systemctl) (re)?start)\b|-daemonize| &[ \t]*$)",
+    re.MULTILINE,
+)
 
 
 class Harbor:
@@ -44,6 +50,7 @@ class Harbor:
                 raise GradingError(refusal)
             network = (await self._verifier(folder)).network()
             await _try_out(folder, sandbox)
+            await self._require_no_service(task, sandbox)
             if network == "open":
                 online.append(task.id)
             asked = folder.manifest.agent_network or ("public" if folder.has_image else "no-network")
@@ -82,11 +89,36 @@ class Harbor:
         )
 
     async def grade(self, task: Task, attempt: Attempt) -> Grade:
+        return await self._grade(task, attempt.box, attempt.sandbox)
+
+    async def _grade(self, task: Task, box: Box, sandbox: Sandbox) -> Grade:
         verifier = await self._verifier(Folder.of(task))
-        done, written = await verifier.run(attempt.box, attempt.sandbox)
+        done, written = await verifier.run(box, sandbox)
         reward = read_reward(done, written, self.config.metric)
         output = (done.stdout + done.stderr).decode(errors="replace")
         return Grade({task.id: reward}, explain(reward, output, verifier.tests), private={"tests": output})
+
+    async def _require_no_service(self, task: Task, sandbox: Sandbox) -> None:
+        """Processes end before the tests. Where the solution starts a lasting one, see if that matters."""
+        folder = Folder.of(task)
+        script = (await in_thread(folder.files, "solution")).get("solve.sh")
+        if self.config.lower_is_better or not (script and _STARTS_SERVICE.search(script.data)):
+            return
+
+        async def build(_: Path) -> None:
+            async with sandbox.open(folder.agent_box()) as box:
+                await box.put(box.workdir, folder.workspace or {})
+                await self.solve(task, box)
+                if (await self._grade(task, box, sandbox)).items[task.id] <= 0:
+                    raise GradingError(
+                        "Its solution starts a background process, and earns nothing here, where every "
+                        "process is ended before the tests. Have test.sh start what it needs."
+                    )
+
+        key = await in_thread(
+            digest, folder.path, f"{sandbox.kind} {self.config.network} {self.config.metric}"
+        )
+        await built_once(f"harbor/{key}", build)
 
     async def _verifier(self, folder: Folder) -> Verifier:
         return Verifier(folder, await in_thread(folder.files, "tests"), self.config.network)

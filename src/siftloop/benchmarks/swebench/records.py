@@ -1,6 +1,5 @@
 """Reading instance records from JSON, JSON Lines or Parquet."""
 
-import ast
 import json
 import re
 from collections.abc import Iterator
@@ -100,11 +99,10 @@ def _record(row: Row) -> Record:
 
 
 def _value(row: Row, column: str) -> Any:
-    """Published files hold a list as it is, as JSON text, or as Python prints one."""
+    """Published files hold a list as it is, or as JSON text."""
     if isinstance(value := row.get(column), str):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(value)
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
     return value
 
 
