@@ -101,6 +101,13 @@ async def test_verdicts(trial, plan, outcome, gain):
     assert (state.state, state.verdict.outcome, state.verdict.gain) == ("finished", outcome, gain)
 
 
+async def test_a_crash_before_the_first_score_on_an_open_scale_is_not_the_best_result():
+    errors = {"s0": Ending.CRASHED, "s1": 30.0, "s2": 50.0}
+    state = await run(Scripted(lambda job: errors[job.task]), workers=1, held_out=(), lower_is_better=True)
+    assert [state.shown(trial.score) for trial in state.search.start.trials] == [50, 30, 50]
+    assert state.shown(state.search.start.score) == pytest.approx(130 / 3)
+
+
 async def test_repeats_are_averaged_and_the_task_stays_the_unit():
     state = await run(Scripted(child_wins), held_out=HELD_OUT[:4], repeats=5)
     assert state.spent_by["verdict"] == 40

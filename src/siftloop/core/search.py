@@ -88,7 +88,10 @@ class Tally:
 
 
 class SearchState:
-    """`candidates`, `measurements` and `votes` only grow, so a strategy can keep a cursor into each."""
+    """`candidates`, `measurements` and `votes` only grow, so a strategy can keep a cursor into each.
+
+    The one exception: a failed trial scores `lowest`, and follows it down when a worse score is seen.
+    """
 
     def __init__(self, plan: Plan, limits: Limits, start: Candidate) -> None:
         self.seed = plan.seed

@@ -63,6 +63,7 @@ class RunState:
         self.held_out: dict[tuple[str, str], list[JobRecord]] = {}
         """The held-out trials that counted or were given up, by candidate and task."""
         self.verdict: ev.Verdict | None = None
+        self._failures: list[tuple[int, Candidate, int]] = []
         self._keep_verdict_money()
 
     def apply(self, event: ev.Event) -> None:
@@ -171,15 +172,28 @@ class RunState:
         scores = [score for item, score in result.items.items() if item not in sealed]
         # A failure takes the worst score known, which on an open scale need not be 0.
         score = self.shown(scores[0] if len(scores) == 1 else fmean(scores)) if scores else search.lowest
-        if not search.lowest <= score <= search.highest:
-            search.lowest, search.highest = min(search.lowest, score), max(search.highest, score)
+        if score < search.lowest:
+            self._lower_failures(score)
+        elif score > search.highest:
+            search.highest = score
         measurement = Measurement(end.number, job.candidate, job.task, score, end.usd, end.ending, job.label)
-        search.measurements.append(measurement)
         candidate = search.by_id[job.candidate]
+        if not scores:
+            self._failures.append((len(search.measurements), candidate, len(candidate.trials)))
+        search.measurements.append(measurement)
         candidate.trials.append(measurement)
         candidate.total_score += score
         candidate.total_usd += end.usd
         self._keep_verdict_money()
+
+    def _lower_failures(self, lowest: float) -> None:
+        """Otherwise a crash that came before the first real score would stand as the best of all."""
+        search = self.search
+        for place, candidate, own_place in self._failures:
+            lowered = search.measurements[place]._replace(score=lowest)
+            search.measurements[place] = candidate.trials[own_place] = lowered
+            candidate.total_score += lowest - search.lowest
+        search.lowest = lowest
 
     def _forget(self, job: Job, end: ev.JobEnded) -> None:
         if isinstance(job, Propose):
@@ -201,8 +215,9 @@ class RunState:
         plan, search = self.plan, self.search
         kept = VERDICT_SHARE * self.limits.budget_usd if plan.held_out else 0.0
         if kept and search.tallies["trial"].count:
-            price = max(search.price("trial"), search.by_id[self.pick].usd_per_trial or 0.0)
-            kept = min(kept, 2 * len(plan.held_out) * plan.repeats * price * VERDICT_MARGIN)
+            usual, pick = search.price("trial"), search.by_id[self.pick]
+            pair = max(usual, search.start.usd_per_trial or 0.0) + max(usual, pick.usd_per_trial or 0.0)
+            kept = min(kept, len(plan.held_out) * plan.repeats * pair * VERDICT_MARGIN)
         search.budget_usd = self.limits.budget_usd - kept
 
     def _ruled(self, event: ev.Ruled) -> None:

@@ -1,7 +1,6 @@
 """SIA's loop: one generation at a time, each made by Feedback from the best one so far."""
 
 from siftloop.core.config import Count, Section
-from siftloop.core.endings import Ending
 from siftloop.core.events import Estimate, Standings
 from siftloop.core.jobs import Propose
 from siftloop.core.search import Candidate, SearchState
@@ -63,12 +62,7 @@ class Chain:
         scores: dict[str, Estimate] = {}
         finished: dict[str, bool] = {}
         for each, trials in standing_trials(state).items():
-            # A failure was given the worst score known at its time, and a worse one may be known by now.
-            failed = [trial.ending is not Ending.OK and trial.score <= 0 for trial in trials]
-            floored = [
-                t._replace(score=state.lowest) if f else t for t, f in zip(trials, failed, strict=True)
-            ]
-            scores[each.id], finished[each.id] = estimate(floored), not all_crashed(trials)
+            scores[each.id], finished[each.id] = estimate(trials), not all_crashed(trials)
         first = next(each for each in state.candidates if each.state == "admitted")
         return Standings(
             max(scores, key=lambda id: (scores[id].mean, finished[id]), default=first.id), scores
