@@ -73,8 +73,8 @@ def test_the_budget_holds_and_says_what_it_cut(tmp_path, command):
     with Provider(adder) as provider:
         make_project(tmp_path, provider, rows=100)
         sides = ("--before", "agent", "--after", version("new", 5))
-        result = command("compare", *sides, "--budget", "0.0005", "--json")
-        assert 0 < provider.bill_usd <= 0.0005
+        result = command("compare", *sides, "--budget", "0.0007", "--json")
+        assert 0 < provider.bill_usd <= 0.0007
         assert 0 < json.loads(result.stdout)["tasks"] < 100 and "budget ran out" in result.stderr
         assert command("compare", *sides, "--budget", "0.00001", "--fail-if-worse").returncode == 1
 

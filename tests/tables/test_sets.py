@@ -51,6 +51,7 @@ def test_a_users_own_kind(tmp_path):
         "class Own:\n"
         "    def __init__(self, config): ...\n"
         "    def load(self, path): return [Task(id='one', instruction=path.name)]\n"
+        "    prepare = pose = solve = grade = load\n"
     )
     with pytest.raises(InputError, match="not laid out as a known kind"):
         load_tasks(TasksConfig(path=tmp_path), tmp_path)

@@ -105,6 +105,11 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
     )
 
 
+def _passes(score: float, reference: float | None) -> bool:
+    """On a scale that goes past 1, only the reference shows what full marks are."""
+    return score == 1 if reference is None else score >= max(reference, 1)
+
+
 @dataclass(slots=True)
 class _Exam:
     rig: Rig
@@ -192,7 +197,7 @@ class _Exam:
 
         await asyncio.gather(*(examine() for _ in range(self.rig.config.search.workers)))
         graded = [(idle, idle.score, own.score) for idle, own in pairs if idle.score is not None]
-        if free := [probe for probe, idle, own in graded if idle >= 1 and idle >= (own or 1)]:
+        if free := [probe for probe, idle, own in graded if _passes(idle, own)]:
             self._found(free, len(graded), "pass untouched", "Tighten the grader, or remove them.")
         if wrong := [probe for probe, idle, own in graded if own is not None and own < 1 and own <= idle]:
             advice = "Mend the grader or the references: `siftloop eval --reference` lists their scores."
