@@ -83,7 +83,7 @@ def floor(run, args):
             [name, label(best), cell(sift["score"]), *map(cell, race.values()), *verdicts, level_at(gaps)]
         )
         if args.plot:
-            cases = [case(world, "sift", budget, **dict(best.settings)) for budget in (50, 75, 150, 300)]
+            cases = [case(world, "sift", budget, **dict(best.settings)) for budget in (50, 150)]
             found = [*run([*races(world, args.budgets), *cases]).items()]
             found += rivals_in(run, world)[:-1] if name in RIVAL_WORLDS else []
             panels[f"{name} (simulated)"] = [point(each, figures["score"]) for each, figures in found]
@@ -118,7 +118,7 @@ def drawn(run, args):
     seeds, rows = run.seeds[: max(len(run.seeds) // 4, 2)], []
     for number in range(args.drawn_worlds):
         world = draw_world(np.random.default_rng((args.draw_seed, number)))
-        _, sift = tuned_sift(run, world, seeds)
+        _, sift = best_of(run(sifts(world), seeds))[0]
         share = sift["patch_usd"].sum() / sift["spent_usd"].sum()
         budget = 75 if share < 0.25 else 150
         [race] = run(races(world, [budget]), seeds).values()
@@ -162,20 +162,23 @@ def workers(run, args):
         alone, dgm = run(
             [*races(world, [75]), case(world, "dgm", 450, 16, children_per_generation=4)]
         ).values()
-        race = {each.budget: figures for each, figures in run(races(world, (20, 35, 50, 75), 16)).items()}
-        loss = alone["score"] - race[75]["score"]
-        level = [budget for budget, figures in race.items() if figures["score"].mean() >= dgm["score"].mean()]
-        reached = "not by $75"
-        if level:
-            hours = race[level[0]]["hours"].mean()
-            reached = f"${level[0]:g}, {hours:.1f} h {met(hours <= dgm['hours'].mean() / 4)}"
-        scores = [cell(each["score"]) for each in (alone, race[75])]
-        lost = f"{cell(loss)} {met(loss.mean() <= 0.01)}"
-        rows.append([name, *scores, lost, cell(dgm["score"]), cell(dgm["hours"], 1), reached])
-    table(
-        ["World", "race $75, 1 worker", "16 workers", "Loss", "DGM $450", "Its hours", "race gets there"],
-        rows,
-    )
+        wide = case(world, "race", 75, 16)
+        hurried = replace(wide, max_minutes=round(60 * dgm["hours"].mean() / 5))
+        wide, hurried = run([wide, hurried]).values()
+        loss = alone["score"] - wide["score"]
+        in_time = hurried["hours"].mean() <= dgm["hours"].mean() / 4
+        rows += [
+            [name, "race $75, 1 worker", *timed(alone), ""],
+            [name, "race $75, 16 workers", *timed(wide), f"loses {cell(loss)}: {met(loss.mean() <= 0.01)}"],
+            [name, "dgm $450, 16 workers", *timed(dgm), ""],
+            [
+                name,
+                "race $75, 16 workers, max_minutes a fifth of DGM's",
+                *timed(hurried),
+                met(in_time and hurried["score"].mean() >= dgm["score"].mean()),
+            ],
+        ]
+    table(["World", "Strategy", "Score", "Hours", ""], rows)
 
 
 def overlap(run, args):
@@ -214,10 +217,10 @@ def other_readings(each):
     return [replace(each, settings=each.settings + tuple(keys.items())) for keys in READINGS.values()]
 
 
-def tuned_sift(run, world, seeds=None):
+def tuned_sift(run, world):
     """The best on these very seeds: first over `evaluate_every`, then over READINGS."""
-    best, _ = best_of(run(sifts(world), seeds))[0]
-    return best_of(run([best, *other_readings(best)], seeds))[0]
+    best, _ = best_of(run(sifts(world)))[0]
+    return best_of(run([best, *other_readings(best)]))[0]
 
 
 def rivals_in(run, world):
@@ -282,6 +285,10 @@ def cell(values, scale=100):
     return f"{scale * values.mean():.1f} ± {scale * standard_error(values):.1f}"
 
 
+def timed(figures):
+    return cell(figures["score"]), cell(figures["hours"], 1)
+
+
 def met(condition):
     return "met" if condition else "MISSED"
 
@@ -305,7 +312,7 @@ def main():
     add("--seeds", type=int, default=200)
     add("--first-seed", type=int, default=0)
     add("--budgets", type=float, nargs="+", default=[35, 150], help="race's, besides 50 and 75")
-    add("--drawn-worlds", type=int, default=16)
+    add("--drawn-worlds", type=int, default=12)
     add("--draw-seed", type=int, default=0, help="another number draws other worlds")
     add("--matrices", type=Path, metavar="FOLDER", help="holds the CSV files of recorded outcomes")
     add("--plot", type=Path, metavar="FILE", help="drawn by the section floor")

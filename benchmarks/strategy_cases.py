@@ -32,6 +32,7 @@ class Case:
     workers: int = 1
     judge: bool = True
     settings: tuple = ()
+    max_minutes: float | None = None
 
 
 def case(arena, strategy, budget, workers=1, judge=True, **settings):
@@ -79,7 +80,9 @@ def _play(item):
 
         return play_gepa(each.arena, Setup(**dict(each.settings)), each.budget, seed)
     table = {each.strategy: dict(each.settings)} if each.settings else {}
-    search = SearchConfig(strategy=each.strategy, workers=each.workers, judge=each.judge, **table)
+    search = SearchConfig(
+        strategy=each.strategy, workers=each.workers, judge=each.judge, max_minutes=each.max_minutes, **table
+    )
     arena = _matrix(each.arena) if isinstance(each.arena, Path) else each.arena
     return play(Entry(arena, search, each.budget, seed))
 
@@ -96,7 +99,9 @@ def _key(each):
         arena = digest(each.arena, str(TOP_SHARE), _code(SOURCE / "simulation/matrix.py"))
     else:
         arena = digest(each.arena.model_dump_json(), _code(SOURCE / "simulation/world.py"))
-    return digest(_source(each.strategy), arena, repr((each.budget, each.workers, each.judge, each.settings)))
+    limit = f" {each.max_minutes}" if each.max_minutes else ""
+    options = repr((each.budget, each.workers, each.judge, each.settings)) + limit
+    return digest(_source(each.strategy), arena, options)
 
 
 def _source(strategy):
@@ -106,6 +111,8 @@ def _source(strategy):
     files = sorted(own.glob("*.py")) or [own.with_suffix(".py")]
     if strategy == "sift":
         files.append(SOURCE / "stats/bradley_terry.py")
+    if strategy == "race":
+        files += [SOURCE / f"stats/{name}.py" for name in ("information", "mixture", "two_way")]
     return digest(*map(_code, [*files, SOURCE / "strategies/common.py"]))
 
 

@@ -29,7 +29,7 @@ class Step(NamedTuple):
     """The covariance of each with the true gain."""
 
 
-GAP_INFORMATION = 0.03
+GAP_INFORMATION = 0.025
 """What a trial that is passed or failed tells of the gap between two skills, as a precision."""
 
 CONTENDERS = 20

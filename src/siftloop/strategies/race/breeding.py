@@ -15,7 +15,7 @@ ANCESTORS = 8
 def breed(turn: Turn, parent: Candidate) -> Job | None:
     """A proposal, or a trial that it needs. None while either has to wait."""
     gathering = any(job.candidate == parent.id for job in turn.showings)
-    if gathering or turn.state.tallies["propose"].running >= turn.prices.breadth:
+    if gathering or turn.prices.is_crowded("propose"):
         return None
     failures = _failures(turn, parent)
     if trial := _evidence_trial(turn, parent, failures):

@@ -92,7 +92,11 @@ class Field:
     def _challengers(self) -> list[Candidate]:
         """Those from which most could be gained, if the truth were known."""
         slots = [self._belief.skill(candidate.id) for candidate in self.ranking]
-        mean, own, shared = self._mean[slots], self._covariance[slots, slots], self._covariance[slots[0], slots]
+        mean, own, shared = (
+            self._mean[slots],
+            self._covariance[slots, slots],
+            self._covariance[slots[0], slots],
+        )
         gains = expected_gain(mean - mean[0], np.sqrt(np.abs(own + own[0] - 2 * shared)))[1:]
         return [self.ranking[1 + index] for index in np.argsort(-gains)[:CHALLENGERS].tolist()]
 

@@ -1,6 +1,7 @@
 """What each kind of job costs, in money and time together, and how much more the run can afford."""
 
 import math
+from typing import Literal
 
 from siftloop.core.jobs import Kind
 from siftloop.core.search import SearchState
@@ -10,8 +11,10 @@ WAGE = 0.01
 """With no time limit, all of a run's time is taken to be worth this share of its money."""
 PATIENCE = 10
 """Where proposals are rationed, one is held to be worth at most so many of the dearest job."""
-GENERATIONS = 30
-"""Proposals run side by side only so far that the run has room for so many, one upon another."""
+GENERATIONS, TRIAL_ROUNDS = 50, 200
+"""While time allows, jobs run side by side only so far that the run could pay for so many rounds of them."""
+PROPOSALS_PER_VOTE = 8
+"""Votes are quick and may make the next job needless, so far fewer of them overlap."""
 
 _GUESSES: dict[Kind, float] = {"propose": 1, "trial": 1, "judge": 0.3, "strong_judge": 1.5}
 """For a kind of job that has never ended, as multiples of the cost of a trial."""
@@ -60,13 +63,19 @@ class Prices:
         seconds = state.duration("propose") + state.duration("prepare") + 2 * state.duration("trial")
         return state.can_propose and (not usd or usd <= state.remaining_usd) and seconds < self._seconds_left
 
-    @property
-    def breadth(self) -> float:
-        """How many proposals may run at once."""
-        state, made = self._state, self._state.tallies["propose"].count
-        if not made:
-            return 2
-        if self.short_of_time:
-            return math.inf
-        expected = (self.spent + self.left) / max(self.spent / made, 2 * self.of["propose"])
-        return max(2, min(expected, state.limits.max_proposals or math.inf) / GENERATIONS)
+    def is_crowded(self, kind: Literal["propose", "trial", "judge"]) -> bool:
+        """The next job had better wait for what the running ones of this kind will show."""
+        tallies = self._state.tallies
+        running = tallies[kind].running + (tallies["strong_judge"].running if kind == "judge" else 0)
+        if not running or (self.short_of_time and tallies[kind].count):
+            return False
+        if kind == "trial":
+            return running >= max(2, (self.spent + self.left) / self.of["trial"] / TRIAL_ROUNDS)
+        breadth = self._expected_proposals() / GENERATIONS
+        return running >= (max(2, breadth) if kind == "propose" else breadth / PROPOSALS_PER_VOTE)
+
+    def _expected_proposals(self) -> float:
+        if not (made := self._state.tallies["propose"].count):
+            return 0
+        each = max(self.spent / made, 2 * self.of["propose"])
+        return min((self.spent + self.left) / each, self._state.limits.max_proposals or math.inf)

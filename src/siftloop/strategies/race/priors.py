@@ -18,13 +18,13 @@ class PatchKind(NamedTuple):
     """The standard deviation of a patch's effect on skill."""
     drift: float
     """The mean effect of a patch to the start, in steps."""
-    drift_sd: float = 0.2
+    drift_sd: float = 0.1
 
 
 PATCHES = {
     PatchKind(0.15, 0.22): 0.7,
     PatchKind(0.38, 0.22): 1.0,
-    PatchKind(1.8, -0.1): 0.08,
+    PatchKind(1.8, -0.1, 0.2): 0.08,
     PatchKind(0.6, -1.0, 0.3): 0.1,  # nearly all do harm
 }
 """With their odds, like the judges."""
@@ -38,7 +38,7 @@ JUDGES = {
 STRONG_JUDGE = JudgeKind(1.05, 0.9)
 PULL = 0.09
 """The better an agent, the likelier a patch is to hurt: a child loses this share of its parent's gain."""
-LEAN_SD = 0.2
+LEAN_SD = 0.35
 """How far a judge may favour children as such, as a share of its spread."""
 ORDER_SD = 0.7
 TASK_SD = 2.2

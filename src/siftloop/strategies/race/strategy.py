@@ -1,7 +1,7 @@
 """`race`: buy whichever job would raise the leader's expected skill most for its price."""
 
 from siftloop.core.events import Standings
-from siftloop.core.jobs import Job
+from siftloop.core.jobs import Job, Trial
 from siftloop.core.search import Candidate, SearchState
 from siftloop.core.strategy import Decision
 from siftloop.strategies.race import checks
@@ -28,7 +28,8 @@ class Race:
             return None
         if state.objective == "cost":
             return checks.screen(turn) or self._thrift.next(turn)
-        return checks.screen(turn) or _race(turn, Field(turn, self._learner.belief(turn)))
+        job = checks.screen(turn) or _race(turn, Field(turn, self._learner.belief(turn)))
+        return None if isinstance(job, Trial) and not job.label and turn.prices.is_crowded("trial") else job
 
     def standings(self, state: SearchState) -> Standings:
         turn = self._turn(state)
@@ -54,17 +55,15 @@ def _race(turn: Turn, field: Field) -> Job | None:
     """Look at each new child, ask what is worth asking about the leader, and otherwise build on it."""
     if job := _first_look(turn, field):
         return job
-    # A vote is quick, and may make the next job needless.
-    if not field.ranking or (turn.votes and not turn.prices.short_of_time):
+    if not field.ranking or turn.prices.is_crowded("judge"):
         return None
     leader = field.ranking[0]
     if flawless := checks.flawless(turn, leader):
         return checks.hunt_for_a_failure(turn, flawless)
     if not turn.prices.room_for_children(TRIALS_PER_CHILD):
         return _settle(turn, field, leader)
-    return (
-        _audit(turn, field, leader) or field.best_question(above=field.proposal.rate) or breed(turn, leader)
-    )
+    question = _audit(turn, field, leader) or field.best_question(above=field.proposal.rate)
+    return question or breed(turn, leader)
 
 
 def _first_look(turn: Turn, field: Field) -> Job | None:
@@ -86,4 +85,6 @@ def _settle(turn: Turn, field: Field, leader: Candidate) -> Job | None:
     """With nothing more to propose, spend only while the pick could still change."""
     if not turn.history.counts[leader.id]:
         return None if leader.id in turn.busy else field.first_trial(leader)
-    return field.best_question(above=SETTLED / max(turn.prices.spent, SETTLING_TRIALS * turn.prices.of["trial"]))
+    return field.best_question(
+        above=SETTLED / max(turn.prices.spent, SETTLING_TRIALS * turn.prices.of["trial"])
+    )
