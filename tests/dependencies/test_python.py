@@ -1,12 +1,17 @@
+import ssl
+import subprocess
+
 import pytest
 
+from siftloop.api.evaluate import evaluate
+from siftloop.core.cache import cache_folder
 from siftloop.core.errors import SandboxError
 from siftloop.core.sandbox import BoxSpec, File, Mount
 from siftloop.dependencies.installer import SetupError
 from siftloop.dependencies.python import needs_of
-from tests.support.package_index import wheel
+from tests.support.package_index import serve_index, wheel
 from tests.support.podman import podman  # noqa: F401
-from tests.support.project import write
+from tests.support.project import make_project, write
 
 SHOW = "python3 -c 'import greeter; print(greeter.VERSION)'"
 STARTS_PYTHON = """python -c 'import subprocess, sys
@@ -46,8 +51,23 @@ async def test_a_projects_own_script_runs_the_childs_code(bench, index, fresh_ca
     assert len(index.downloads) == 1
 
 
+@pytest.fixture
+def company_index(tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "ca.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):  # pip prefers these to its own setting.
+        monkeypatch.delenv(name, raising=False)
+    with serve_index(wheel("greeter", 1, "VERSION = 1"), login="team:pass-4711-word", tls=tls) as index:
+        for name, value in (index.env | {"PIP_CERT": str(certificate)}).items():
+            monkeypatch.setenv(name, value)
+        yield index
+
+
 @pytest.mark.heavy
-async def test_blame_and_recovery(bench, index, fresh_cache):
+async def test_blame_and_recovery(bench, company_index, fresh_cache, monkeypatch):
+    index = company_index
     async with bench() as run:
         with pytest.raises(SetupError, match="No matching distribution found for greeter==7") as caught:
             await run({"requirements.txt": "greeter==7"})
@@ -57,6 +77,18 @@ async def test_blame_and_recovery(bench, index, fresh_cache):
             await run({"requirements.txt": "greeter==1"})
         index.status = 200
         assert await run({"requirements.txt": "greeter==1"}, SHOW) == ["1"]
+
+
+@pytest.mark.heavy
+def test_an_agent_installs_at_work_from_the_users_index(company_index, tmp_path, monkeypatch):
+    company_index.login = None
+    monkeypatch.setenv("PIP_INDEX_URL", company_index.env["PIP_INDEX_URL"])
+    agent = {"command": ["sh", "-c", f"python3 -m pip install -q greeter && {SHOW}"]}
+    files = {"agent/requirements.txt": "pip"}
+    config = make_project(
+        tmp_path, rows=1, agent=agent, sandbox={"allow_hosts": [company_index.host]}, files=files
+    )
+    assert evaluate(config).score == 1
 
 
 @pytest.mark.heavy
@@ -74,8 +106,11 @@ async def test_in_an_image_with_no_python(bench, index, fresh_cache, podman, who
     settings = {"kind": "podman", **({"image": podman.image} if whose == "user" else {})}
     task = BoxSpec(image=podman.image if whose == "task" else None)
     async with bench(settings, setup=["sh", "-c", "greet > made.txt"]) as run:
-        said = await run({"requirements.txt": "greeter==2"}, f"cat /agent/made.txt; {STARTS_PYTHON}", task)
-    assert said == ["greeter", "2", "2", "none" if whose == "task" else "2"]
+        files = {"requirements.txt": "greeter==2", "prompt.md": "One."}
+        said = await run(files, f"cat /agent/made.txt; {STARTS_PYTHON}", task)
+        assert said == ["greeter", "2", "2", "none" if whose == "task" else "2"]
+        await run(files | {"prompt.md": "Two."}, task=task)
+    assert len(list(cache_folder().glob("agents/builds/*/*.done"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -25,10 +25,13 @@ def wheel(name, version, code, script=None):
 
 
 class Index(ThreadingHTTPServer):
-    def __init__(self, wheels, login):
+    def __init__(self, wheels, login, tls):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.wheels, self.login = dict(wheels), login
         self.host = f"127.0.0.1:{self.server_port}"
+        self.scheme = "https" if tls else "http"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.paths = []
         self.status = 200
 
@@ -39,7 +42,7 @@ class Index(ThreadingHTTPServer):
         return {
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_FIND_LINKS": "",
-            "PIP_INDEX_URL": f"http://{login}{self.host}/simple",
+            "PIP_INDEX_URL": f"{self.scheme}://{login}{self.host}/simple",
             "PIP_RETRIES": "0",
         }
 
@@ -53,7 +56,9 @@ class _Handler(BaseHTTPRequestHandler):
         index, name = self.server, self.path.strip("/").rpartition("/")[2]
         index.paths.append(self.path)
         links = (
-            f'<a href="http://{index.host}/{w}">{w}</a>' for w in index.wheels if w.startswith(f"{name}-")
+            f'<a href="{index.scheme}://{index.host}/{w}">{w}</a>'
+            for w in index.wheels
+            if w.startswith(f"{name}-")
         )
         body = index.wheels.get(name) or "".join(links).encode()
         expected = index.login and f"Basic {base64.b64encode(index.login.encode()).decode()}"
@@ -70,8 +75,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serve_index(*wheels, login=None):
-    with Index(wheels, login) as index:
+def serve_index(*wheels, login=None, tls=None):
+    with Index(wheels, login, tls) as index:
         threading.Thread(target=index.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield index

@@ -40,14 +40,14 @@ class Equipment:
         if not self.mounts:
             return {}
         agent, place = box.path(AGENT), box.path(python.PLACE)
-        before, after = [], [f"{agent}/node_modules/.bin"]
+        launchers, own = [], [f"{agent}/node_modules/.bin"]
         if self.has_python:
-            before.append(f"{place}/launchers")
-            # What the agent starts gets the task's own toolchain, if there is one.
-            has_tools = task.image or task.dockerfile or "PATH" in task.env
-            (after if has_tools else before).append(f"{place}/venv/bin")
-            after.append(f"{agent}/{python.SETUP_PREFIX}/bin")
-        path = ":".join([*before, self.env.get("PATH", "$PATH"), *after])
+            launchers.append(f"{place}/launchers")
+            own += [f"{place}/venv/bin", f"{agent}/{python.SETUP_PREFIX}/bin"]
+        others = self.env.get("PATH", "$PATH")
+        # What the agent starts gets the task's own toolchain, if there is one.
+        has_tools = task.image or task.dockerfile or "PATH" in task.env
+        path = ":".join([*launchers, *([others, *own] if has_tools else [*own, others])])
         return {"SIFTLOOP_AGENT": agent, **respelled(self.env, self.mounts, box), "PATH": path}
 
 

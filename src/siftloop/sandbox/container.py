@@ -173,8 +173,7 @@ class ContainerBox:
         if self._running:
             (name, client, errors), self._running = self._running, None
             with closing(errors):
-                with suppress(OSError):
-                    self._writer.write_eof()
+                self._wire.end()
                 await asyncio.wait([client.ended], timeout=_PATIENCE_S)
                 if not client.ended.done() or client.ended.result():
                     await client.kill()

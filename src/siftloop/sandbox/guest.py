@@ -220,7 +220,10 @@ class Guest:
             for folder, folders, names in os.walk(place):
                 for name in (".", *folders, *names):
                     with suppress(OSError):
-                        os.lchown(f"{folder}/{name}", owner.st_uid, owner.st_gid)
+                        info = os.lstat(path := f"{folder}/{name}")
+                        # A needless change would pass for the command's work on the file.
+                        if (info.st_uid, info.st_gid) != (owner.st_uid, owner.st_gid):
+                            os.lchown(path, owner.st_uid, owner.st_gid)
 
 
 async def _serve() -> None:

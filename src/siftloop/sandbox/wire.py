@@ -27,6 +27,7 @@ class Wire:
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Reply]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._has_ended = False
         self.closed = asyncio.ensure_future(self._listen())
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -42,9 +43,15 @@ class Wire:
         self._send({"number": number, "call": name, "arguments": arguments}, data)
         return await self._waiting[number]
 
+    def end(self) -> None:
+        """Tell the other side that nothing more will come, whatever its connections still have to say."""
+        self._has_ended = True
+        with suppress(OSError):
+            self._writer.write_eof()
+
     def _send(self, header: dict[str, Any], data: bytes = b"") -> None:
         text = json.dumps(header).encode()
-        if not self._writer.is_closing():
+        if not (self._has_ended or self._writer.is_closing()):
             self._writer.write(_SIZES.pack(len(text), len(data)) + text + data)
 
     async def _listen(self) -> None:
@@ -54,11 +61,11 @@ class Wire:
                     header = json.loads(await self._reader.readexactly(sizes[0]))
                     self._receive(header, await self._reader.readexactly(sizes[1]))
         finally:
+            for task in self._tasks:
+                task.cancel()
             for reply in self._waiting.values():
                 if not reply.done():
                     reply.set_exception(SandboxError("The container has stopped."))
-            for task in self._tasks:
-                task.cancel()
             self._writer.close()
 
     def _receive(self, header: dict[str, Any], data: bytes) -> None:
