@@ -157,3 +157,17 @@ def test_its_types_check(tmp_path):
     mypy = [sys.executable, "-m", "mypy", "--strict", "agent"]
     done = subprocess.run(mypy, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_small_files_that_the_task_names_are_shown_with_it(run, tmp_path):
+    files = {
+        "wordy.py": "THE STUB",
+        "other.py": "NOT NAMED",
+        "big.txt": "LARGE" * 9999,
+        ".env.local": "SECRET",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    _, provider = run(["Done."], instruction="Edit `wordy.py`. See big.txt, .env.local and gone.py.")
+    sent = text_of(provider.requests[0])
+    assert [name for name, text in files.items() if text[:9] in sent] == ["wordy.py"]

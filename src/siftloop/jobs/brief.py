@@ -23,9 +23,8 @@ Your job is the agent's code and prompts. Do not solve the tasks below yourself.
 # How the agent is run
 
 The command is `{command}`, where {{agent}} is this folder. It starts in a task's own workspace, with the \
-task on standard input, a time limit, and no network beyond its model{hosts}. {models}You may change or \
-add files that match {editable}; touching any other file voids the whole change. Limits, graders and the \
-list of models are set elsewhere and cannot be changed from here.{surroundings}
+task on standard input, {time_limit}, and no network beyond its model{hosts}. {models}{editable}Limits, \
+graders and the list of models are set elsewhere and cannot be changed from here.{surroundings}
 
 {files}"""
 
@@ -42,11 +41,11 @@ or special cases for them, gain nothing.
 change addresses it."""
 
 _DIAGNOSES = {
-    "score": "Find the cause that the most failures share and that the agent's source can remove. Pass over "
-    "ideas that were tried and did not help.",
+    "score": "Find the cause that the most failures share and that the agent's source can remove. If no "
+    "run failed, find the weakness most likely to show on a harder task. The score comes first, but of two "
+    "equal fixes take the one that spends less on model calls.",
     "cost": "Find where the money goes (needless calls, long prompts, long replies, a large model where an "
-    "allowed smaller one would do), and what can go without changing the answers. Pass over ideas that were "
-    "tried and did not help.",
+    "allowed smaller one would do), and what can go without changing the answers.",
 }
 
 
@@ -92,12 +91,20 @@ def write_brief(
         hosts="".join(f" and {place}" for place in (*services, *config.sandbox.allow_hosts)),
         surroundings="".join(f" {sentence}" for sentence in _surroundings(agent, files)),
         models=f"It may call these models and no other: {', '.join(models)}. " if models else "",
-        editable=", ".join(f"`{pattern}`" for pattern in agent.editable),
+        time_limit=f"a limit of {limit:g} s" if (limit := config.tasks.timeout_s) else "a time limit",
+        editable=_editable(agent.editable),
         files=_list_files(files),
     )
     method = _METHOD.format(diagnosis=theme or _DIAGNOSES[goal.objective])
     sections = [role, _trials(trials, parent, evidence_folder), _attempts(attempts, evidence_folder)]
     return "\n\n".join(section for section in (*sections, goal.note, method) if section) + "\n"
+
+
+def _editable(patterns: list[str]) -> str:
+    if patterns == ["**"]:
+        return "You may change or add any file. "
+    listed = ", ".join(f"`{pattern}`" for pattern in patterns)
+    return f"You may change or add files that match {listed}; touching any other voids the whole change. "
 
 
 def _surroundings(agent: AgentConfig, files: Files) -> Iterator[str]:
@@ -141,6 +148,7 @@ def _attempts(attempts: dict[Candidate, str], folder: str) -> str:
         for each, line in list(attempts.items())[:MOST_LISTED_ATTEMPTS]
     ]
     heading = (
-        f"# Earlier attempts\n\nIn full in {folder}/attempts.md, with their diffs in {folder}/attempts/.\n"
+        "# Earlier attempts\n\nPass over ideas that were tried and did not help. These stand in full in "
+        f"{folder}/attempts.md, with their diffs in {folder}/attempts/.\n"
     )
     return "\n".join([heading, *lines]) if lines else ""

@@ -3,7 +3,9 @@
 It works in the current folder, and needs only Python 3.8 and the variables that `model.py` names.
 """
 
+import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import tools
@@ -11,6 +13,8 @@ from model import Chat, ModelError, open_chat
 
 MAX_STEPS = 40
 MAX_UNUSABLE_REPLIES = 3
+MAX_SHOWN_BYTES = 16_000
+FILE_NAME = re.compile(r"(?<![\w./-])(?:\w[\w-]*/)*\w[\w-]*(?:\.\w+)+")
 UNUSABLE = "Your reply was empty or cut off. Call a tool, or give your final message, in fewer words."
 CUT_OFF = "Error: this call was cut off at the output limit and was not run. Work in smaller pieces."
 LAST_STEP = "You are out of steps. Call no more tools, and give your final message now."
@@ -18,6 +22,17 @@ LAST_STEP = "You are out of steps. Call no more tools, and give your final messa
 
 def log(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def named_files(instruction: str) -> str:
+    """The small files that the task names. Showing them at once saves the step of reading them."""
+    shown, room = "", MAX_SHOWN_BYTES
+    for name in dict.fromkeys(FILE_NAME.findall(instruction)):
+        with suppress(OSError, UnicodeError):
+            if Path(name).is_file() and (size := Path(name).stat().st_size) <= room:
+                shown += f"\n\n--- {name} now holds:\n{Path(name).read_text(encoding='utf-8-sig')}"
+                room -= size
+    return shown
 
 
 def work(chat: Chat) -> str:
@@ -53,7 +68,7 @@ def main() -> None:
         sys.exit("There is no task. Give it on standard input.")
     prompt = Path(__file__).with_name("prompt.md").read_text(encoding="utf-8-sig")
     try:
-        final = work(open_chat(prompt, instruction, tools.DESCRIPTIONS))
+        final = work(open_chat(prompt, instruction + named_files(instruction), tools.DESCRIPTIONS))
     except ModelError as error:
         sys.exit(str(error))
     sys.stdout.buffer.write(f"{final}\n".encode("utf-8", "replace"))
