@@ -203,6 +203,16 @@ async def test_gateway_from_several_boxes_at_once(sandbox):
     assert await asyncio.gather(visit(), visit(), visit()) == [b"HELLO\n"] * 3
 
 
+async def test_a_door_stands_in_for_the_gateway_for_one_command(box):
+    async def other(connection):
+        with connection:
+            await asyncio.get_running_loop().sock_recv(connection, 5)
+            connection.send(b"other")
+
+    replies = [await python(box, CONNECT, box.gateway, network=network) for network in (other, "gateway")]
+    assert [reply.stdout for reply in replies] == [b"other\n", b"HELLO\n"]
+
+
 async def test_gateway_carries_large_parallel_streams(box):
     script = """
 import socket, sys, threading

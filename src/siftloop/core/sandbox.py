@@ -91,14 +91,15 @@ class Box(Protocol):
         timeout_s: float,
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
-        network: Network = "none",
+        network: Network | Door = "none",
         user: str | None = None,
         excused_s: Callable[[], Awaitable[float]] | None = None,
     ) -> Exit:
         """Run a command in `workdir`. On return, or when cancelled, none of its processes is left.
 
         When the time is up, `excused_s` tells how many seconds so far do not count. A command that cannot
-        be found gives code 127; only a broken sandbox raises `SandboxError`.
+        be found gives code 127; only a broken sandbox raises `SandboxError`. A door as the `network` is
+        like `gateway`, but takes this command's connections in the gateway's place.
         """
 
     async def put(self, folder: str, files: Files | Path) -> None:

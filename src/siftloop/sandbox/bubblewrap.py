@@ -6,18 +6,17 @@ import re
 import shutil
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, closing, suppress
-from functools import partial
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from siftloop.core.errors import InputError, SandboxError
-from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, Exit, Mount, Network
+from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, Door, Exit, Mount, Network
 from siftloop.sandbox import files, process
 from siftloop.sandbox.base import BaseSandbox, HostFolders
 from siftloop.sandbox.cgroups import Groups
 from siftloop.sandbox.entrance import Entrance
 from siftloop.sandbox.launch import Launch, Launcher
-from siftloop.sandbox.limits import DiskWatch, census, host_errors
+from siftloop.sandbox.limits import DiskFullError, DiskWatch, census, host_errors
 from siftloop.sandbox.namespaces import Namespaces
 from siftloop.sandbox.process import CANNOT_RUN, KILLED, complaint, in_thread
 from siftloop.sandbox.scratch import MARK
@@ -61,6 +60,8 @@ class Bubblewrap(BaseSandbox):
         self._has_overlays: bool | None = None
         try:
             result = await self._probe()
+        except DiskFullError as error:
+            raise InputError(str(error)) from error
         except SandboxError as error:
             raise InputError(
                 f"{error} Bubblewrap 0.4 or later needs user namespaces. On Ubuntu, allow them in AppArmor "
@@ -108,6 +109,14 @@ class Bubblewrap(BaseSandbox):
             finally:
                 await process.finish(launcher.close())
 
+    @asynccontextmanager
+    async def diverted_launcher(self, door: Door, port: int) -> AsyncIterator[Launcher]:
+        """For one command that finds `door` at the gateway's address."""
+        with closing(Entrance(door)) as entrance:
+            entrance.port = port  # Free, since it listens only in a new network.
+            async with self.private_launcher("gateway", entrance) as launcher:
+                yield launcher
+
     async def _new_launcher(self, network: Network, namespaces: Namespaces) -> Launcher:
         places = self.as_root + (await namespaces.network() if network == "gateway" else [])
         enter = [self.nsenter, *places] if places else []
@@ -149,9 +158,7 @@ class BubblewrapBox(HostFolders):
         self._binds = sandbox.view.binds()
         self._turn = asyncio.Lock()
         self.gateway = f"127.0.0.1:{entrance.port}"
-        self._launcher = (
-            partial(sandbox.private_launcher, entrance=entrance) if spec.door else sandbox.launcher
-        )
+        self._entrance = entrance
         self.borrowed: list[Folder] = []
         self.trash: list[str] = []
 
@@ -215,7 +222,7 @@ class BubblewrapBox(HostFolders):
         timeout_s: float,
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
-        network: Network = "none",
+        network: Network | Door = "none",
         user: str | None = None,
         excused_s: Callable[[], Awaitable[float]] | None = None,
     ) -> Exit:
@@ -248,6 +255,13 @@ class BubblewrapBox(HostFolders):
             if self._disk.is_due() and await in_thread(self._disk.is_passed):
                 return process.stopped(result, "disk_mb")
             return result
+
+    def _launcher(self, network: Network | Door) -> AbstractAsyncContextManager[Launcher]:
+        if callable(network):
+            return self._sandbox.diverted_launcher(network, self._entrance.port)
+        if self._spec.door:
+            return self._sandbox.private_launcher(network, self._entrance)
+        return self._sandbox.launcher(network)
 
     def _init(self, has_group: bool) -> str:
         """The box's first process. The kernel ends all the others before its exit is reported."""

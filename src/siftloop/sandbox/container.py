@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from siftloop.core.errors import InputError, SandboxError
-from siftloop.core.sandbox import OUT, BoxSpec, Exit, File, Files, Mount, Network
+from siftloop.core.sandbox import OUT, BoxSpec, Door, Exit, File, Files, Mount, Network
 from siftloop.sandbox import files as disk
 from siftloop.sandbox import portable
 from siftloop.sandbox.base import BaseSandbox, Keep, without_mounts
@@ -54,7 +54,7 @@ class Container(BaseSandbox):
     async def open(self, spec: BoxSpec) -> AsyncIterator["ContainerBox"]:
         with host_errors():
             image = await self.engine.image(spec.image or self.config.image or DEFAULT_IMAGE, spec.dockerfile)
-        with self.entrance_for(spec) as entrance:
+        with closing(Entrance(spec.door or self._door)) as entrance:
             box = ContainerBox(self, spec, image, entrance)
             try:
                 with host_errors():
@@ -208,7 +208,7 @@ class ContainerBox:
         timeout_s: float,
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
-        network: Network = "none",
+        network: Network | Door = "none",
         user: str | None = None,
         excused_s: Callable[[], Awaitable[float]] | None = None,
     ) -> Exit:
@@ -228,11 +228,12 @@ class ContainerBox:
                 port=port,
             )
             ended = asyncio.ensure_future(call)
-            try:
-                timed_out, _ = await supervise(ended, timeout_s, excused_s)
-            finally:
-                if not ended.done():
-                    await finish(self._stop(ended))
+            with self._entrance.diverted(network):
+                try:
+                    timed_out, _ = await supervise(ended, timeout_s, excused_s)
+                finally:
+                    if not ended.done():
+                        await finish(self._stop(ended))
             (code, size), output = ended.result()
             return Exit(KILLED if timed_out else code, output[:size], output[size:], timed_out)
 

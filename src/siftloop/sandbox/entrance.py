@@ -2,9 +2,10 @@
 
 import asyncio
 import socket
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-from siftloop.core.sandbox import Door
+from siftloop.core.sandbox import Door, Network
 
 MAX_CONNECTIONS = 1024
 """Open at once through one listener. Further ones wait, so that no box uses up our file descriptors."""
@@ -48,6 +49,15 @@ class Entrance:
                 return
         self._loop.remove_reader(listener)  # Wait for room instead of spinning.
         self._loop.call_later(0.1, self._watch, listener)
+
+    @contextmanager
+    def diverted(self, network: Network | Door) -> Iterator[None]:
+        """For one command of a box that has this entrance to itself."""
+        usual, self._door = self._door, network if callable(network) else self._door
+        try:
+            yield
+        finally:
+            self._door = usual
 
     def admit(self, connection: socket.socket) -> None:
         if self._door is None:

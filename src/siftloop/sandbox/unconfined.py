@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
-from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, Exit, Network
+from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, Door, Exit, Network
 from siftloop.sandbox import files, process
 from siftloop.sandbox.base import BaseSandbox, HostFolders
+from siftloop.sandbox.entrance import Entrance
 from siftloop.sandbox.limits import host_errors
 from siftloop.sandbox.process import in_thread
 from siftloop.sandbox.scratch import MARK, kill_marked
@@ -25,9 +26,9 @@ class Unconfined(BaseSandbox):
 
     @asynccontextmanager
     async def open(self, spec: BoxSpec) -> AsyncIterator["UnconfinedBox"]:
-        with self.entrance_for(spec) as entrance:
+        with closing(Entrance(spec.door or self._door)) as entrance:
             entrance.serve_host()
-            box = UnconfinedBox(self, spec, entrance.port)
+            box = UnconfinedBox(self, spec, entrance)
             try:
                 with host_errors():
                     await in_thread(box.furnish)
@@ -38,12 +39,12 @@ class Unconfined(BaseSandbox):
 
 
 class UnconfinedBox(HostFolders):
-    def __init__(self, sandbox: Unconfined, spec: BoxSpec, port: int) -> None:
+    def __init__(self, sandbox: Unconfined, spec: BoxSpec, entrance: Entrance) -> None:
         super().__init__(spec, spec.workdir or WORKSPACE)
-        self._sandbox = sandbox
+        self._sandbox, self._entrance = sandbox, entrance
         self._writable = {self.workdir, "/tmp", HOME, OUT, *spec.writable}
         self.root = sandbox.scratch.new_path()
-        self.gateway = f"127.0.0.1:{port}"
+        self.gateway = f"127.0.0.1:{entrance.port}"
 
     def path(self, inside: str) -> str:
         places = (*self._writable, *(mount.target for mount in self._spec.mounts))
@@ -78,13 +79,13 @@ class UnconfinedBox(HostFolders):
         timeout_s: float,
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
-        network: Network = "none",
+        network: Network | Door = "none",
         user: str | None = None,
         excused_s: Callable[[], Awaitable[float]] | None = None,
     ) -> Exit:
         mark = f"{self._sandbox.scratch.name}-{os.urandom(8).hex()}"
         own = {"HOME": self.path(HOME), "TMPDIR": self.path("/tmp")}
-        with host_errors():
+        with host_errors(), self._entrance.diverted(network):
             try:
                 return await process.run(
                     argv,
