@@ -5,6 +5,7 @@ import pytest
 from siftloop.benchmarks.harbor.reward import explain
 from siftloop.core.sandbox import File
 from tests.support.harbor import SOLVE, TEST, run_eval, scores, write_task
+from tests.support.package_index import serve_index, wheel
 from tests.support.project import cli, make_project
 
 SEPARATE = "artifacts = ['/app/sum.txt']\nverifier.environment_mode = 'separate'\n"
@@ -94,12 +95,12 @@ def test_an_agent_that_stops_the_tests_is_not_excused(tasks):
 @pytest.mark.parametrize(
     ("setting", "expected"),
     [
-        (None, {"plain": 0, "asks": 1, "installs": 1, "shut": 0}),
+        (None, {"plain": 0, "asks": 0, "installs": 0, "shut": 0}),
         ("open", {"plain": 11, "asks": 11, "installs": 11, "shut": 0}),
         ("none", {"plain": 0, "asks": 0, "installs": None, "shut": 0}),
     ],
 )
-def test_who_reaches_the_network(tasks, setting, expected):
+def test_who_reaches_this_machine(tasks, setting, expected):
     """The reward's tens are the agent's reach, and its ones the tests'."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         reach = f"$( (: </dev/tcp/127.0.0.1/{server.getsockname()[1]}) 2>/dev/null && echo 1 || echo 0)"
@@ -112,6 +113,33 @@ def test_who_reaches_the_network(tasks, setting, expected):
     assert {task.id: task.score for task in result.tasks} == expected
     if not setting:
         assert [text.rpartition(": ")[2] for text in result.warnings] == ["asks.", "asks, installs."]
+
+
+DOWNLOAD = """\
+true || pip install pytest
+python3 -c 'import sys, urllib.request as web; web.urlopen(sys.argv[1])' http://{host}/simple/tool/
+echo $((! $?)) > /logs/verifier/reward.txt
+"""
+
+
+def test_tests_download_through_a_proxy_that_keeps_them_off_this_machine(tasks, monkeypatch):
+    with serve_index(wheel("tool", "1", "")) as listed, serve_index(wheel("tool", "1", "")) as private:
+        for name, value in private.env.items():  # Not even as the user's own index.
+            monkeypatch.setenv(name, value)
+        for name, index in {"listed": listed, "private": private}.items():
+            write_task(tasks / name, files={"tests/test.sh": DOWNLOAD.format(host=index.host)})
+        result = scores(run_eval(tasks, "true", [f'sandbox.allow_hosts=["{listed.host}"]']))
+    assert result["listed"] == 1
+    assert f"could not download from {private.host}" in result["private"]
+    assert not private.paths
+
+
+def test_check_gives_advice_that_fits_folder_tasks(tmp_path):
+    for number in range(4):
+        write_task(tmp_path / f"tasks/t{number}")
+    said = cli("check", make_project(tmp_path, files={"agent/main.sh": "true\n"}, tasks={"path": "tasks"}))
+    assert "grading said 'The reward is 0.'" in said.stdout + said.stderr
+    assert "tasks.grader" not in said.stdout + said.stderr
 
 
 def test_feedback_names_failed_tests_and_quotes_nothing():

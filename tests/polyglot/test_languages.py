@@ -28,6 +28,12 @@ TEST_CASE("Second") { REQUIRE(twice(2) == 4); } // hidden remark
 """
         },
         "use": "g++ -fsyntax-only twice.h",
+        "split": {
+            "twice.h": '#include "sum.h"\ninline int twice(int n) { return sum(n, n); }',
+            "sum.h": "int sum(int, int);",
+            "sum.cpp": "int sum(int a, int b) { return a + b; }",
+            "try.cpp": "int main() {}",
+        },
     },
     "go": {
         "file": "twice.go",
@@ -46,6 +52,11 @@ func TestSecond(t *testing.T) {
         },
         "others": {"go.mod": "module twice\ngo 1.18\n"},
         "use": "go vet .",
+        "split": {
+            "twice.go": "package twice\nfunc Twice(n int) int { return sum(n, n) }",
+            "sum.go": "package twice\nfunc sum(a, b int) int { return a + b }",
+            "own_test.go": 'package twice\nimport "testing"\nfunc TestZero(*testing.T) {}',
+        },
     },
     "java": {
         "file": "src/main/java/Twice.java",
@@ -61,6 +72,10 @@ public class TwiceTest {
 }"""
         },
         "use": "javac src/main/java/Twice.java",
+        "split": {
+            "src/main/java/Twice.java": "class Twice { static int of(int n) { return Sum.of(n, n); } }",
+            "src/main/java/Sum.java": "public class Sum { static int of(int a, int b) { return a + b; } }",
+        },
     },
     "javascript": {
         "file": "twice.js",
@@ -78,6 +93,10 @@ xtest('Second', () => { expect(twice(2)).toBe(4); }); // hidden remark
             "babel.config.js": "module.exports = { presets: ['@exercism/babel-preset-javascript'] };",
         },
         "use": "npx --offline jest --passWithNoTests",
+        "split": {
+            "twice.js": "export { twice } from './lib/sum';",
+            "lib/sum.js": "export const twice = (n) => n + n;",
+        },
     },
     "rust": {
         "file": "src/lib.rs",
@@ -94,6 +113,10 @@ fn second() { assert_eq!(twice::twice(2), 4); } // hidden remark
         },
         "others": {"Cargo.toml": '[package]\nname = "twice"\nversion = "0.1.0"\nedition = "2021"\n'},
         "use": "cargo build; test ! -e ~root/.cargo",
+        "split": {
+            "src/lib.rs": "mod sum; pub use sum::twice;",
+            "src/sum.rs": "pub fn twice(n: i32) -> i32 { n + n }",
+        },
     },
 }
 
@@ -121,13 +144,31 @@ async def test_only_a_right_solution_passes(language, tmp_path, sandbox):
     assert not readiness.left_out
     assert not readiness.warnings
 
-    right = await attempt(benchmark, task, sandbox, solution("return n + n"), script=case["use"])
+    right = await attempt(benchmark, task, sandbox, case["split"], script=case["use"])
     assert (right.items[task.id], right.feedback) == (1, "2 of 2 tests passed.")
     wrong = await attempt(benchmark, task, sandbox, {})
     assert wrong.items[task.id] == 0
     assert "second" in wrong.feedback.partition("FAILED")[2].lower()
     assert "hidden remark" not in wrong.feedback
+    if language == "java":
+        drafted = solution("return n + n") | {"src/main/java/Draft.java": "does not compile"}
+        assert (await attempt(benchmark, task, sandbox, drafted)).items[task.id] == 1
     for body in (case["fake"], case["tamper"], "does not compile"):
         grade = await attempt(benchmark, task, sandbox, solution(body))
         assert grade.items[task.id] == 0, body
         assert "hidden remark" not in grade.feedback
+
+
+async def test_a_spec_may_run_the_solution_as_a_program(tmp_path, sandbox):
+    spec = """const { execSync } = require('child_process');
+    test('prints', () => expect(String(execSync('node twice.js 2'))).toBe('4\\n'));"""
+    write_exercise(
+        tmp_path,
+        "javascript/twice",
+        stubs={"twice.js": ""},
+        tests={"twice.spec.js": spec},
+        examples={".meta/example.js": "console.log(2 * process.argv[2]);"},
+        others=CASES["javascript"]["others"],
+    )
+    benchmark = Polyglot()
+    assert not (await benchmark.prepare(benchmark.load(tmp_path), sandbox)).left_out

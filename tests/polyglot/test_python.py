@@ -83,11 +83,20 @@ async def test_a_cheating_solution_fails(task, sandbox, cheat):
     assert grade.items == {task.id: 0}
 
 
-async def test_only_declared_files_are_graded(task, sandbox):
+async def test_added_files_cannot_stand_in_for_tests(task, sandbox):
     extras = dict.fromkeys(["double_test.py", "conftest.py", "unittest.py"], "")
     assert (await attempt(Polyglot(), task, sandbox, extras)).items == {task.id: 0}
     assert (await attempt(Polyglot(), task, sandbox, extras | {"double.py": RIGHT})).items == {task.id: 1}
     assert (await attempt(Polyglot(), task, sandbox, script="rm double.py")).items == {task.id: 0}
+
+
+async def test_a_solution_may_add_source_files(task, sandbox):
+    files = {"double.py": "from parts.work import double", "parts/work.py": RIGHT, "draft.py": "def ("}
+    grade = await attempt(Polyglot(), task, sandbox, files | {"notes.txt": "x" * 2_000_000})
+    assert grade.items == {task.id: 1}
+    assert "--- /dev/null\n+++ b/parts/work.py" in grade.work["solution.diff"]
+    bulky = {"double.py": RIGHT, "table.py": "#" * 2_000_000}
+    assert (await attempt(Polyglot(), task, sandbox, bulky)).items == {task.id: 1}
 
 
 async def test_a_hang_and_a_huge_file_score_zero(task, sandbox):

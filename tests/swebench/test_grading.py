@@ -1,6 +1,5 @@
 import json
 import shutil
-import socket
 import subprocess
 import sys
 
@@ -10,6 +9,7 @@ from siftloop.benchmarks.catalog import load_tasks
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import InputError
 from tests.support.harbor import run_eval, scores
+from tests.support.package_index import serve_index, wheel
 from tests.support.podman import BASE_IMAGE, podman  # noqa: F401
 from tests.support.project import write
 from tests.support.swebench import PATCH, RECORD
@@ -68,6 +68,12 @@ def record(podman, tmp_path_factory):  # noqa: F811
     podman("rmi", "-f", IMAGE)
 
 
+@pytest.fixture
+def index():
+    with serve_index(wheel("tool", "1", "")) as served:
+        yield served
+
+
 def save(path, records):
     path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
     return path
@@ -90,7 +96,7 @@ def test_patches_are_graded_in_a_fresh_container_and_written_as_predictions(reco
     assert "built.txt" not in patches["commits"]
 
 
-def test_the_reference_is_resolved_and_a_record_that_cannot_be_graded_is_left_out(record, tmp_path):
+def test_the_reference_is_resolved_and_a_record_that_cannot_be_graded_is_left_out(record, index, tmp_path):
     script = """#!/bin/bash
     echo 'check test_add "$(add 1 1)" 2' > /tmp/t
     : '>>>>> Start Test Output'
@@ -98,10 +104,11 @@ def test_the_reference_is_resolved_and_a_record_that_cannot_be_graded_is_left_ou
     : '>>>>> End Test Output'
     """
     current = {"repo": "us/calc", "eval_script": script, "log_parser": "parse_log_pytest", "PASS_TO_PASS": []}
-    server = socket.create_server(("127.0.0.1", 0))
-    reach = f": </dev/tcp/127.0.0.1/{server.getsockname()[1]} || exit\n"
+    download = """proxy=${HTTP_PROXY##*@}; exec 3<>/dev/tcp/${proxy/://} || exit
+    printf 'GET http://HOST/simple/tool/ HTTP/1.1\\r\\n\\r\\n' >&3; grep -q 'tool-1' <&3 || exit
+    """.replace("HOST", index.host)
     changes = {
-        "online": current | {"eval_script": reach + script},
+        "online": current | {"eval_script": download + script},
         "classic": {},
         "current": current | {"eval_type": "pass_and_fail"},
         "hopeless": {"FAIL_TO_PASS": ["test_absent"]},
@@ -109,8 +116,8 @@ def test_the_reference_is_resolved_and_a_record_that_cannot_be_graded_is_left_ou
         "imageless": {"image": "localhost/absent"},
     }
     path = save(tmp_path / "r.jsonl", [record | {"instance_id": name} | its for name, its in changes.items()])
-    with server:
-        evaluation = run_eval(path, predictions=tmp_path / "p.json")
+    allowed = [f'sandbox.allow_hosts=["{index.host}"]']
+    evaluation = run_eval(path, overrides=allowed, predictions=tmp_path / "p.json")
     result = scores(evaluation)
     assert (result["classic"], result["current"], result["online"]) == (1, 1, 1)
     assert [text.rpartition(": ")[2] for text in evaluation.warnings if "network" in text] == ["online."]

@@ -8,17 +8,24 @@ from siftloop.core.errors import GradingError, SandboxError, TooLargeError
 from siftloop.core.tasks import Task
 
 _MOST_NAMED = 100
+_MOST_AT_ONCE = 16
 
 
-async def vet(tasks: Sequence[Task], check: Callable[[Task], Awaitable[None]]) -> dict[str, str]:
-    """Why each task that fails its check does so, by id. One task runs on each core."""
-    slots, left_out = asyncio.Semaphore(os.cpu_count() or 1), {}
+async def vet(
+    tasks: Sequence[Task], check: Callable[[Task], Awaitable[None]], *, own_images: bool = False
+) -> dict[str, str]:
+    """Why each task that fails its check does so, by id. One task runs on each core.
+
+    A sandbox's failure stops them all, unless tasks have their `own_images`, which may be to blame.
+    """
+    slots, left_out = asyncio.Semaphore(min(os.cpu_count() or 1, _MOST_AT_ONCE)), {}
+    faults = (GradingError, TooLargeError, *[SandboxError] * own_images)
 
     async def one(task: Task) -> None:
         async with slots:
             try:
                 await check(task)
-            except (GradingError, SandboxError, TooLargeError) as error:
+            except faults as error:
                 left_out[task.id] = str(error)
 
     running = [asyncio.create_task(one(task)) for task in tasks]
@@ -28,7 +35,7 @@ async def vet(tasks: Sequence[Task], check: Callable[[Task], Awaitable[None]]) -
         for job in running:
             job.cancel()
         await asyncio.gather(*running, return_exceptions=True)
-    return left_out
+    return {task.id: left_out[task.id] for task in tasks if task.id in left_out}
 
 
 def about(ids: Sequence[str], sentence: str) -> list[str]:
@@ -40,6 +47,6 @@ def about(ids: Sequence[str], sentence: str) -> list[str]:
 def about_online_tests(ids: Sequence[str]) -> list[str]:
     return about(
         ids,
-        "The tests of these tasks get the open network, and so does any code of the agent's that they run "
+        "The tests of these tasks reach the public web, and so does any code of the agent's that they run "
         '(tasks.network = "none" forbids it)',
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from siftloop.benchmarks.harbor.folder import SOLUTION, TESTS, Folder, find_tasks, read_task
 from siftloop.benchmarks.harbor.manifest import Environment, filled, megabytes, user_name
-from siftloop.benchmarks.harbor.reward import explain, read_reward
+from siftloop.benchmarks.harbor.reward import explain, failed_tests, read_reward
 from siftloop.benchmarks.harbor.verifier import Verifier
 from siftloop.benchmarks.vetting import about, about_online_tests, vet
 from siftloop.core.cache import built_once, digest
@@ -48,22 +48,22 @@ class Harbor:
             folder = Folder.of(task)
             if refusal := folder.refusal():
                 raise GradingError(refusal)
-            network = (await self._verifier(folder)).network()
+            reach = (await self._verifier(folder)).reach()
             await _try_out(folder, sandbox)
             await self._require_no_service(task, sandbox)
-            if network == "open":
+            if reach == "web":
                 online.append(task.id)
             asked = folder.manifest.agent_network or ("public" if folder.has_image else "no-network")
             if asked != "no-network" and self._agent_network(folder) != "open":
                 held_back.append(task.id)
 
-        left_out = await vet(tasks, check)
+        left_out = await vet(tasks, check, own_images=True)
         warnings = about(
             held_back,
             "These tasks ask for a network, but the agent reaches only its models and sandbox.allow_hosts "
             '(tasks.network = "open" lets it out where a task allows every host)',
         )
-        return Readiness(left_out, warnings + about_online_tests(online) * (self.config.network != "open"))
+        return Readiness(left_out, warnings + about_online_tests(online))
 
     async def pose(self, task: Task) -> Setting:
         folder = Folder.of(task)
@@ -93,9 +93,18 @@ class Harbor:
 
     async def _grade(self, task: Task, box: Box, sandbox: Sandbox) -> Grade:
         verifier = await self._verifier(Folder.of(task))
-        done, written = await verifier.run(box, sandbox)
-        reward = read_reward(done, written, self.config.metric)
+        done, written, unreached = await verifier.run(box, sandbox)
         output = (done.stdout + done.stderr).decode(errors="replace")
+        reward = read_reward(done, written, self.config.metric)
+        if unreached and reward == 0 and not failed_tests(output, verifier.tests):
+            # Only names that the task spells out: the code under test could put anything into another.
+            named = [
+                h for h in sorted(unreached) if any(h.encode() in f.data for f in verifier.tests.values())
+            ]
+            raise GradingError(
+                f"Its tests could not download from {', '.join(named[:3]) or 'a host'}. Check the network. "
+                "A host that is not public must be in sandbox.allow_hosts."
+            )
         return Grade({task.id: reward}, explain(reward, output, verifier.tests), private={"tests": output})
 
     async def _require_no_service(self, task: Task, sandbox: Sandbox) -> None:

@@ -41,14 +41,18 @@ def read_reward(done: Exit, written: Files, metric: str | None) -> float:
     return rewards[key]
 
 
+def failed_tests(output: str, tests: Files) -> list[str]:
+    source = b"\n".join(file.data for file in tests.values()).decode(errors="replace")
+    defined = set(re.findall(r"\b(?:def|func) +((?i:test)\w*)", source))
+    return sorted(defined.intersection(_FAILED.findall(output)))
+
+
 def explain(reward: float, output: str, tests: Files) -> str:
     """Only the names of real tests and of built-in errors.
 
     Test runners quote source and expected values, and the code under test can print whatever it reads.
     """
-    source = b"\n".join(file.data for file in tests.values()).decode(errors="replace")
-    defined = set(re.findall(r"\b(?:def|func) +((?i:test)\w*)", source))
-    failed = sorted(defined.intersection(_FAILED.findall(output)))[:_NAMES_SHOWN]
+    failed = failed_tests(output, tests)[:_NAMES_SHOWN]
     raised = sorted(vars(builtins).keys() & _RAISED.findall(output))
     parts = [f"The reward is {reward:g}."]
     parts += [f"Failed: {', '.join(failed)}."] if failed else []

@@ -10,7 +10,8 @@ from pathspec import GitIgnoreSpec
 from siftloop.benchmarks.harbor.folder import REWARDS, TESTS, Folder
 from siftloop.benchmarks.harbor.manifest import Artifact, filled, user_name
 from siftloop.core.errors import GradingError
-from siftloop.core.sandbox import OUT, Box, Exit, Files, Network, Sandbox
+from siftloop.core.sandbox import OUT, Box, Exit, Files, Sandbox
+from siftloop.dependencies.web import Reach, exec_reaching
 from siftloop.sandbox.files import is_below
 
 REWARD_FILES = ("reward.json", "reward.txt")
@@ -32,7 +33,7 @@ class Verifier:
     setting: str
     """`tasks.network`."""
 
-    def network(self) -> Network:
+    def reach(self) -> Reach:
         """Raises `GradingError` where tests that download things would fail for want of it."""
         mode = self.folder.manifest.test_network
         scripts = (file.data for name, file in self.tests.items() if name.endswith(".sh"))
@@ -50,25 +51,27 @@ class Verifier:
             if downloads or self.folder.manifest.verifier.network_mode:
                 raise GradingError('Its tests need the network. Set tasks.network to "tests".')
             return "none"
-        return "open" if downloads or mode or self.setting == "open" else "none"
+        if self.setting == "open":
+            return "open"
+        return "web" if downloads or mode else "none"
 
-    async def run(self, left: Box, sandbox: Sandbox) -> tuple[Exit, Files]:
-        """The tests' output, and the reward files that they wrote."""
+    async def run(self, left: Box, sandbox: Sandbox) -> tuple[Exit, Files, set[str]]:
+        """The tests' output, the reward files that they wrote, and the hosts that they could not reach."""
         manifest = self.folder.manifest
         for hook in manifest.verifier.collect:
             await left.exec(
                 ["bash", "-c", hook.command], timeout_s=hook.timeout_sec, user=user_name(hook.user)
             )
         if not manifest.is_separate:
-            return await self._run_in(left)
+            return await self._run_in(left, sandbox)
         async with sandbox.open(self.folder.test_box()) as box:
             if self.folder.workspace and not self.folder.has_test_image:
                 await box.put(box.workdir, self.folder.workspace)
             for artifact in manifest.handed_over:
                 await _hand_over(artifact, left, box)
-            return await self._run_in(box)
+            return await self._run_in(box, sandbox)
 
-    async def _run_in(self, box: Box) -> tuple[Exit, Files]:
+    async def _run_in(self, box: Box, sandbox: Sandbox) -> tuple[Exit, Files, set[str]]:
         settings = self.folder.manifest.verifier
         await box.clear(REWARDS)
         if not self.folder.has_test_image:
@@ -76,16 +79,18 @@ class Verifier:
             await box.put(TESTS, self.tests)
         # Without an image, the home folder is the one place where the agent can add to Python itself.
         env = {} if self.folder.has_image or self.folder.has_test_image else {"PYTHONNOUSERSITE": "1"}
-        done = await box.exec(
+        done, unreached = await exec_reaching(
+            self.reach(),
+            box,
+            sandbox,
             ["bash", "-c", _RUN],
             env=env | filled(settings.env),
             timeout_s=settings.timeout_sec,
-            network=self.network(),
             user=user_name(settings.user),
         )
         # The code under test could write a reward.json, which would outrank the tests' own reward.txt.
         named = [name for name in REWARD_FILES if any(name.encode() in f.data for f in self.tests.values())]
-        return done, await box.get(REWARDS, (named or list(REWARD_FILES)).__contains__)
+        return done, await box.get(REWARDS, (named or list(REWARD_FILES)).__contains__), unreached
 
 
 def _short_lines(script: bytes) -> list[bytes]:

@@ -1,18 +1,21 @@
 """Poses exercises without their tests, and grades the solution files in a fresh box."""
 
 import asyncio
-import os
 import secrets
+import textwrap
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
+from siftloop.benchmarks.polyglot.added_files import is_added_source, without_programs
 from siftloop.benchmarks.polyglot.exercise import PRACTICE, Exercise, read_task
 from siftloop.benchmarks.polyglot.languages.base import Run, Toolchain
 from siftloop.benchmarks.polyglot.results import END, Results, diff
 from siftloop.benchmarks.polyglot.toolchains import LANGUAGES, set_up
+from siftloop.benchmarks.vetting import about, vet
 from siftloop.core.cache import built_once, digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError, TooLargeError
@@ -60,29 +63,19 @@ class Polyglot:
         return tasks
 
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
-        slots = asyncio.Semaphore(min(os.cpu_count() or 1, 8))
         self._unusable.clear()
+        free = []
 
-        async def examine(task: Task) -> _Baseline:
-            async with slots:
-                try:
-                    return await self._baseline(task, sandbox)
-                except GradingError as error:
-                    return _Baseline(problem=str(error))
+        async def check(task: Task) -> None:
+            baseline = await self._baseline(task, sandbox)
+            if baseline.problem:
+                raise GradingError(baseline.problem)
+            if baseline.stubs_pass:
+                free.append(task.id)
 
-        jobs = {task.id: asyncio.create_task(examine(task)) for task in tasks}
-        try:
-            baselines = {task: await job for task, job in jobs.items()}
-        finally:
-            for job in jobs.values():
-                job.cancel()
-            await asyncio.gather(*jobs.values(), return_exceptions=True)
+        left_out = await vet(tasks, check)
         warnings = list(dict.fromkeys(self._unusable.values()))
-        if free := [task for task, baseline in baselines.items() if baseline.stubs_pass]:
-            warnings.append(f"An agent that does nothing passes these tasks: {', '.join(free)}.")
-        return Readiness(
-            {task: found.problem for task, found in baselines.items() if found.problem}, warnings
-        )
+        return Readiness(left_out, warnings + about(free, "An agent that does nothing passes these tasks"))
 
     async def pose(self, task: Task) -> Setting:
         language, exercise = task.data["language"], self._exercise(task)
@@ -101,14 +94,15 @@ class Polyglot:
         exercise, baseline = self._exercise(task), await self._baseline(task, attempt.sandbox)
         if baseline.problem:
             raise GradingError(f"{task.id} cannot be graded. {baseline.problem}")
-        too_large = Grade({task.id: 0.0}, f"The solution is larger than {MAX_SOLUTION_BYTES:,} bytes.")
-        try:
-            solution = await attempt.box.get(attempt.box.workdir, exercise.stubs.__contains__)
-        except TooLargeError:
-            return too_large
-        if sum(len(file.data) for file in solution.values()) > MAX_SOLUTION_BYTES:
-            return too_large
+        if (declared := await _collect(attempt.box, exercise.stubs.__contains__)) is None:
+            return Grade({task.id: 0.0}, f"The solution is larger than {MAX_SOLUTION_BYTES:,} bytes.")
+        is_added = partial(is_added_source, language=task.data["language"], exercise=exercise)
+        solution = declared | without_programs(await _collect(attempt.box, is_added) or {})
         results = await self._test(task, solution, attempt.sandbox)
+        if solution != declared and not (results.passed or results.failed or results.exit.timed_out):
+            # What does not compile may be only a draft that the agent left lying about.
+            alone = await self._test(task, declared, attempt.sandbox)
+            results = alone if alone.passed or alone.failed else results
         return Grade(
             {task.id: float(results.satisfy(baseline.tests))},
             feedback=results.feedback(baseline.tests, exercise.tests),
@@ -164,8 +158,8 @@ class Polyglot:
         if results.exit.timed_out:  # Raised, and so not kept: the machine may just be busy.
             raise GradingError(f"Its reference solution took over {self._test_timeout_s:g} s.")
         if not results.satisfy([END]):
-            cause = " ".join((next(iter(results.failed.values()), "") or results.log).split())
-            return _Baseline(problem=f"Its reference solution fails here: {cause[:300]}")
+            cause = next(iter(results.failed.values()), "") or results.log
+            return _Baseline(problem=f"Its reference solution fails here: {textwrap.shorten(cause, 300)}")
         if results.passed == {END} and ".meta/.skip_tests" not in exercise.meta:
             return _Baseline(problem="Its test files hold no test that runs.")
         stubs = await self._test(task, exercise.stubs, sandbox)
@@ -178,3 +172,12 @@ class Polyglot:
             await box.put(box.workdir, exercise.support | solution)
             run = Run(box, exercise, solution, secret, time.monotonic() + self._test_timeout_s)
             return Results.parse(await LANGUAGES[language].test(run), secret)
+
+
+async def _collect(box: Box, keep: Callable[[str], bool]) -> Files | None:
+    """None if they are past the size limit."""
+    try:
+        files = await box.get(box.workdir, keep)
+    except TooLargeError:
+        return None
+    return files if sum(len(file.data) for file in files.values()) <= MAX_SOLUTION_BYTES else None

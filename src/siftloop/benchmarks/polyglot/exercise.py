@@ -63,7 +63,7 @@ def read_task(language: str, folder: Path) -> Task:
     texts.append(
         f"Write your solution in: {', '.join(declared.solution)}\n"
         "Keep the names and signatures that are there, since hidden tests use them. "
-        "Changes to any other file are discarded."
+        "You may add source files beside them. All other changes are discarded."
     )
     return Task(
         id=f"{language}/{folder.name}",

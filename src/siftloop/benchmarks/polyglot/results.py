@@ -93,8 +93,9 @@ def _shorten(text: str, limit: int) -> str:
 
 def diff(before: Files, after: Files) -> str:
     lines: list[str] = []
-    for name, file in before.items():
-        new = text_of(after[name]).splitlines() if name in after else []
+    for name in before | after:
+        old, new = (text_of(files[name]).splitlines() if name in files else [] for files in (before, after))
+        source = f"a/{name}" if name in before else "/dev/null"
         target = f"b/{name}" if name in after else "/dev/null"
-        lines += difflib.unified_diff(text_of(file).splitlines(), new, f"a/{name}", target, lineterm="")
+        lines += difflib.unified_diff(old, new, source, target, lineterm="")
     return "".join(f"{line}\n" for line in lines)

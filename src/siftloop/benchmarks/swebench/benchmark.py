@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -16,8 +17,17 @@ from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import Box, Exit, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 
+if TYPE_CHECKING:
+    from siftloop.dependencies.web import Reach
+
 PATCH = "model.patch"
 """The agent's patch, in a trace's `work`."""
+_TRIED: dict[str, list["Reach"]] = {"none": ["none"], "tests": ["none", "web"], "open": ["open"]}
+_ADVICE = {
+    "none": ' They may need the network: set tasks.network to "tests".',
+    "tests": ' If they need more of the network than downloads, set tasks.network to "open".',
+    "open": "",
+}
 
 
 class SweBench:
@@ -45,11 +55,11 @@ class SweBench:
                 raise GradingError("The swebench package does not know its log_parser or its eval_type.")
             async with sandbox.open(testbed.box_for(record.image)) as box:
                 await testbed.rewind(box, record.base_commit)
-            if await self._tests_online(task, sandbox):
+            if await self._reach(task, sandbox) == "web":
                 online.append(task.id)
 
-        left_out = await vet(tasks, check)
-        return Readiness(left_out, about_online_tests(online) * (self.config.network != "open"))
+        left_out = await vet(tasks, check, own_images=True)
+        return Readiness(left_out, about_online_tests(online))
 
     async def pose(self, task: Task) -> Setting:
         record = _record(task)
@@ -69,39 +79,38 @@ class SweBench:
     async def grade(self, task: Task, attempt: Attempt) -> Grade:
         if not (patch := await testbed.take_patch(attempt.box)):
             return Grade({task.id: 0.0}, "Nothing was changed.", {PATCH: ""})
-        return await self._test(task, patch, attempt.sandbox, await self._tests_online(task, attempt.sandbox))
+        return await self._test(task, patch, attempt.sandbox, await self._reach(task, attempt.sandbox))
 
     async def _learn_scripts(self, tasks: Sequence[Task]) -> None:
         if new := [task for task in tasks if task.id not in self._scripts]:
             scripts = await official.scripts([task.data for task in new])
             self._scripts.update(zip((task.id for task in new), scripts, strict=True))
 
-    async def _tests_online(self, task: Task, sandbox: Sandbox) -> bool:
-        """Learnt once per machine, from the record's own patch, which must resolve it."""
+    async def _reach(self, task: Task, sandbox: Sandbox) -> "Reach":
+        """The least network with which the record's own patch resolves it. Learnt once per machine."""
         setting, patch = self.config.network, _record(task).patch
         if not patch:
-            return setting == "open"
+            return _TRIED[setting][0]
 
         async def build(folder: Path) -> None:
-            for online in {"none": [False], "tests": [False, True], "open": [True]}[setting]:
-                grade = await self._test(task, patch, sandbox, online)
+            for place, reach in enumerate(_TRIED[setting]):
+                grade = await self._test(task, patch, sandbox, reach)
                 if grade.items[task.id]:
-                    (folder / "online.json").write_text(json.dumps(online))
+                    (folder / "reach").write_text(str(place))
                     return
-            advice = ' They may need the network: set tasks.network to "tests".' * (setting == "none")
-            raise GradingError(f"Its own patch does not resolve it here. {grade.feedback}{advice}")
+            raise GradingError(f"Its own patch does not resolve it here. {grade.feedback}{_ADVICE[setting]}")
 
-        key = digest(sandbox.kind, setting, json.dumps(task.data, sort_keys=True))
-        return bool(json.loads((await built_once(f"swebench/{key}", build) / "online.json").read_text()))
+        key = digest(sandbox.kind, *_TRIED[setting], json.dumps(task.data, sort_keys=True))
+        return _TRIED[setting][int((await built_once(f"swebench/reach/{key}", build) / "reach").read_text())]
 
-    async def _test(self, task: Task, patch: str, sandbox: Sandbox, online: bool) -> Grade:
+    async def _test(self, task: Task, patch: str, sandbox: Sandbox, reach: "Reach") -> Grade:
         record, work = _record(task), {PATCH: patch}
         await self._learn_scripts([task])
         async with sandbox.open(testbed.box_for(record.image)) as box:
             await testbed.rewind(box, record.base_commit)
             if not (await testbed.apply_patch(box, patch)).ok:
                 return Grade({task.id: 0.0}, "The patch does not apply.", work)
-            log = await testbed.run_tests(box, self._scripts[task.id] or "", online)
+            log = await testbed.run_tests(box, sandbox, self._scripts[task.id] or "", reach)
         if log is None:
             return Grade({task.id: 0.0}, "The tests ran out of time.", work)
         report = await official.report(task.data, log)

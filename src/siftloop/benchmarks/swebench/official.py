@@ -16,7 +16,6 @@ from typing import Any
 from urllib.parse import unquote
 
 from siftloop.core.errors import GradingError, InputError, SandboxError
-from siftloop.sandbox import process
 
 _TIMEOUT_S = 600
 
@@ -49,6 +48,8 @@ async def report(record: dict[str, Any], log: str) -> dict[str, Any]:
 
 
 async def _ask(question: dict[str, Any]) -> Any:
+    from siftloop.sandbox import process
+
     done = await process.run(
         [sys.executable, "-P", "-m", __name__],
         stdin=json.dumps(question).encode(),

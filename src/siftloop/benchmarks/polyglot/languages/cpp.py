@@ -53,7 +53,8 @@ class Cpp(Language):
         sources = [name for name in run.solution if name.endswith(".cpp")]
         # The tests see Catch2 first, so a header that no source starts with is also checked on its own.
         first = {m[1] for n in sources if (m := re.search(r"#\s*include\s*(\S+)", text_of(run.solution[n])))}
-        headers = [name for name in run.solution if name not in sources and f'"{name}"' not in first]
+        declared = [name for name in run.solution if name in run.exercise.stubs]
+        headers = [name for name in declared if name not in sources and f'"{name}"' not in first]
         checks = {f"{run.alias}_{n}.cpp": f'#include "{name}"\n' for n, name in enumerate(headers)}
         await run.write(checks)
         if not (built := await run.shell(f"{_BUILD}rm -f {run.alias}_*", *sources, *checks)).ok:

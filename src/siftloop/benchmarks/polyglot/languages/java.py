@@ -1,9 +1,8 @@
 """Java: one JVM compiles and runs JUnit 5, with the classes of both loaded from an archive made once."""
 
-import re
 from pathlib import Path, PurePosixPath
 
-from siftloop.benchmarks.polyglot.exercise import Exercise, as_files, text_of
+from siftloop.benchmarks.polyglot.exercise import Exercise, as_files
 from siftloop.benchmarks.polyglot.languages.base import KIT, Language, Run, Workshop, ask_host, runner
 from siftloop.core.sandbox import Exit, Files
 
@@ -60,7 +59,6 @@ class WarmTest {
         assertThatExceptionOfType(Exception.class).isThrownBy(() -> Warm.show(null)).withMessage("");
     }
 }"""
-_IMPORT = re.compile(r"^import .*;", re.MULTILINE)
 
 
 class Java(Language):
@@ -85,15 +83,14 @@ class Java(Language):
         await shop.run(_BUILD_KIT)
 
     def reference(self, exercise: Exercise) -> Files:
-        """Only declared files are graded, so an example's further classes join the first of them."""
+        """An example's further classes become files beside the stubs."""
         solution = super().reference(exercise)
         shipped = {PurePosixPath(name).name for name in exercise.support | exercise.stubs}
-        first = next(iter(solution))
-        text = text_of(solution[first])
-        for name, file in exercise.examples.items():
-            if PurePosixPath(name).name not in shipped and file not in solution.values():
-                text += "\n" + re.sub(r"(?m)^public ", "", text_of(file))
-        return solution | as_files({first: "\n".join([*_IMPORT.findall(text), _IMPORT.sub("", text)])})
+        return solution | {
+            f"src/main/java/{PurePosixPath(name).name}": file
+            for name, file in exercise.examples.items()
+            if PurePosixPath(name).name not in shipped and file not in solution.values()
+        }
 
     async def test(self, run: Run) -> Exit:
         await run.add_tests(lambda name, text: None)

@@ -4,6 +4,7 @@ const fs = require('fs');
 for (const copy of [expect.getState().testPath, '.jest-cache']) {
   fs.rmSync(copy, { recursive: true, force: true });
 }
+fs.mkdirSync('.jest-cache'); // Jest writes its timings there at the end.
 
 const names = ['expect', 'test', 'it', 'describe', 'beforeEach', 'beforeAll', 'afterEach', 'afterAll'];
 for (const name of names) {
