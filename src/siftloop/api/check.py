@@ -174,10 +174,14 @@ class _Exam:
             sample = next(probe for probe in self.scored if probe not in broken)
             trace = sample.report.trace
             expected = f", and {trace.expected[:200]!r} was expected" if trace.expected else ""
+            advice = "gives its answer (agent.command, tasks.answer, tasks.grader)"
+            if self.rig.task_set.kind != "table":
+                advice = "that it leaves its work in the folder where it starts (agent.command)"
+                expected = f", and grading said {trace.feedback[:200]!r}" if trace.feedback else ""
             findings.append(
                 f"The agent solves none of the {count} tasks tried, so a search has nothing to go by. On "
                 f"{sample.task} it printed {trace.stdout.strip()[-200:]!r}{expected}. Check how it gets the "
-                "task and gives its answer (agent.command, tasks.answer, tasks.grader), or add easier tasks."
+                f"task and {advice}, or add easier tasks."
             )
 
     async def examine_tasks(self) -> None:

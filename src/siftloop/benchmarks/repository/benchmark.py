@@ -1,12 +1,11 @@
 """A table of commits as a benchmark. Every table is shown to this class first, so its imports are late."""
 
-import asyncio
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from siftloop.benchmarks.rows import has_columns
+from siftloop.benchmarks.vetting import vet
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import Box, BoxSpec, Exit, Sandbox
@@ -38,24 +37,13 @@ class Repository:
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
         if not self._prepared or self._prepared[0] is not sandbox:
             self._prepared = sandbox, await _toolchain(sandbox)
-        slots = asyncio.Semaphore(os.cpu_count() or 1)
-        left_out, weak = {}, []
+        weak = []
 
         async def validate(task: Task) -> None:
-            async with slots:
-                try:
-                    if (await (await self._case(task)).standard(sandbox)).rests_on_exit_status:
-                        weak.append(task.id)
-                except GradingError as error:
-                    left_out[task.id] = str(error)
+            if (await (await self._case(task)).standard(sandbox)).rests_on_exit_status:
+                weak.append(task.id)
 
-        running = [asyncio.create_task(validate(task)) for task in tasks]
-        try:
-            await asyncio.gather(*running)
-        finally:
-            for job in running:
-                job.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
+        left_out = await vet(tasks, validate)
         warning = (
             f"Only an exit status shows whether {len(weak)} of the tasks pass, and code that exits early can "
             "fake one. Have test_command write a JUnit report to {report}."
