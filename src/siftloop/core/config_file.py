@@ -37,6 +37,8 @@ def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
 def parse_config(data: Mapping[str, Any], folder: Path, overrides: Sequence[str] = ()) -> Config:
     """Relative paths are taken from `folder`."""
     table = with_overrides(data, overrides)
+    if _executor(table) == "local" and _executor(data) not in ("local", None):
+        table["search"].pop("address", None)  # One override is enough to leave a cluster.
     tasks = table.setdefault("tasks", {})
     if isinstance(tasks, dict) and _is_pattern(tasks.get("only"), folder):
         tasks["only"] = [tasks["only"]]
@@ -60,6 +62,11 @@ def dump_config(config: Config) -> dict[str, Any]:
 def parse_section(model: type[S], data: Mapping[str, Any] | None, key: str) -> S:
     """A strategy's settings. `key` names their table in messages, as in `search.sift`."""
     return validate(model, data or {}, key.split("."))
+
+
+def _executor(table: Mapping[str, Any]) -> object:
+    search = table.get("search")
+    return search.get("executor", "local") if isinstance(search, Mapping) else None
 
 
 def _is_pattern(only: Any, folder: Path) -> bool:

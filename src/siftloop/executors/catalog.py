@@ -13,7 +13,10 @@ from siftloop.gateway.server import Gateway
 from siftloop.jobs.orders import Worker
 from siftloop.jobs.workshop import Workshop
 
-BUILT_IN = {"local": "siftloop.executors.catalog:local_worker"}
+BUILT_IN = {
+    "local": "siftloop.executors.catalog:local_worker",
+    "ray": "siftloop.executors.cluster.opener:ray_worker",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,8 @@ class Supplies:
     read_commit: Callable[[str], Awaitable[Files]]
     scratch: Path
     warn: Callable[[str], None]
+    hidden: tuple[Path, ...] = ()
+    """What no box may see, on any machine that has these paths."""
 
 
 def open_worker(supplies: Supplies) -> AbstractAsyncContextManager[Worker]:

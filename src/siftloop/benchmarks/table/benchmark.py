@@ -24,6 +24,8 @@ class Table:
         *("grader", "columns", "answer", "tolerance", "rubric"),
         *("command", "files", "metric", "lower_is_better"),
     )
+    prepares_together = True
+    """`prepare` judges the table as a whole, so a cluster's node must not be given its rows one by one."""
 
     def __init__(self, config: TasksConfig) -> None:
         self.config = config

@@ -1,0 +1,1 @@
+"""Sandboxes on the nodes of a Ray cluster. Only `driver` imports Ray, in a process of its own."""
