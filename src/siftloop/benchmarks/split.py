@@ -1,7 +1,8 @@
 """Setting tasks aside for the verdict, and telling whether a set has changed."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -25,21 +26,24 @@ class Split(NamedTuple):
 
 
 def split_tasks(tasks: Sequence[Task], others: Sequence[Task] | None, config: TasksConfig) -> Split:
+    split = _by_share(tasks, config) if others is None else _against(tasks, others, config.split_seed)
+    return _without_outdated(split, {task.id: task.era for task in (*tasks, *(others or ())) if task.era})
+
+
+def _by_share(tasks: Sequence[Task], config: TasksConfig) -> Split:
     seed = config.split_seed
-    if others is not None:
-        return _against(tasks, others, seed)
     assert isinstance(config.holdout, float | int), "any other holdout comes with `others`"
     groups: dict[str, list[str]] = {}
     for task in tasks:
         if not task.items:
             groups.setdefault(_group(task), []).append(task.id)
-    held = _take(groups, config.holdout, seed)
+    held = _take(groups, config.holdout, seed, _ages(tasks))
     search = [name for names in groups.values() for name in names if name not in held]
     sealed: set[str] = set()
     for task in tasks:
         if task.items:
             search.append(task.id)
-            if items := _take({item: [item] for item in task.items}, config.holdout, seed):
+            if items := _take({item: [item] for item in task.items}, config.holdout, seed, {}):
                 sealed |= items
                 held.add(task.id)
     if config.holdout and not held:
@@ -79,16 +83,44 @@ def _against(tasks: Sequence[Task], others: Sequence[Task], seed: int) -> Split:
     )
 
 
+def _ages(tasks: Sequence[Task]) -> dict[str, float]:
+    """For each task in a history, the share of that history's tasks that come later. Equals count half."""
+    eras = {task.id: task.era for task in tasks if task.era}
+    histories: dict[str, list[int]] = {}
+    for history, place in sorted(eras.values()):
+        histories.setdefault(history, []).append(place)
+    ages = {}
+    for name, (history, place) in eras.items():
+        places = histories[history]
+        ages[name] = 1 - (bisect_left(places, place) + bisect_right(places, place)) / (2 * len(places))
+    return ages
+
+
+def _without_outdated(split: Split, eras: Mapping[str, tuple[str, int]]) -> Split:
+    """Less the held-out tasks whose solution a search task may show."""
+    newest = dict(sorted(eras[name] for name in split.search if name in eras))
+    held = tuple(n for n in split.held_out if n not in eras or eras[n][1] >= newest.get(eras[n][0], 0))
+    if not (outdated := len(split.held_out) - len(held)):
+        return split
+    why = "older than a search task, whose checkout may hold their fixes"
+    if not held:
+        raise InputError(f"tasks.holdout: all held-out tasks are {why}. Hold out the newest commits.")
+    warning = f"The verdict leaves out {outdated} of {len(split.held_out)} held-out tasks, which are {why}."
+    return split._replace(held_out=held, warnings=(*split.warnings, warning))
+
+
 def _group(task: Task) -> str:
     return task.group or task.id
 
 
-def _take(groups: dict[str, list[str]], share: float, seed: int) -> set[str]:
-    """Whole groups that come close to `share` of all members, leaving neither side empty."""
+def _take(groups: dict[str, list[str]], share: float, seed: int, ages: Mapping[str, float]) -> set[str]:
+    """Whole groups, the newest first, that come close to `share` of all members and leave no side empty."""
     if not share or len(groups) < 2:
         return set()
     total = sum(map(len, groups.values()))
     order = [groups[name] for name in shuffled(groups, seed, "split")]
+    if ages:
+        order.sort(key=lambda members: min(ages.get(name, 0.5) for name in members))
     taken: set[str] = set()
     for members in order:
         if len(taken) + len(members) / 2 <= share * total and len(taken) + len(members) < total:

@@ -28,6 +28,8 @@ class Task(Struct, frozen=True, kw_only=True):
     """For a task that is scored in many parts, their ids, unique across tasks. Else the task is the item."""
     group: str | None = None
     """Tasks of one group stay on one side of the split."""
+    era: tuple[str, int] | None = None
+    """A history's name and a place in it. A later task may show an earlier one's solution."""
     timeout_s: float | None = None
     """The task's own limit for the agent; `tasks.timeout_s` overrides it."""
     cpus: float | None = None

@@ -110,7 +110,7 @@ async def install(
                         f"{error} Give a command that installs them as tasks.setup."
                     ) from error
 
-    key = digest(machine, json.dumps(steps), *(file.data for file in files.values()))
+    key = digest(machine, json.dumps([steps, list(files)]), *(file.data for file in files.values()))
     return Dependencies(await built_once(f"repository/dependencies/{key}", build))
 
 

@@ -66,6 +66,16 @@ class History:
         found = (line.split() for line in answers.decode(errors="replace").split("\n"))
         return {name: facts[0] for name, facts in zip(asked, found, strict=False) if facts[1:-1] == [kind]}
 
+    def eras(self, commits: Collection[str]) -> dict[str, tuple[str, int]]:
+        """Each commit's root and its distance from there, which exceeds that of all its ancestors."""
+        asked = "".join(f"{commit}\n" for commit in commits).encode()
+        log = self.git("rev-list", "--topo-order", "--reverse", "--parents", "--stdin", stdin=asked)
+        eras: dict[str, tuple[str, int]] = {}
+        for commit, *parents in map(str.split, log.decode().splitlines()):
+            earlier = [eras[parent] for parent in parents] or [(commit, 0)]
+            eras[commit] = earlier[0][0], 1 + max(depth for _, depth in earlier)
+        return eras
+
     def tree(self, commit: str) -> Tree:
         tree = {}
         for entry in self.git("ls-tree", "-rz", commit).split(b"\0")[:-1]:

@@ -38,6 +38,7 @@ def _tasks(repo: str, rows: list[Row], columns: Columns) -> list[Task]:
     commits = history.find([f"{name}^{{commit}}" for name in names if name], "commit")
     sources = [_source(row, commits) for row in rows]
     held = history.find({name for source in sources for name in _hidden_objects(source)}, "blob")
+    eras = history.eras({source.commit for source in sources})
     tasks = []
     for row, source in zip(rows, sources, strict=True):
         assets = {"git": history.git_folder}
@@ -55,6 +56,7 @@ def _tasks(repo: str, rows: list[Row], columns: Columns) -> list[Task]:
                 data=msgspec.to_builtins(source),
                 assets=assets,
                 group=row_tasks.group_of(row, columns),
+                era=eras[source.commit],
             )
         )
     return tasks
