@@ -17,6 +17,8 @@ _NUMBER_IN_TEXT = re.compile(
     rf"(?:(?<![\w)])[-+]\$?)?(?:\d+(?:[.,]\d+)*|(?<![\w.])\.\d+){_EXPONENT}", re.ASCII
 )
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_IN_WORD = "[A-Za-z0-9\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u0386-\u052f\u1e00-\u1fff]"
+"""Digits, and the Latin, Greek and Cyrillic letters. Scripts without spaces show no word's end."""
 _INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
 _SEARCH = "import json,re,sys; print(bool(re.search(*json.load(sys.stdin))))"
 
@@ -63,9 +65,13 @@ async def matches(grader: str, answer: str, expected: str, tolerance: float | No
 
 
 def _contains(answer: str, expected: str) -> bool:
-    """Not inside a longer word or number: 42 does not contain 4, nor "incorrect" "correct"."""
-    before = "(?<![A-Za-z0-9])" if re.match("[A-Za-z0-9]", expected) else ""
-    after = "(?![A-Za-z0-9])" if re.match("[A-Za-z0-9]", expected[-1:]) else ""
+    """Not inside a longer word or number: 42, 4.5 and -4 do not contain 4, nor "incorrect" "correct"."""
+    before = f"(?<!{_IN_WORD})" if re.match(_IN_WORD, expected) else ""
+    after = f"(?!{_IN_WORD})" if re.match(_IN_WORD, expected[-1:]) else ""
+    if expected[:1].isdigit():
+        before += r"(?<!\d\.)(?<!(?<![\w)])[-\N{MINUS SIGN}])(?!(?<=\d,)\d{3}(?!\d))"
+    if expected[-1:].isdigit():
+        after += r"(?!\.\d*[1-9]|,\d{3}(?!\d))"
     return bool(re.search(before + re.escape(expected) + after, answer))
 
 
