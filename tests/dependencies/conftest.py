@@ -1,3 +1,5 @@
+import ssl
+import subprocess
 import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -23,6 +25,20 @@ def index(monkeypatch):
 
 
 @pytest.fixture
+def company_index(tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "ca.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):  # pip prefers these to its own setting.
+        monkeypatch.delenv(name, raising=False)
+    with serve_index(wheel("greeter", 1, "VERSION = 1"), login="team:pass-4711-word", tls=tls) as index:
+        for name, value in (index.env | {"PIP_CERT": str(certificate)}).items():
+            monkeypatch.setenv(name, value)
+        yield index
+
+
+@pytest.fixture
 def fresh_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SIFTLOOP_CACHE", str(tmp_path / "cache"))
 
@@ -37,10 +53,11 @@ def bench(tmp_path):
         config = parse_config(settings | {"sandbox": sandbox_settings or {}}, tmp_path, ())
         async with open_sandbox(config.sandbox) as sandbox:
 
-            async def run(files, script="true", task=None):
+            async def run(files, script="true", task=None, is_child=False):
                 task = task or BoxSpec()
                 source = {n: File(t if isinstance(t, bytes) else t.encode()) for n, t in files.items()}
-                equipment = await equip(source, Path(tempfile.mkdtemp(dir=tmp_path)), config, sandbox, task)
+                folder = Path(tempfile.mkdtemp(dir=tmp_path))
+                equipment = await equip(source, folder, config, sandbox, task, is_child)
                 async with sandbox.open(equipment.added_to(task)) as box:
                     env = equipment.environment(box, task)
                     done = await box.exec(["sh", "-ec", script], env=env, timeout_s=120)

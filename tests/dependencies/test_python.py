@@ -1,6 +1,3 @@
-import ssl
-import subprocess
-
 import pytest
 
 from siftloop.api.evaluate import evaluate
@@ -9,7 +6,7 @@ from siftloop.core.errors import SandboxError
 from siftloop.core.sandbox import BoxSpec, File, Mount
 from siftloop.dependencies.installer import SetupError
 from siftloop.dependencies.python import needs_of
-from tests.support.package_index import serve_index, wheel
+from tests.support.package_index import wheel
 from tests.support.podman import podman  # noqa: F401
 from tests.support.project import make_project, write
 
@@ -49,20 +46,6 @@ async def test_a_projects_own_script_runs_the_childs_code(bench, index, fresh_ca
             files = {"pyproject.toml": project, "src/mine.py": code.format(word)}
             assert await run(files, "go; greet") == [word, "2", "3", "greeter", "2"]
     assert len(index.downloads) == 1
-
-
-@pytest.fixture
-def company_index(tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key.pem", tmp_path / "ca.pem"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
-    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):  # pip prefers these to its own setting.
-        monkeypatch.delenv(name, raising=False)
-    with serve_index(wheel("greeter", 1, "VERSION = 1"), login="team:pass-4711-word", tls=tls) as index:
-        for name, value in (index.env | {"PIP_CERT": str(certificate)}).items():
-            monkeypatch.setenv(name, value)
-        yield index
 
 
 @pytest.mark.heavy

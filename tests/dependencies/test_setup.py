@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from siftloop.core.cache import cache_folder
 from siftloop.core.errors import SandboxError
 from siftloop.dependencies.installer import SetupError
 from tests.support.package_index import serve_index
@@ -38,6 +39,16 @@ async def test_a_large_result_is_shared_and_cannot_be_changed(bench):
     async with bench(setup=SETUP) as run:
         for _ in range(2):
             assert await run(files, "ls /agent/modules | wc -l; rm /agent/modules/1 || true") == ["300"]
+
+
+async def test_builds_share_the_files_that_they_have_in_common(bench):
+    script = "mkdir modules; head -c 5000000 /dev/zero > modules/same; cp source modules/own"
+    async with bench(setup=SETUP) as run:
+        for word in ("one", "two", "three"):
+            files = {"setup.sh": script, "source": word, f"{word}.new": ""}
+            assert await run(files, "cd /agent/modules; wc -c < same; cat own") == ["5000000", word]
+    sizes = {info.st_ino: info.st_size for info in (path.stat() for path in cache_folder().rglob("*"))}
+    assert sum(sizes.values()) < 6_000_000
 
 
 async def test_setup_sees_no_host_file_key_or_login(bench, index, tmp_path, monkeypatch):

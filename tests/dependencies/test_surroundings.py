@@ -6,7 +6,7 @@ import siftloop
 from siftloop.api.evaluate import evaluate
 from siftloop.core.errors import InputError
 from siftloop.store.folder import RunFolder
-from tests.support.project import make_project, write
+from tests.support.project import cli, make_project, write
 
 
 def test_data_comes_from_the_scored_folder_or_else_from_agent_path(tmp_path):
@@ -18,6 +18,18 @@ def test_data_comes_from_the_scored_folder_or_else_from_agent_path(tmp_path):
     (tmp_path / "without/data").symlink_to(tmp_path)
     with pytest.raises(InputError, match="would show the agent the tasks"):
         evaluate(config, tmp_path / "without")
+
+
+def test_a_slow_installation_says_so_once(tmp_path, fresh_cache):
+    config = make_project(tmp_path, rows=1, agent={"setup": ["sleep", "2.1"]})
+    assert "Installing what the agent needs" in cli("eval", config).stderr
+    assert "Installing" not in cli("eval", config).stderr
+
+
+def test_a_failed_name_look_up_is_reported(tmp_path):
+    agent = {"command": ["sh", "-c", "echo 'Error: getaddrinfo EAI_AGAIN wiki.invalid' >&2; echo 1"]}
+    (warning,) = evaluate(make_project(tmp_path, rows=2, agent=agent)).warnings
+    assert 'add "wiki.invalid" to sandbox.allow_hosts' in warning
 
 
 def test_the_improver_has_the_libraries_and_a_broken_setup_rejects_only_the_child(tmp_path, fresh_cache):

@@ -1,10 +1,15 @@
 """Printing. What an agent, a model or a task wrote must not be able to steer the terminal."""
 
 import json
+import logging
+import os
 import re
 import sys
+import textwrap
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from typing import TextIO
 
 import msgspec
 
@@ -19,10 +24,32 @@ def say(text: str = "") -> None:
     print(plain(text))
 
 
+def tell(*lines: str) -> None:
+    """Sentences. Indented lines are commands to copy, and stay whole."""
+    print(_wrapped("\n".join(lines), sys.stdout))
+
+
+def tell_rows(rows: Mapping[str, str], indent: str = "") -> None:
+    width = max(map(len, rows))
+    for name, text in rows.items():
+        print(_fill(plain(text), sys.stdout, f"{indent}{name:<{width}}  "))
+
+
 def note(text: str) -> None:
     """Progress and warnings go to standard error. A closed terminal must not end a paid run."""
     with suppress(OSError):
-        print(plain(text), file=sys.stderr, flush=True)
+        print(_wrapped(text, sys.stderr), file=sys.stderr, flush=True)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+@cache
+def show_slow_steps() -> None:
+    (logger := logging.getLogger("siftloop.progress")).addHandler(_Notes())
+    logger.setLevel(logging.INFO)
 
 
 @cache
@@ -37,3 +64,18 @@ def complain(text: str) -> None:
 
 def say_json(value: object) -> None:
     print(json.dumps(msgspec.to_builtins(value, enc_hook=str)))
+
+
+def _wrapped(text: str, stream: TextIO) -> str:
+    return "\n".join(line if line[:1].isspace() else _fill(line, stream) for line in plain(text).split("\n"))
+
+
+def _fill(line: str, stream: TextIO, label: str = "") -> str:
+    """Broken between words on a terminal. Anywhere else it stays one line, for grep."""
+    columns = 0
+    with suppress(OSError, ValueError):
+        columns = os.get_terminal_size(stream.fileno()).columns
+    if len(label + line) <= columns or columns <= len(label):
+        return label + line
+    parts = textwrap.wrap(line, columns - len(label), break_long_words=False, break_on_hyphens=False)
+    return label + f"\n{' ' * len(label)}".join(parts)

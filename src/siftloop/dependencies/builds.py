@@ -4,10 +4,12 @@ What it read shows in access times. Each source file starts with one long past, 
 program can set it back without renewing the file's change time.
 """
 
+import hashlib
 import json
 import os
 import stat
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +55,7 @@ async def build_once(recipe: str, sources: Files, work: Callable[[Path], Awaitab
         before = await in_thread(_plant, tree, sources)
         await work(tree)
         names = await in_thread(_reap, tree, sources, before)
+        await in_thread(_share, tree, sources)
         (folder / "read.json").write_text(json.dumps({name: hashes[name] for name in names}))
 
     folder = await built_once(f"{family}/{digest(json.dumps(hashes, sort_keys=True))}", build)
@@ -90,6 +93,28 @@ def _reap(tree: Path, sources: Files, before: dict[str, tuple[int, ...] | None])
             if is_new and stat.S_ISREG(info.st_mode) and info.st_size in sizes:
                 copies.add(path.read_bytes())
     return [name for name in sources if name in marked or unread[name] in copies]
+
+
+def _share(tree: Path, sources: Files) -> None:
+    """Store each file of the large additions once for all builds. They are only ever mounted read-only."""
+    (pool := cache_folder() / "agents/files").mkdir(exist_ok=True)
+    for top in (tree / name for name in _large_additions(tree, sources)):
+        for path in (top, *(Path(folder, name) for folder, _, names in os.walk(top) for name in names)):
+            with suppress(OSError):  # As on a disk without hard links: the copy stays.
+                if stat.S_ISREG((info := path.lstat()).st_mode):
+                    with path.open("rb") as file:
+                        content = hashlib.file_digest(file, "sha256").hexdigest()
+                    when = int(info.st_mtime) if path.suffix == ".py" else 0  # Its bytecode names that time.
+                    _link(pool / f"{content}-{info.st_mode:o}-{when}", path, tree.with_name("link"))
+
+
+def _link(pooled: Path, path: Path, spare: Path) -> None:
+    if not pooled.exists():
+        pooled.hardlink_to(path)
+    elif not pooled.samefile(path):
+        spare.unlink(missing_ok=True)
+        spare.hardlink_to(pooled)
+        spare.replace(path)
 
 
 def _large_additions(tree: Path, sources: Files) -> set[str]:

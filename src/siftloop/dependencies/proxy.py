@@ -1,10 +1,10 @@
-"""An installer's one way out: to the user's indexes, to `sandbox.allow_hosts` and to the public web."""
+"""An installer's one way out: to the user's indexes, to `sandbox.allow_hosts` and to public hosts."""
 
 import asyncio
 import re
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import closing, suppress
 from ipaddress import ip_address, ip_network
 
@@ -12,6 +12,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from siftloop.core.errors import SandboxError
 from siftloop.dependencies.indexes import Indexes, Login
 from siftloop.gateway.models import proxy_for
 from siftloop.gateway.proxy import Proxy, pump, status_line
@@ -30,8 +31,14 @@ _BROKEN = (OSError, aiohttp.ClientError, asyncio.IncompleteReadError, asyncio.Li
 
 
 class PackageProxy:
-    def __init__(self, indexes: Indexes, allow_hosts: Sequence[str]) -> None:
-        self._indexes = indexes
+    def __init__(
+        self,
+        indexes: Indexes,
+        allow_hosts: Sequence[str],
+        public_hosts: Callable[[], Awaitable[Collection[str]]] | None = None,
+    ) -> None:
+        """`public_hosts` gives the only other hosts to let through. Without it, any public one is."""
+        self._indexes, self._public_hosts = indexes, public_hosts
         self._named = Proxy([*allow_hosts, *indexes.hosts], indexes.environ)
         self._visits: set[asyncio.Task[None]] = set()
         self.blocked: set[str] = set()
@@ -70,7 +77,13 @@ class PackageProxy:
         host = url.raw_host or ""
         if self._named.allows(url):
             return [url]
-        if url.port in (80, 443):
+        if url.port in (80, 443) and self._public_hosts:
+            try:
+                if host in await self._public_hosts():
+                    return [url]
+            except SandboxError as error:
+                raise self._unreachable(url) from error
+        elif url.port in (80, 443):
             is_relayed = proxy_for(url, self._indexes.environ)
             try:
                 found = await asyncio.get_running_loop().getaddrinfo(host, url.port, type=socket.SOCK_STREAM)

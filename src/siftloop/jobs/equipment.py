@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from siftloop.dependencies import python
 from siftloop.dependencies.builds import CANARY, Build, build_once
 from siftloop.dependencies.indexes import Indexes, respelled
 from siftloop.dependencies.installer import open_installer
+from siftloop.dependencies.registries import Registries
 from siftloop.gateway.proxy import Proxy
 from siftloop.jobs.source import is_source
 from siftloop.sandbox import files as disk
@@ -21,6 +21,8 @@ from siftloop.sandbox.process import in_thread
 from siftloop.sandbox.toolchain import PYTHON
 
 _USES_PYTHON = re.compile(r"\b(python|pip)[\d.]*\b")
+_USES_NODE = re.compile(r"\b(node|npm|npx|tsx)\b")
+_NODE_PROXY = Mount(Path(python.__file__).with_name("node_proxy.cjs"), "/agent-node/proxy.cjs")
 _TOOLS = 'cat /etc/os-release; uname -m; for tool; do ls -lLn "$(command -v "$tool")"; done; true'
 
 
@@ -48,13 +50,19 @@ class Equipment:
         # What the agent starts gets the task's own toolchain, if there is one.
         has_tools = task.image or task.dockerfile or "PATH" in task.env
         path = ":".join([*launchers, *([others, *own] if has_tools else [*own, others])])
-        return {"SIFTLOOP_AGENT": agent, **respelled(self.env, self.mounts, box), "PATH": path}
+        env = {"SIFTLOOP_AGENT": agent, **respelled(self.env, self.mounts, box), "PATH": path}
+        if _NODE_PROXY in self.mounts:
+            env["NODE_OPTIONS"] = f'--require "{box.path(_NODE_PROXY.target)}" {env.get("NODE_OPTIONS", "")}'
+        return env
 
 
-async def equip(source: Files, folder: Path, config: Config, sandbox: Sandbox, task: BoxSpec) -> Equipment:
+async def equip(
+    source: Files, folder: Path, config: Config, sandbox: Sandbox, task: BoxSpec, is_child: bool = False
+) -> Equipment:
     """Install what `source` needs, and lay it out in the new `folder`.
 
-    `task` lends its image where the user has named none. Raises `SetupError` or `SandboxError`.
+    `task` lends its image where the user has named none. A child, which a model wrote, installs from
+    package indexes alone. Raises `SetupError` or `SandboxError`.
     """
     assert config.agent
     needs, setup = python.needs_of(source), config.agent.setup
@@ -63,7 +71,8 @@ async def equip(source: Files, folder: Path, config: Config, sandbox: Sandbox, t
     build = None
     if has_python or setup:
         base = BoxSpec() if config.sandbox.image else BoxSpec(image=task.image, dockerfile=task.dockerfile)
-        site = _Site(config, sandbox, base, in_own_image=not (task.image or task.dockerfile))
+        only = Registries(sandbox, base, setup or ()) if is_child else None
+        site = _Site(config, sandbox, base, not (task.image or task.dockerfile), only)
         machine = await site.fingerprint()
         if has_python:
             mounts.append(Mount(await site.install_python(needs, machine), python.PLACE))
@@ -73,6 +82,8 @@ async def equip(source: Files, folder: Path, config: Config, sandbox: Sandbox, t
     libraries = (*mounts, *(Mount(path, f"{WORKSPACE}/{n}") for n, path in large.items() if not is_source(n)))
     large |= {Path(name).as_posix(): config.agent.data_path(name) for name in config.agent.data}
     mounts += [Mount(folder, AGENT, "scratch"), *(Mount(path, f"{AGENT}/{n}") for n, path in large.items())]
+    if "package.json" in source or _USES_NODE.search(" ".join(config.agent.command)):
+        mounts.append(_NODE_PROXY)
     allowed = config.sandbox.allow_hosts
     shown, env = Indexes().for_agent(Proxy(allowed, {}).allows) if allowed else ((), {})
     return Equipment((*mounts, *shown), env | config.agent.env, has_python, libraries)
@@ -86,16 +97,6 @@ def _lay_out(source: Files, build: Build | None, folder: Path) -> dict[str, Path
     return {}
 
 
-@asynccontextmanager
-async def _cleared_on_failure(folder: Path) -> AsyncIterator[None]:
-    """Half an installation takes room, and may hold folders that a plain removal cannot enter."""
-    try:
-        yield
-    except BaseException:
-        await in_thread(disk.remove, str(folder))
-        raise
-
-
 @dataclass(frozen=True, slots=True)
 class _Site:
     """Where installing happens."""
@@ -104,6 +105,7 @@ class _Site:
     sandbox: Sandbox
     base: BoxSpec
     in_own_image: bool
+    only: Registries | None
 
     async def fingerprint(self) -> str:
         """Tells toolchains apart. Tasks' images count as one, since the agent brings its own tools."""
@@ -120,7 +122,8 @@ class _Site:
         async def build(folder: Path) -> None:
             spec = replace(self.base, mounts=(Mount(folder, python.PLACE, "write"),))
             asking = {**needs.files, python.PROJECT: File(json.dumps(needs.arguments).encode())}
-            async with _cleared_on_failure(folder), open_installer(self.sandbox, spec, asking) as installer:
+            what = "the agent's Python packages"
+            async with open_installer(self.sandbox, spec, asking, what, self.only) as installer:
                 in_image = self.in_own_image and self.sandbox.has_images
                 await python.make_environment(installer, needs, folder, in_image)
 
@@ -135,7 +138,8 @@ class _Site:
         async def work(tree: Path) -> None:
             equipment = replace(tools, mounts=(*tools.mounts, Mount(tree, AGENT, "write")))
             spec = replace(equipment.added_to(self.base), workdir=AGENT)
-            async with _cleared_on_failure(tree), open_installer(self.sandbox, spec, source) as installer:
+            what = "what the agent needs"
+            async with open_installer(self.sandbox, spec, source, what, self.only) as installer:
                 env = equipment.environment(installer.box, BoxSpec()) | {"SIFTLOOP_SETUP": "1"}
                 await installer.box.exec(["cat", CANARY], timeout_s=60)
                 for step in steps:

@@ -50,12 +50,14 @@ class Foreman:
     async def _perform(self, number: int, job: Job, meter: Meter) -> tuple[Report, Result | None]:
         match job:
             case Trial():
-                order = TrialOrder(commit=self.search.by_id[job.candidate].commit, task=self.tasks[job.task])
+                commit, ancestor = self.search.by_id[job.candidate].commit, self._ancestor(job.candidate)
+                order = TrialOrder(commit=commit, ancestor=ancestor, task=self.tasks[job.task])
                 report = await carry_out(self.worker, order, meter)
                 return report, Scored(report.items)
             case Prepare():
                 tasks = [self.tasks[task] for task in self.search.tasks[:START_CHECK_TASKS]]
-                report = await check_start(self.worker, self._commit(job.candidate), tasks, meter)
+                commit, ancestor = self._commit(job.candidate), self._ancestor(job.candidate)
+                report = await check_start(self.worker, commit, tasks, meter, ancestor)
                 broken = report.ending == Ending.CRASHED
                 return report, Checked(self._clean(f"It does not start. {report.detail}") if broken else None)
             case Propose():
@@ -65,7 +67,8 @@ class Foreman:
 
     async def _propose(self, number: int, job: Propose, meter: Meter) -> tuple[Report, Child | None]:
         assert self.nursery
-        report = await carry_out(self.worker, await self.nursery.order(job), meter)
+        order = replace(await self.nursery.order(job), ancestor=self._ancestor(job.parent))
+        report = await carry_out(self.worker, order, meter)
         if POLICIES[report.ending].then != "count":
             return report, None
         scrub = self.gateway.scrub
@@ -91,6 +94,11 @@ class Foreman:
         assert commit, f"{candidate} has no files"
         return commit
 
+    def _ancestor(self, candidate: str) -> str | None:
+        """With no nursery, every candidate is a folder that the user named."""
+        start = self.search.start
+        return start.commit if self.nursery and candidate != start.id else None
+
     def _clean(self, text: str) -> str:
         return text and self.gateway.scrub(text.encode(errors="replace")).decode()
 
@@ -100,11 +108,14 @@ async def carry_out(worker: Worker, order: TrialOrder | EditOrder, meter: Meter)
     return await meter.watch(lambda: worker.perform(order, meter))
 
 
-async def check_start(worker: Worker, commit: str, tasks: Sequence[Task], meter: Meter) -> Report:
+async def check_start(
+    worker: Worker, commit: str, tasks: Sequence[Task], meter: Meter, ancestor: str | None = None
+) -> Report:
     """Free, under a dry meter: an agent has started once it calls its model, finishes or keeps running."""
     report = Report()
     for task in tasks:
-        report = await carry_out(worker, TrialOrder(commit=commit, task=task, start_only=True), meter)
+        order = TrialOrder(commit=commit, ancestor=ancestor, task=task, start_only=True)
+        report = await carry_out(worker, order, meter)
         if report.ending not in (Ending.CRASHED, Ending.GRADER_FAILED):
             break
     if report.ending in (Ending.TIMED_OUT, Ending.GRADER_FAILED):

@@ -41,6 +41,8 @@ class Meter:
                 await asyncio.wait([task])
         cut_short = task.cancelled() or isinstance(task.exception(), SessionEnded)
         report = Report() if cut_short else task.result()
+        for warning in report.warnings:
+            self.session.warn(warning)
         if fault := self._fault():
             report = Report(fault.ending, fault.detail, report.trace)
         report.trace.calls = self.session.calls

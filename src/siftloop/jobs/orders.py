@@ -13,6 +13,8 @@ from siftloop.core.trace import Trace
 class Order:
     commit: str | None
     """The candidate. None stands for the tasks' own solutions."""
+    ancestor: str | None = None
+    """Where a model wrote the candidate, the user's own agent that it comes from."""
     model: str = ""
     env: dict[str, str] = field(default_factory=dict)
     """The job's tokens. `{gateway}` in a value stands for the gateway's address inside the box."""
@@ -42,6 +44,7 @@ class Report:
     items: dict[str, float] = field(default_factory=dict)
     files: Files = field(default_factory=dict)
     """What an improver left."""
+    warnings: list[str] = field(default_factory=list)
 
 
 class Line(Protocol):
