@@ -134,6 +134,15 @@ def test_tests_download_through_a_proxy_that_keeps_them_off_this_machine(tasks, 
     assert not private.paths
 
 
+def test_tests_without_an_image_can_install_packages_and_the_agent_cannot_plant_one(tasks):
+    with serve_index(wheel("tool", "1", "def main(): print(1)", script="tool")) as index:
+        install = f"python3 -m pip install -q -i http://{index.host}/simple tool"
+        test = f"{install} && ! python3 -c 'import planted' && tool > /logs/verifier/reward.txt"
+        write_task(tasks / "sum", files={"tests/test.sh": test})
+        plant = 'site=$(python3 -m site --user-site); mkdir -p "$site"; touch "$site/planted.py"'
+        assert scores(run_eval(tasks, plant, [f'sandbox.allow_hosts=["{index.host}"]'])) == {"sum": 1}
+
+
 def test_check_gives_advice_that_fits_folder_tasks(tmp_path):
     for number in range(4):
         write_task(tmp_path / f"tasks/t{number}")

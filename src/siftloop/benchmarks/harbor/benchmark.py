@@ -95,8 +95,8 @@ class Harbor:
         verifier = await self._verifier(Folder.of(task))
         done, written, unreached = await verifier.run(box, sandbox)
         output = (done.stdout + done.stderr).decode(errors="replace")
-        reward = read_reward(done, written, self.config.metric)
-        if unreached and reward == 0 and not failed_tests(output, verifier.tests):
+        reward = read_reward(done, written, self.config.metric) if written or not unreached else 0
+        if unreached and reward == 0 and not (written and failed_tests(output, verifier.tests)):
             # Only names that the task spells out: the code under test could put anything into another.
             named = [
                 h for h in sorted(unreached) if any(h.encode() in f.data for f in verifier.tests.values())

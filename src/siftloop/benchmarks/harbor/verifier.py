@@ -77,8 +77,7 @@ class Verifier:
         if not self.folder.has_test_image:
             await box.clear(TESTS)
             await box.put(TESTS, self.tests)
-        # Without an image, the home folder is the one place where the agent can add to Python itself.
-        env = {} if self.folder.has_image or self.folder.has_test_image else {"PYTHONNOUSERSITE": "1"}
+        env = {} if self.folder.has_image or self.folder.has_test_image else _own_packages()
         done, unreached = await exec_reaching(
             self.reach(),
             box,
@@ -91,6 +90,12 @@ class Verifier:
         # The code under test could write a reward.json, which would outrank the tests' own reward.txt.
         named = [name for name in REWARD_FILES if any(name.encode() in f.data for f in self.tests.values())]
         return done, await box.get(REWARDS, (named or list(REWARD_FILES)).__contains__), unreached
+
+
+def _own_packages() -> dict[str, str]:
+    """Without an image, pip can install only for the user. The agent may have been at the usual place."""
+    base = f"/tmp/{secrets.token_hex(8)}"
+    return {"PYTHONUSERBASE": base, "PATH": f"{base}/bin:$PATH", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
 
 
 def _short_lines(script: bytes) -> list[bytes]:

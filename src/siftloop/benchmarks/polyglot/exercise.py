@@ -21,6 +21,10 @@ from siftloop.core.tasks import Task
 
 PRACTICE = "exercises/practice"
 _DOCS_ORDER = {"introduction": 0, "instructions": 1}
+_HOW_TO_BUILD = {
+    "cpp": "\nCMake cannot build here without the tests. They use g++ -std=c++17 -Wall -Wextra -Wpedantic -Werror.",
+    "java": "\nGradle cannot run offline, so call javac yourself.",
+}
 
 
 class _Declared(msgspec.Struct):
@@ -64,6 +68,7 @@ def read_task(language: str, folder: Path) -> Task:
         f"Write your solution in: {', '.join(declared.solution)}\n"
         "Keep the names and signatures that are there, since hidden tests use them. "
         "You may add source files beside them. All other changes are discarded."
+        f"{_HOW_TO_BUILD.get(language, '')}"
     )
     return Task(
         id=f"{language}/{folder.name}",
