@@ -37,7 +37,8 @@ def write_run(folder, *, candidates=30, tasks=40, trials=400, seed=0, ending="fi
 
     `ending` is "finished", "paused" (after the held-out trials, before the verdict) or None (no last event).
     Options: `strategy`, `lower_is_better`, `scale` (for scores beyond 0 and 1), `sealed` (each task also has
-    a sealed item), and `text`, which is worked into all that an agent, model or task wrote.
+    a sealed item), `text`, which is worked into all that an agent, model or task wrote, and `like`, a real
+    run's state, whose plan and configuration make this one resumable.
     """
     run = RunFolder(folder)
     with run.creating() as journal:
@@ -61,9 +62,11 @@ class _Writer:
         scale=0,
         sealed=False,
         text="",
+        like=None,
     ):
         self.archive, self.journal, self.rng, self.scale, self.text = run.archive, journal, rng, scale, text
         ids = [f"{rng.choice(['python', 'go', 'rust'])}/task-{n}{text}" for n in range(tasks)]
+        ids = [*like.plan.tasks, *like.plan.held_out] if like else ids
         self.difficulty = {task: rng.gauss(0.8, 1.6) for task in ids}
         self.skill, self.lines = {"c0": 0.0}, {"c0": [f"def step_{n}(task): ..." for n in range(60)]}
         self.pending = []
@@ -77,6 +80,8 @@ class _Writer:
         )
         limits = ev.Limits(budget_usd=round(0.09 * (trials + tasks) + 5), max_job_usd=5, workers=WORKERS)
         config = {"models": {"agent": {"name": f"made-up-model{text}"}}}
+        if like:
+            plan, limits, config = like.plan, like.limits, like.config
         began = ev.Began(0.0, plan, limits, self.commit("start", "c0"), config, "2025-01-01T00:00:00+00:00")
         journal.append(began)
         self.state = RunState(began)

@@ -1,7 +1,6 @@
 """Reading rows from CSV, TSV, JSON Lines or a JSON array, as people save them."""
 
 import csv
-import io
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -194,7 +193,8 @@ def _csv_rows(path: Path, text: str, required: Collection[str], advice: str) -> 
     names, delimiter, skipped = _find_header(text, required)
     if missing := _missing(required, names):
         raise _no_column(path, missing[0], names, advice)
-    source = islice(io.StringIO(text), skipped, None)
+    # A StringIO would copy the table, at four bytes a character.
+    source = islice((line[0] for line in re.finditer(r".*\n|.+", text)), skipped, None)
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
     width = max(index for index, name in enumerate(names, 1) if name)
     line = skipped + 1

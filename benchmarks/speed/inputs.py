@@ -1,0 +1,48 @@
+"""A project of each size, with a finished run that can be resumed."""
+
+import subprocess
+from typing import NamedTuple
+
+import siftloop
+from siftloop.store.folder import RunFolder
+from tests.support.big_run import write_run
+from tests.support.project import OFFLINE_AGENT, make_project, write
+
+
+class Size(NamedTuple):
+    candidates: int
+    tasks: int
+    trials: int
+
+    @property
+    def budget_usd(self):
+        return self.trials / 10 + 10
+
+
+SIZES = {"small": Size(5, 12, 50), "usual": Size(100, 225, 5_000), "large": Size(1_000, 2_250, 50_000)}
+
+
+def write_inputs(folder, size, provider):
+    """The tasks, configuration and plan are real. The run's history is made up, since no model is at hand."""
+    config = make_project(
+        folder,
+        provider,
+        rows=size.tasks,
+        search={"budget_usd": size.budget_usd, "strategy": "race", "workers": 8, "max_proposals": None},
+        agent={"command": ["sh", "{agent}/main.sh", "{agent}"]},
+        files={"agent/main.sh": OFFLINE_AGENT, "better/main.sh": OFFLINE_AGENT, "better/skill.txt": "9999"},
+    )
+    begun = siftloop.run(config, folder / "begun", watch=lambda engine: engine.interrupt())
+    write_run(folder / "run", **size._asdict(), like=RunFolder(begun.path).state())
+    _write_history(folder / "history", fixes=max(size.tasks // 75, 1))
+
+
+def _write_history(folder, fixes):
+    git = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    folder.mkdir()
+    subprocess.run([*git, "init", "-q"], check=True)
+    for number in range(fixes + 1):
+        test = f". ./limit.sh; [ $limit -ge {number} ]\n"
+        write(folder, {"limit.sh": f"limit={number}\n", f"tests/test_{number}.sh": test})
+        subprocess.run([*git, "add", "."], check=True)
+        subprocess.run([*git, "commit", "-qm", f"Raise the limit to {number}"], check=True)
