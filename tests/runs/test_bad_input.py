@@ -47,6 +47,13 @@ def test_a_free_run_needs_an_end(tmp_path, capsys):
     assert "max_proposals" in capsys.readouterr().err
 
 
+def test_a_paid_judge_alone_is_no_end(tmp_path, provider, capsys):
+    search = {"max_proposals": None, "strategy": "best-of-n"}
+    config = make_project(tmp_path, search=search, models={"judge": provider.model()})
+    assert main(["check", str(config)]) == 2
+    assert "max_proposals" in capsys.readouterr().err
+
+
 def test_a_folder_in_use_is_left_alone(tmp_path, capsys):
     config = make_project(tmp_path, files={"run/notes.txt": "mine"})
     assert main(["run", str(config), "--out", str(tmp_path / "run")]) == 2

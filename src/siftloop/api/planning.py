@@ -8,14 +8,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from siftloop.api.rig import Rig, agent_of
 from siftloop.benchmarks.split import split_tasks, tasks_digest
 from siftloop.core.cache import digest
-from siftloop.core.config import Config
+from siftloop.core.config import Config, SearchConfig
 from siftloop.core.config_file import FILE_NAME, dump_config, load_config, parse_config
+from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError
 from siftloop.core.events import Limits, Plan
-from siftloop.core.jobs import Judge
+from siftloop.core.jobs import Judge, Trial
 from siftloop.core.state import RunState
 from siftloop.gateway.secrets import MASK
 
@@ -92,10 +95,34 @@ def make_limits(rig: Rig, task_count: int) -> Limits:
     )
 
 
-def require_an_end(rig: Rig, limits: Limits) -> None:
-    if rig.gateway.all_free and limits.max_proposals is None and limits.max_minutes is None:
+def money_at_first_score(state: RunState, config: Config) -> SearchConfig | None:
+    """The agent's default output limits follow the budget, and must stay as they were for the old scores."""
+    if not state.scored_config:
+        return None
+    then = state.scored_config.get("search", {})
+    return config.search.model_copy(update={key: then.get(key) for key in ("budget_usd", "max_job_usd")})
+
+
+def keep_job_cap(state: RunState, config: Config, limits: Limits) -> Limits:
+    """Another cap would make a gain of what merely no longer runs into it."""
+    old, new = state.limits.max_job_usd, limits.max_job_usd
+    ends = [each.end for each in state.jobs if isinstance(each.job, Trial) and each.end]
+    if new == old or not any(end.ending == Ending.OVER_JOB_CAP or new < min(old, end.usd) for end in ends):
+        return limits
+    if config.search.max_job_usd:
         raise InputError(
-            "Every call is free, so the budget would never end the search. "
+            f"Changing search.max_job_usd from ${old:.4g} would make this run's scores incomparable, since "
+            "some of its trials would have ended otherwise. Leave it, or start a new run."
+        )
+    return replace(limits, max_job_usd=old)
+
+
+def require_an_end(rig: Rig, limits: Limits) -> None:
+    # A strategy may stop asking its judges, or never ask them.
+    works_for_free = rig.gateway.paid_roles <= set(judges_of(rig.config))
+    if works_for_free and limits.max_proposals is None and limits.max_minutes is None:
+        raise InputError(
+            "Proposals and trials are free, so the budget might never end the search. "
             "Set search.max_proposals or search.max_minutes."
         )
     if not (rig.gateway.all_free or limits.budget_usd):
@@ -127,6 +154,25 @@ def recorded_config(state: RunState, overrides: Sequence[str] = ()) -> Config:
     data = dict(state.config)
     folder = Path(data.pop("folder"))
     return parse_config(data, folder, overrides)
+
+
+def follow_project(recorded: dict[str, Any], run: Path) -> dict[str, Any]:
+    """If the project's folder is gone, its paths move to where it lies now: around the run, or here."""
+    old, tasks = Path(recorded["folder"]), Path(recorded["tasks"]["path"])
+    if old.exists():
+        return recorded
+    sign = tasks.relative_to(old) if old in tasks.parents else FILE_NAME
+    new = next((place for place in (*run.resolve().parents, Path.cwd()) if (place / sign).exists()), old)
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: moved(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [moved(item) for item in value]
+        is_inside = isinstance(value, str) and f"{value}/".startswith(f"{old}/")
+        return f"{new}{value.removeprefix(str(old))}" if is_inside else value
+
+    return {key: moved(value) for key, value in recorded.items()}
 
 
 def config_to_resume(state: RunState, overrides: Sequence[str]) -> Config:

@@ -1,6 +1,6 @@
 """The parts that every live job needs, wired from a configuration."""
 
-import tempfile
+import re
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from typing import Any
 
 from siftloop.benchmarks.catalog import TaskSet, completed, load_tasks, needs_grader_model
 from siftloop.core.cache import digest
-from siftloop.core.config import AgentConfig, Config, Role
+from siftloop.core.config import AgentConfig, Config, Role, SearchConfig
 from siftloop.core.config_file import dump_config, load_config, parse_config
 from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import InputError
@@ -27,6 +27,7 @@ from siftloop.jobs.nursery import Nursery
 from siftloop.jobs.orders import EditOrder, Worker
 from siftloop.jobs.source import check_data, read_source
 from siftloop.sandbox.choose import open_sandbox
+from siftloop.sandbox.scratch import temporary_folder
 from siftloop.store.archive import Archive
 
 ConfigSource = Config | Path | str | Mapping[str, Any]
@@ -132,7 +133,7 @@ class Rig:
         )
         async with metered(self.gateway, "improver", _no_money(), dry=True) as meter:
             report = await carry_out(self.worker, order, meter)
-        if report.trace.exit_code in CANNOT_EXECUTE or "can't open file" in report.detail:
+        if report.trace.exit_code in CANNOT_EXECUTE or _lacks_script(report.trace.stderr, improver.command):
             raise InputError(
                 f"The improver does not start. {report.detail}\nCheck improver.command. It runs inside a "
                 "sandbox: put its script beside the configuration, or its folder in sandbox.read_only."
@@ -149,7 +150,11 @@ class Rig:
 
 @asynccontextmanager
 async def open_rig(
-    config: Config, roles: Collection[Role], run: Path | None = None, archive: Archive | None = None
+    config: Config,
+    roles: Collection[Role],
+    run: Path | None = None,
+    archive: Archive | None = None,
+    sized_for: SearchConfig | None = None,
 ) -> AsyncIterator[Rig]:
     task_set = load_tasks(config.tasks, config.folder)
     tasks = {task.id: task for task in (*task_set.tasks, *(task_set.others or ()))}
@@ -159,8 +164,8 @@ async def open_rig(
     needs_images = any(task.needs_image for task in tasks.values())
     shelf, warnings = Shelf(archive), list[str]()
     async with AsyncExitStack() as stack:
-        gateway = await stack.enter_async_context(Gateway(config, roles))
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="siftloop-")))
+        gateway = await stack.enter_async_context(Gateway(config, roles, sized_for=sized_for))
+        scratch = stack.enter_context(temporary_folder())
         sandbox = await stack.enter_async_context(
             open_sandbox(
                 config.sandbox,
@@ -170,7 +175,7 @@ async def open_rig(
                 folder=config.folder,
             )
         )
-        supplies = Supplies(config, task_set, gateway, sandbox, shelf.read, scratch, warnings.append)
+        supplies = Supplies(config, task_set, gateway, sandbox, shelf.read, scratch, warnings.append, hidden)
         worker = await stack.enter_async_context(open_worker(supplies))
         yield Rig(config, task_set, tasks, hidden, gateway, sandbox, worker, shelf, warnings)
 
@@ -184,6 +189,14 @@ def _require_same_data(agent: AgentConfig, folder: Path, hidden: Collection[Path
                 f"That version of the agent has another {name}, but agent.data always comes from agent.path "
                 "in a comparison. Take it out of agent.data, or score that version with `eval --agent DIR`."
             )
+
+
+def _lacks_script(stderr: str, command: Sequence[str]) -> bool:
+    """As sh, Python and Node say it. An improver may well fail on the check's empty brief in other ways."""
+    named = re.findall(r"(?:can't open file|[Cc]an(?:no|')t open|Cannot find module) '?([^':\n]+)", stderr)
+    return any(
+        Path(name).name == Path(word).name for name in named for word in command if "{evid" not in word
+    )
 
 
 def _no_money() -> JobAccount:

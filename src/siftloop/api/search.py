@@ -19,6 +19,7 @@ from siftloop.core.sandbox import Files
 from siftloop.core.state import RunState
 from siftloop.core.strategy import Strategy
 from siftloop.core.text_file import read_text
+from siftloop.engine.guarded import GuardedStrategy
 from siftloop.engine.loop import Engine
 from siftloop.engine.phases import search_and_confirm
 from siftloop.jobs.brief import Goal
@@ -110,11 +111,13 @@ async def _resume(
         state = folder.state()
         if state.state == "finished" and not overrides:
             return summarise(folder, state)
+        state.config = planning.follow_project(state.config, folder.path)
         config = planning.config_to_resume(state, overrides)
         planning.require_comparable(state, config)
         strategy, goal = make_strategy(config.search, config.folder), read_goal(config)
-        async with open_rig(config, roles_of(config), folder.path, folder.archive) as rig:
-            limits = planning.make_limits(rig, len(rig.task_set.tasks))
+        sized_for = planning.money_at_first_score(state, config)
+        async with open_rig(config, roles_of(config), folder.path, folder.archive, sized_for) as rig:
+            limits = planning.keep_job_cap(state, config, planning.make_limits(rig, len(rig.task_set.tasks)))
             planning.require_an_end(rig, limits)
             if limits.budget_usd < (spent := max(state.spent_usd, state.allowed_usd)) - 1e-9:
                 raise InputError(
@@ -125,6 +128,8 @@ async def _resume(
                 return summarise(folder, state)
             await planning.require_same_tasks(state, rig)
             improver = choose_improver(config, rig.hidden)
+            if config.improver.command and (state.searching or more) and (start := state.search.start.commit):
+                await rig.require_improver(start, improver)
             # A verdict that has begun is given before the search goes on.
             sittings = [False] if state.state != "finished" else []
             sittings += [True] if more and not state.searching else []
@@ -156,7 +161,7 @@ async def _drive(
             watch(engine)
 
     with interrupts.handled_by(engine.interrupt):
-        await search_and_confirm(engine, strategy, each_turn)
+        await search_and_confirm(engine, GuardedStrategy(strategy, engine), each_turn)
 
 
 def roles_of(config: Config) -> list[Role]:

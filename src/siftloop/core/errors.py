@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from traceback import extract_tb
 
 
 class SiftloopError(Exception):
@@ -34,6 +35,12 @@ class OutOfMoneyError(SiftloopError):
 
 class JobCapError(SiftloopError):
     """One job has spent all that a single job may."""
+
+
+def describe_bug(error: BaseException) -> str:
+    """An error that nobody raised on purpose, and where, in place of a traceback."""
+    place = extract_tb(error.__traceback__)[-1]
+    return f"{repr(error)[:300]} at {place.filename}, line {place.lineno}"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -4,10 +4,13 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
-from traceback import extract_tb
+from traceback import walk_tb
 from typing import Any
 
-from siftloop.core.errors import InputError, suggest
+from siftloop.core.errors import InputError, describe_bug, suggest
+
+_plug_ins: set[str] = set()
+"""The top-level modules of the user's own classes."""
 
 
 def find_class(key: str, name: str, built_in: Mapping[str, str], folder: Path | None = None) -> Any:
@@ -18,6 +21,7 @@ def find_class(key: str, name: str, built_in: Mapping[str, str], folder: Path | 
         raise InputError(
             f"{key}: '{name}' is unknown. {suggest(name, built_in)} Name your own as module:Class."
         )
+    _plug_ins.add(name.partition(":")[0].partition(".")[0])
     if folder and str(folder) not in sys.path:
         sys.path.append(str(folder))
     try:
@@ -27,7 +31,9 @@ def find_class(key: str, name: str, built_in: Mapping[str, str], folder: Path | 
             f"{key}: cannot load '{name}' ({error}). Install its module, or put it beside the configuration."
         ) from error
     except Exception as error:
-        place = extract_tb(error.__traceback__)[-1]
-        raise InputError(
-            f"{key}: loading '{name}' raised {error!r} at {place.filename}, line {place.lineno}. Mend that."
-        ) from error
+        raise InputError(f"{key}: loading '{name}' raised {describe_bug(error)}. Mend that.") from error
+
+
+def came_through_plug_in(error: BaseException) -> bool:
+    modules = {frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)}
+    return any(module.partition(".")[0] in _plug_ins - {"siftloop"} for module in modules)

@@ -40,6 +40,8 @@ class RunState:
         self.plan = began.plan
         self.limits = began.limits
         self.config: dict[str, Any] = began.config
+        self.scored_config: dict[str, Any] | None = None
+        """The configuration under which the first trial counted."""
         self.date = began.date
         self.search = SearchState(
             began.plan, began.limits, Candidate(START, 0, None, began.commit, "admitted")
@@ -169,6 +171,7 @@ class RunState:
 
     def _measure(self, job: Trial, result: Scored, end: ev.JobEnded) -> None:
         search, sealed = self.search, self.plan.sealed_items
+        self.scored_config = self.scored_config or self.config
         scores = [score for item, score in result.items.items() if item not in sealed]
         # A failure takes the worst score known, which on an open scale need not be 0.
         score = self.shown(scores[0] if len(scores) == 1 else fmean(scores)) if scores else search.lowest

@@ -51,6 +51,7 @@ class Engine:
                     self._finish(outcome)
         finally:
             await self._cancel_running()
+            self.flush()
 
     def interrupt(self) -> None:
         """The first call lets running jobs finish; the second stops them now."""

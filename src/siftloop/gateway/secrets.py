@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from urllib.parse import quote
 
 from siftloop.core.errors import InputError
@@ -14,6 +15,8 @@ SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|passw|credential|signatu
 _SECRET_VARIABLE = re.compile(r"(^|_)(\w*key|token|secret|passw(or)?d|credentials?)$", re.IGNORECASE)
 MASK = "[secret]"
 _RANDOM_VALUE = re.compile(r"(?=.*\d)[\w+/=.-]{24,}")
+_ENV_FILE = re.compile(r"\.env(rc|\..*)?|.*\.env")
+_ASSIGNMENT = re.compile(r"""^(?:export)?[ \t]*(\w+)[ \t]*=[ \t]*["']?([^\s"']+)""", re.MULTILINE)
 
 
 class Secrets:
@@ -53,6 +56,12 @@ class Secrets:
             self.add(value)
         elif login := re.match(r"[\w+]+://[^/:@]*:([^/@]+)@", value):
             self.add(login[1])
+
+    def env_file(self, path: Path) -> None:
+        """The same, for each variable of a `.env` file that the agent is given as data."""
+        if _ENV_FILE.fullmatch(path.name) and path.is_file():
+            for name, value in _ASSIGNMENT.findall(path.read_text(encoding="utf-8-sig", errors="replace")):
+                self.variable(name, value)
 
     def add(self, secret: str) -> None:
         if len(secret) < SHORTEST_SECRET or secret.lower() in _PLACEHOLDERS:

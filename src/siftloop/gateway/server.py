@@ -15,7 +15,7 @@ import aiohttp
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from siftloop.core.config import Config, Role
+from siftloop.core.config import Config, Role, SearchConfig
 from siftloop.core.errors import InputError
 from siftloop.core.money import Account
 from siftloop.gateway.calls import error_response, serve_model
@@ -38,20 +38,33 @@ _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_inf
 
 class Gateway:
     def __init__(
-        self, config: Config, roles: Collection[Role], environ: Mapping[str, str] = os.environ
+        self,
+        config: Config,
+        roles: Collection[Role],
+        environ: Mapping[str, str] = os.environ,
+        *,
+        sized_for: SearchConfig | None = None,
     ) -> None:
+        """`sized_for` has the budget that the agent's default output limits follow, if not today's."""
         self._secrets = Secrets(environ)
-        for name, value in config.agent.env.items() if config.agent else ():
-            self._secrets.variable(name, value)
-        self._models = {role: models_of(config, role, self._secrets) for role in roles}
+        if agent := config.agent:
+            for name, value in agent.env.items():
+                self._secrets.variable(name, value)
+            for name in agent.data:
+                self._secrets.env_file(agent.data_path(name))
+        agents = config.model_copy(update={"search": sized_for or config.search})
+        self._models = {
+            role: models_of(agents if role == "agent" else config, role, self._secrets) for role in roles
+        }
         self._services = {
             name: Service(name, given, self._secrets) for name, given in config.services.items()
         }
         self._proxy = Proxy(config.sandbox.allow_hosts, environ)
         self._backoff_s = _first_backoff_s(environ)
-        self.all_free = all(
-            model.tariff.free for models in self._models.values() for model in models.values()
-        )
+        self.paid_roles = {
+            role for role, models in self._models.items() if not all(m.tariff.free for m in models.values())
+        }
+        self.all_free = not self.paid_roles
         self._live: dict[str, Session] = {}
         self._listeners: list[asyncio.Server] = []
         self._connections: WeakSet[asyncio.Transport] = WeakSet()

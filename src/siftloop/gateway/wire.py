@@ -12,6 +12,8 @@ CHAT, RESPONSES, MESSAGES = "chat/completions", "responses", "messages"
 EMBEDDINGS, COUNT_TOKENS = "embeddings", "messages/count_tokens"
 MAX_BODY_BYTES = 32 << 20
 MAX_DEPTH = 64
+_HALF_CHARACTER = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
+"""A lone surrogate's escape. The group holds what only looks like one."""
 
 
 class Refusal(Exception):
@@ -25,7 +27,7 @@ class Refusal(Exception):
 def parse(data: bytes | str) -> Json:
     """A JSON object of bounded depth, or `ValueError`."""
     try:
-        value = msgspec.json.decode(data)
+        value = _decode(data)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None
     if not isinstance(value, dict):
@@ -41,6 +43,15 @@ def parse(data: bytes | str) -> Json:
         if not level:
             return value
     raise ValueError(f"nested more than {MAX_DEPTH} deep")
+
+
+def _decode(data: bytes | str) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        # Text that was cut inside an emoji is valid JSON, which msgspec refuses.
+        raw = data.encode() if isinstance(data, str) else data
+        return msgspec.json.decode(_HALF_CHARACTER.sub(lambda found: found[1] or rb"\ufffd", raw))
 
 
 def table(value: Any) -> Json:

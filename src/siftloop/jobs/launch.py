@@ -9,14 +9,22 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import TooLargeError
 from siftloop.core.sandbox import AGENT, EVIDENCE, OUT, Box, Exit, File, Network
 from siftloop.core.trace import Trace
-from siftloop.jobs.orders import Line, Order, Report
+from siftloop.jobs.orders import EditOrder, Line, Order, Report
 
 IMPROVER = "/improver"
 START_CHECK_S = 20.0
+IMPROVER_CHECK_S = 2.0
+"""An agent may crash after slow imports. Of an improver we ask only whether its program is there."""
 MOST_LOG_FILES = 50
 MOST_LOG_CHARS = 200_000
 
 _INSTRUCTION_FOLDER, _INSTRUCTION_FILE = "/tmp", "instruction.txt"
+_UNRESOLVED = re.compile(
+    r"(?:getaddrinfo (?:ENOTFOUND|EAI_AGAIN) |Could not resolve host(?:name|:) |Failed to resolve '"
+    r"|dial tcp: lookup |UnknownHostException: |Cannot connect to host (?=\S+ \S+ \[Temporary failure))"
+    r"([A-Za-z0-9][A-Za-z0-9.-]{0,99})"
+)
+"""How Node, curl, ssh, urllib3, Go, Java and aiohttp say that they found no name server."""
 _PLACEHOLDER = re.compile(r"\{(agent|workspace|instruction|instruction_file|out|model|evidence|improver)\}")
 
 
@@ -53,7 +61,8 @@ async def run_agent(box: Box, launch: Launch, order: Order, line: Line) -> tuple
     instruction = launch.instruction.encode(errors="replace")
     if "instruction_file" in used:
         await box.put(_INSTRUCTION_FOLDER, {_INSTRUCTION_FILE: File(instruction)})
-    timeout_s = min(launch.timeout_s, START_CHECK_S) if order.start_only else launch.timeout_s
+    check_s = IMPROVER_CHECK_S if isinstance(order, EditOrder) else START_CHECK_S
+    timeout_s = min(launch.timeout_s, check_s) if order.start_only else launch.timeout_s
     exit = await box.exec(
         argv,
         stdin=instruction,
@@ -64,6 +73,12 @@ async def run_agent(box: Box, launch: Launch, order: Order, line: Line) -> tuple
         excused_s=line.excused_s,
     )
     report = report_exit(exit, launch.instruction, timeout_s)
+    if launch.network == "gateway":
+        report.warnings = [
+            f"A connection to {host} was blocked, and its client ignores HTTPS_PROXY. Give the address as "
+            f'[services.NAME], or have the client use that proxy and add "{host}" to sandbox.allow_hosts.'
+            for host in list(dict.fromkeys(_UNRESOLVED.findall(report.trace.stderr)))[:3]
+        ]
     if "out" in used:
         report.trace.logs = await _read_logs(box)
     return exit, report

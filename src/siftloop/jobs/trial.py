@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from siftloop.core.config import Config
 from siftloop.core.endings import Ending
-from siftloop.core.errors import GradingError, TooLargeError
+from siftloop.core.errors import GradingError, SiftloopError, TooLargeError, describe_bug
 from siftloop.core.sandbox import Box, BoxSpec, Exit, Sandbox
 from siftloop.core.tasks import Attempt, Benchmark, Grade, Setting
 from siftloop.jobs.equipment import Equipment
@@ -74,17 +74,37 @@ class TrialRun:
         return await run_agent(box, launch, self.order, self.line)
 
     async def _grade_fairly(self, setting: Setting, box: Box, exit: Exit) -> Grade | str:
-        """The grade, or why the agent's work broke a grader that works on the untouched task."""
+        """The grade, or why the agent's work broke a grader that is seen to work on this task."""
+        if isinstance(first := await self._grade_or_error(box, exit), Grade):
+            return first
+        if not await self._grader_works(setting):
+            raise first
+        # The first failure may have been the grader's bad luck.
+        second = await self._grade_or_error(box, exit)
+        if isinstance(second, Grade):
+            return second
+        return str(second) if isinstance(second, SiftloopError) else describe_bug(second)
+
+    async def _grader_works(self, setting: Setting) -> bool:
+        """On the untouched task, or else on its solution, since some graders break on every wrong answer."""
+        async with self._posed(setting, setting.box) as untouched:
+            if isinstance(await self._grade_or_error(untouched, Exit(0)), Grade):
+                return True
+        with suppress(GradingError, NotImplementedError):
+            async with self._posed(setting, setting.box) as solved:
+                exit = await self.benchmark.solve(self.order.task, solved)
+                return isinstance(await self._grade_or_error(solved, exit), Grade)
+        return False
+
+    async def _grade_or_error(self, box: Box, exit: Exit) -> Grade | Exception:
         try:
-            return await self._grade(box, exit)
-        except (GradingError, TooLargeError):
-            async with self._posed(setting, setting.box) as untouched:
-                await self._grade(untouched, Exit(0))
-        try:
-            # The first failure may have been the grader's bad luck.
             return await self._grade(box, exit)
         except (GradingError, TooLargeError) as error:
-            return str(error)
+            return error
+        except (SiftloopError, OSError):
+            raise
+        except Exception as error:
+            return error
 
     async def _grade(self, box: Box, exit: Exit) -> Grade:
         task = self.order.task

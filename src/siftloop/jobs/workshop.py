@@ -9,13 +9,13 @@ from pathlib import Path
 
 from siftloop.core.config import Config
 from siftloop.core.endings import Ending
-from siftloop.core.errors import GradingError, SandboxError, TooLargeError
+from siftloop.core.errors import GradingError, SandboxError, SiftloopError, TooLargeError, describe_bug
 from siftloop.core.sandbox import EVIDENCE, BoxSpec, Files, Mount, Sandbox
 from siftloop.core.tasks import Benchmark
 from siftloop.dependencies.installer import SetupError
 from siftloop.jobs.equipment import Equipment, equip
 from siftloop.jobs.launch import IMPROVER, Launch, run_agent
-from siftloop.jobs.orders import EditOrder, Line, Report, TrialOrder
+from siftloop.jobs.orders import EditOrder, Line, Order, Report, TrialOrder
 from siftloop.jobs.source import is_source
 from siftloop.jobs.trial import TrialRun
 from siftloop.store.archive import write_files
@@ -32,8 +32,8 @@ class Workshop:
     ) -> None:
         self._config, self._benchmark, self._sandbox = config, benchmark, sandbox
         self._read_commit, self._scratch = read_commit, scratch
-        self._equipment: dict[tuple[str, bool], Equipment | str] = {}
-        """By commit, and by whether the task brings an image. A string says why it cannot be had."""
+        self._equipment: dict[tuple[str, bool], Equipment | SetupError] = {}
+        """By commit, and by whether the task brings an image. An error says why it cannot be had."""
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def perform(self, order: TrialOrder | EditOrder, line: Line) -> Report:
@@ -41,20 +41,26 @@ class Workshop:
             if isinstance(order, EditOrder):
                 return await self._edit(order, line)
             trial = TrialRun(order, line, self._config, self._benchmark, self._sandbox)
-            return await trial.perform(partial(self._equip, order.commit) if order.commit else None)
+            return await trial.perform(partial(self._equip, order) if order.commit else None)
         except SetupError as error:
-            return Report(Ending.CRASHED, str(error))
+            warnings = [f"A child could not be installed. {warning}" for warning in error.warnings]
+            return Report(Ending.CRASHED, str(error), warnings=warnings if order.ancestor else [])
         except (GradingError, TooLargeError) as error:
             return Report(Ending.GRADER_FAILED, str(error))
         except (SandboxError, OSError) as error:
             return Report(Ending.SANDBOX_FAILED, f"The sandbox failed: {error}")
+        except SiftloopError:
+            raise
+        except Exception as error:
+            # As in a user's own benchmark. No score comes of it, and the other jobs go on.
+            return Report(Ending.SANDBOX_FAILED, f"A job raised {describe_bug(error)}. Mend that.")
 
     async def _edit(self, order: EditOrder, line: Line) -> Report:
         assert order.commit
         improver = self._config.improver
         runs_parent = any("{agent}" in word for word in order.command) or improver.self
         try:
-            parent = await self._equip(order.commit, BoxSpec())
+            parent = await self._equip(order, BoxSpec())
         except SetupError:
             if runs_parent:
                 raise
@@ -82,18 +88,27 @@ class Workshop:
                         return Report(Ending.CRASHED, str(error), report.trace)
                 return report
 
-    async def _equip(self, commit: str, task: BoxSpec) -> Equipment:
+    async def _equip(self, order: Order, task: BoxSpec) -> Equipment:
+        assert order.commit
+        if order.ancestor:  # What the child has left as it was is then in this machine's cache.
+            await self._equipped(order.ancestor, task, is_child=False)
+        found = await self._equipped(order.commit, task, is_child=bool(order.ancestor))
+        if isinstance(found, SetupError):
+            raise found.with_traceback(None)
+        return found
+
+    async def _equipped(self, commit: str, task: BoxSpec, is_child: bool) -> Equipment | SetupError:
         key = commit, bool(task.image or task.dockerfile)
         async with self._turns[commit]:
             if key not in self._equipment:
                 source, folder = await self._read_commit(commit), Path(tempfile.mkdtemp(dir=self._scratch))
                 try:
-                    self._equipment[key] = await equip(source, folder, self._config, self._sandbox, task)
+                    self._equipment[key] = await equip(
+                        source, folder, self._config, self._sandbox, task, is_child
+                    )
                 except SetupError as error:
-                    self._equipment[key] = str(error)
-        if isinstance(found := self._equipment[key], str):
-            raise SetupError(found)
-        return found
+                    self._equipment[key] = error
+        return self._equipment[key]
 
 
 async def _written(files: Files, folder: Path) -> Path:

@@ -11,6 +11,10 @@ from siftloop.sandbox import files
 _FULL_BELOW = 8 << 20
 
 
+class DiskFullError(SandboxError):
+    pass
+
+
 @contextmanager
 def host_errors() -> Iterator[None]:
     """A failure of the host, such as a full disk, is never the agent's."""
@@ -45,7 +49,9 @@ class DiskWatch:
         self._at_most = sum(files.usage(folder, self._since_ns) for folder in self._folders)
         self._at_most += _deleted_but_open(proc) if proc else 0
         if self._at_most < self._limit and self._is_full():
-            raise SandboxError("The disk that holds the sandbox's files is full. Free some room on it.")
+            raise DiskFullError(
+                "The disk that holds the sandbox's files is full. Free some room on it, or set TMPDIR."
+            )
         return self._at_most >= self._limit
 
 

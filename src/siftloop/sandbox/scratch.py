@@ -12,9 +12,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from siftloop.core.errors import InputError
 from siftloop.sandbox import files
 
 MARK = "SIFTLOOP_SANDBOX"
@@ -60,6 +62,20 @@ class Scratch:
         finally:
             os.close(self._lock)
             self._janitor.communicate(b"\n")
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """One that even `kill -9` does not leave behind."""
+    try:
+        scratch = Scratch()
+    except OSError as error:
+        raise InputError(
+            f"Cannot make a temporary folder ({error}). Set TMPDIR to a folder that has room."
+        ) from error
+    with closing(scratch):
+        (folder := scratch.path / "files").mkdir()
+        yield folder
 
 
 def kill_marked(mark: str) -> None:

@@ -24,6 +24,11 @@ class Archive:
     def create(self) -> None:
         git("init", "--quiet", "--bare", "--template=", "--initial-branch=start", self.path)
 
+    def remove_stale_locks(self) -> None:
+        """A reboot in mid-commit leaves one, which would fail that job for good. For the writer only."""
+        for lock in self.path.glob("refs/heads/*.lock"):
+            lock.unlink(missing_ok=True)
+
     def copy_from(self, other: "Archive") -> None:
         self._git("fetch", "--quiet", "--update-head-ok", str(other.path), "+refs/heads/*:refs/heads/*")
 

@@ -79,6 +79,7 @@ class RunFolder:
             self.require_unused()
             self._journal_path.unlink(missing_ok=True)
             self.archive.create()
+            self.archive.remove_stale_locks()
             with closing(Journal(self._journal_path, writable=True)) as journal:
                 yield journal
 
@@ -86,6 +87,7 @@ class RunFolder:
     def writing(self) -> Iterator[Journal]:
         self._require_run()
         with self._locked(), closing(Journal(self._journal_path, writable=True)) as journal:
+            self.archive.remove_stale_locks()
             yield journal
 
     def has_writer(self) -> bool:
