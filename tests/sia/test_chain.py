@@ -23,6 +23,12 @@ def test_a_worse_generation_is_never_a_parent():
     assert pick == "c4"
 
 
+def test_feedback_also_sees_the_generation_that_just_lost():
+    state, _ = run_with_scores([0.4, None, 0.5], generations=3)
+    evidence = jobs_of(state, "propose")[1].job.evidence
+    assert [state.jobs[number].job.candidate for number in evidence] == ["c0", "c1"]
+
+
 def test_an_early_crash_does_not_outrank_scores_below_zero():
     assert run_with_scores([None, -30, -20], generations=3)[1] == "c2"
 

@@ -3,15 +3,19 @@ import json
 import pytest
 
 import siftloop
+from siftloop.cli.main import main
 from tests.support.project import write
 from tests.support.provider import Failure, Provider
 from tests.support.sia import (
     AGENT,
     ERROR,
+    EVERY_ROW,
     Editor,
     answering,
     make_task,
+    predicting,
     scores_of,
+    scoring,
     sia,
     summary_of,
     with_model,
@@ -42,6 +46,10 @@ def test_meta_adapts_a_tied_agent_and_feedback_builds_on_the_best_generation(tmp
     assert (summary["verdict"]["tasks"], summary["verdict"]["after_score"]) == (6, 1)
     assert summary["verdict"]["before_score"] == first["held_out_value"] > 0
     assert siftloop.open_run(run).spent_usd == pytest.approx(provider.bill_usd)
+
+    capsys.readouterr()
+    assert main(["status", str(run)]) == 0
+    assert "(1 rejected)" in capsys.readouterr().out  # The empty change, and not the reference.
 
     assert not any("secret-11" in path.read_text() for path in (tmp_path / "rec/gen_1").rglob("*.*"))
     assert sia(tmp_path, "run", task, "--recordings", "rec") == 2
@@ -82,6 +90,45 @@ def test_a_loss_is_minimised_a_failure_never_wins_and_the_run_can_be_extended(tm
         assert sia(tmp_path, *command) == 2
     assert (scores_of(tmp_path), summary_of(tmp_path)["best_generation"]) == ([40, None, 25], 3)
     assert "not independently confirmed" in capsys.readouterr().out
+
+
+def improver(command):
+    return ["--set", f"improver.command={json.dumps(['sh', '-c', command])}"]
+
+
+def test_a_mean_of_errors_is_confirmed_on_held_out_samples_and_its_recording_verifies(tmp_path):
+    rows = "[{'id': row['id'], 'abs_error': 7.5 * (not ok)} for row, ok in zip(rows, right)]"
+    results = f"{{'mae': 7.5 * right.count(False) / len(rows), 'per_sample': {rows}}}"
+    task = make_task(tmp_path, predicting(EVERY_ROW), scoring(results))
+    # The agent's own files are kept, even where they are named like a submission.
+    needs = "assert Path(__file__).with_name('output_form.json').exists()"
+    change = (
+        f'sed -i s/wrong/secret/g target_agent.py; touch output_form.json; echo "{needs}" >> target_agent.py'
+    )
+    change += '; sed -i "s/^data, out/$(tail -1 target_agent.py); &/" target_agent.py'
+    assert sia(tmp_path, "run", task, "--live", "--max_gen", 2, "--recordings", "rec", *improver(change)) == 0
+    verdict = summary_of(tmp_path)["verdict"]
+    assert (scores_of(tmp_path), verdict["outcome"], verdict["gain"]) == ([7.5, 0], "better", 7.5)
+    assert sia(tmp_path, "run", task, "--recordings", "rec", "--verify", "--run_id", 2) == 0
+    assert summary_of(tmp_path, 2)["best_generation"] == 2
+
+
+def test_results_that_cannot_be_read_stop_the_run_before_any_proposal(tmp_path, capsys):
+    task = make_task(tmp_path, predicting(EVERY_ROW), scoring("{'f1': 0.5, 'auc': 0.3}"))
+    assert sia(tmp_path, "run", task, "--live", *improver("echo >> target_agent.py")) == 2
+    assert "Name it with tasks.metric" in capsys.readouterr().err
+    assert siftloop.open_run(tmp_path / "output/runs/run_1").proposals == 0
+
+
+def test_approval_mode_and_no_web_have_their_meaning(tmp_path, capsys):
+    task = make_task(tmp_path, AGENT)
+    assert sia(tmp_path, "run", task, "--set", "sia.approval_mode=live_proposal") == 0
+    printed = capsys.readouterr()
+    assert "siftloop view output/runs/run_1" in printed.err and "No generation got a score" in printed.out
+    assert sia(tmp_path, "run", task, "--live", "--no-web", "--set", "sia.approval_mode=fixture_replay") == 0
+    printed = capsys.readouterr()
+    assert "overrides sia.approval_mode" in printed.err and "siftloop view" not in printed.err
+    assert sia(tmp_path, "run", task, "--set", "sia.approval_mode=live_apply") == 2
 
 
 def test_with_no_model_the_reference_runs_and_takes_the_place_of_a_replay(tmp_path, capsys):

@@ -56,6 +56,13 @@ def test_a_template_project_replays_fills_its_manuscript_and_fails_to_verify(tmp
     assert (tmp_path / "output/manuscript/a.md").read_text() == "Riddles 7 false 0.6667 {{TYPO}}"
 
 
+def test_a_recorded_score_for_one_answer_is_replayed_as_one_answers_worth(tmp_path):
+    results = '{"summary": {"total_questions": 1, "correct": 1, "accuracy": 100.0}}'
+    write(tmp_path, {"rec/gen_1/target_agent.py": "", "rec/gen_1/results.json": results})
+    assert sia(tmp_path, "run", make_task(tmp_path), "--recordings", "rec") == 0
+    assert scores_of(tmp_path) == [1 / 12]
+
+
 @pytest.mark.parametrize(
     ("args", "damage", "cause"),
     [

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from siftloop.benchmarks.sia.results import NoScoreError, read_results
-from siftloop.benchmarks.sia.samples import Samples, find_samples, without_repeats
+from siftloop.benchmarks.sia.samples import Samples, count_answers, find_samples, without_repeats
 from siftloop.core.errors import GradingError
+from siftloop.core.sandbox import File
 
 FOUR = Samples(("1", "2", "3", "4"), "id")
 
@@ -30,6 +31,11 @@ FOUR = Samples(("1", "2", "3", "4"), "id")
         ({"accuracy_percent": 0.5}, "accuracy", 0.005),
         ({"score": 3.5, "accuracy": 3.5, "error": None, "lower_is_better": False}, "score", 3.5),
         ({"rmse": 12.5, "n_samples": 4}, "rmse", 12.5),
+        ({"error": 0.3}, "error", 0.3),
+        ({"accuracy": 50}, "accuracy", 50),  # Divided by 100, it would lose to an unmarked 0.9%.
+        ({"accuracy": 0.6, "correct": 3, "total": 4}, "accuracy", 0.6),
+        ({"pass_rate": 1, "cases": [{"id": 1, "passed": True}]}, "pass_rate", 0.25),
+        ({"mean_f1": 25, "per_question": [{"id": n, "f1": n / 10} for n in (1, 2, 3, 4)]}, "mean_f1", 25),
     ],
 )
 def test_every_shape_and_scale_is_read_over_all_samples(results, name, value):
@@ -44,6 +50,9 @@ def test_every_shape_and_scale_is_read_over_all_samples(results, name, value):
         {"accuracy": 0.99, "n_correct": 99, "n_total": 100},
         {"score": 0, "error": "It did not compile."},
         {"accuracy": float("nan")},
+        {"error": "No submission."},
+        {"message": "No submission.", "n_samples": 0},
+        {"mae": 0.1, "details": [{"id": 1, "abs_error": 0.1}]},
     ],
 )
 def test_a_figure_that_cannot_be_put_right_is_no_score(results):
@@ -82,6 +91,21 @@ def test_repeats_are_dropped_however_the_id_is_spelt():
         b"2,d",
     ]
     assert json.loads(without_repeats("a.json", b'[{"id": 1}, {"id": "1"}]', FOUR)) == [{"id": 1}]
+    nested = without_repeats("a.json", b'{"by": "me", "answers": [{"id": 1}, {"id": 1}]}', FOUR)
+    assert json.loads(nested) == {"by": "me", "answers": [{"id": 1}]}
+
+
+@pytest.mark.parametrize(
+    ("files", "count"),
+    [
+        ({"named.csv": b"id,y\n1,a\n2,\n3,0\n9,a\n"}, 2),
+        ({"named.csv": b"id,y\n1,a\n", "all.json": b'{"1": 0, "2": 0, "3": 0, "4": 0}'}, 1),
+        ({"part.jsonl": b'{"id": 1, "y": 0}', "all.json": b'{"y": {"1": 0, "2": 0, "3": null}}'}, 2),
+        ({"named.csv": b"a\nb\nc\nd\n", "classes.json": b'{"1": "a"}'}, None),
+    ],
+)
+def test_answers_are_counted_in_the_file_that_the_evaluator_reads(files, count):
+    assert count_answers({name: File(data) for name, data in files.items()}, FOUR, ["named.csv"]) == count
 
 
 def test_samples_come_from_the_file_that_the_evaluator_names(tmp_path):

@@ -6,14 +6,21 @@ import pytest
 
 import siftloop
 from siftloop.api.evaluate import evaluate
+from siftloop.benchmarks.sia import evaluator as evaluating
 from siftloop.benchmarks.sia.script import Script
 from siftloop.core.errors import InputError
 from tests.support.project import write
-from tests.support.sia import AGENT, BY_SAMPLE, ONE_NUMBER, answering, make_task, sia
-
-
-def predicting(rows):
-    return f"{AGENT}(out / 'predictions.csv').write_text('id,label\\n' + {rows!r})\n"
+from tests.support.sia import (
+    AGENT,
+    BY_SAMPLE,
+    EVERY_ROW,
+    ONE_NUMBER,
+    answering,
+    make_task,
+    predicting,
+    scoring,
+    sia,
+)
 
 
 def test_validate_lists_every_problem_at_once(tmp_path, capsys):
@@ -44,6 +51,47 @@ def test_validate_lists_every_problem_at_once(tmp_path, capsys):
 def test_a_submission_gets_what_its_answers_are_worth(tmp_path, evaluator, agent, right):
     task = make_task(tmp_path, agent, evaluator)
     assert evaluate({"tasks": {"path": str(task)}}).score == pytest.approx(right / 12)
+
+
+@pytest.mark.parametrize(
+    ("results", "score"),
+    [("{'accuracy': sum(right) / len(rows)}", 0), ("{'mae': right.count(False), 'n_samples': 12}", None)],
+)
+def test_skipping_gains_nothing_from_an_evaluator_that_does_not_count_answers(tmp_path, results, score):
+    task = make_task(tmp_path, predicting("q0,secret-0\n"), scoring(results))
+    [result] = evaluate({"tasks": {"path": str(task)}}).tasks
+    assert result.score == score and "1 answers for 12 samples" in (result.note or result.error)
+
+
+@pytest.mark.parametrize(
+    ("results", "words"),
+    [
+        ("{'rmse': 4.5, 'n_samples': 12}", ["rmse, and lower", "one number"]),
+        ("{'run_id': 1, 'latency_ms': 3, 'details': []}", ["one number"]),
+        ("{'score': 3, 'results': [{'id': 1, 'status': 'ok'}]}", ["score, and higher", "one number"]),
+        ("{'score': 3, 'results': [{'id': 1, 'score': 3}]}", ["held out for the verdict"]),
+        ("{'exact_match': 1, 'examples': [{'id': 1, 'correct': True}]}", ["held out for the verdict"]),
+        ("{'score': exec((gen / 'solution.py').read_text())}", ["can read the labels"]),
+    ],
+)
+def test_validate_says_how_the_task_is_scored(tmp_path, capsys, results, words):
+    assert sia(tmp_path, "validate", make_task(tmp_path, evaluator=scoring(results))) == 0
+    printed = capsys.readouterr().out
+    assert all(word in printed for word in words)
+
+
+def test_an_evaluator_that_hangs_is_found_before_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(evaluating, "TIMEOUT_S", 0.1)
+    task = make_task(tmp_path, predicting(EVERY_ROW), "import time; time.sleep(600)")
+    config = {"tasks": {"path": str(task), "timeout_s": 0.3}, "search": {"max_proposals": 0}}
+    with pytest.raises(InputError, match=r"does not end within 0\.3 s"):
+        siftloop.run(config, tmp_path / "run")
+
+
+def test_a_label_that_looks_like_an_exception_stays_private(tmp_path):
+    task = make_task(tmp_path, evaluator="assert not list(gen.iterdir()), 'Expected:\\nSecretError'")
+    [result] = evaluate({"tasks": {"path": str(task)}}).tasks
+    assert "AssertionError" in result.note and "Secret" not in result.note
 
 
 def test_a_target_is_stopped_at_its_time_limit(tmp_path):

@@ -54,6 +54,22 @@ value = float((gen / "error.txt").read_text())
 """
 
 
+def scoring(results):
+    """An evaluator that writes this expression, from the `rows` of predictions.csv and which are `right`."""
+    return (
+        "rows = list(csv.DictReader((gen / 'predictions.csv').open()))\n"
+        "right = [truth[row['id']] == row['label'] for row in rows]\n"
+        f"(gen / 'results.json').write_text(json.dumps({results}))\n"
+    )
+
+
+def predicting(rows):
+    return f"{AGENT}(out / 'predictions.csv').write_text('id,label\\n' + {rows!r})\n"
+
+
+EVERY_ROW = "".join(f"{id},wrong-{id[1:]}\n" for id in LABELS)
+
+
 def answering(right, numbers="range(12)", name="responses.json"):
     """An agent for `BY_SAMPLE` that knows the first few answers, without spelling them out."""
     return (

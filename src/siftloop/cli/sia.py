@@ -1,4 +1,6 @@
 import json
+import os
+import shlex
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -54,7 +56,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     run.add_argument("--project-root", type=Path, default=Path(), metavar="DIR", help="where output/ goes")
     run.add_argument("--sandbox", metavar="KIND", help="short for --set sandbox.kind=KIND")
-    run.add_argument("--no-web", action="store_true", help=SUPPRESS)  # No viewer is ever started.
+    run.add_argument("--no-web", action="store_true", help="do not say how to watch a live run")
     options.add_budget(run)
     options.add_set(run)
     options.add_json(run)
@@ -98,7 +100,10 @@ def _run(args: Namespace) -> int:
     task = args.task or args.task_flag
     project = load_project(args.project_root, task, args.config, [*options.overrides(args), *overrides])
     project.task.require_usable(needs_reference=not project.config.agent)
-    return _run_live(project, args) if project.settings.live else _replay(project, args)
+    live, mode = project.settings.is_live, project.settings.approval_mode
+    if mode and live != (mode == "live_proposal"):
+        note(f"Warning: live = {str(live).lower()} overrides sia.approval_mode = {mode}.")
+    return _run_live(project, args) if live else _replay(project, args)
 
 
 def _replay(project: "Project", args: Namespace) -> int:
@@ -122,6 +127,8 @@ def _run_live(project: "Project", args: Namespace) -> int:
         raise InputError("--verify checks recordings, and this run is live. Leave it out, or add --no-live.")
     if args.recordings:
         recordings.require_room(args.recordings)
+    if not args.no_web:
+        note(f"To watch in a browser: siftloop view {shlex.quote(os.path.relpath(project.run_folder))}")
     with progress() as watch:
         run = run_live(project, watch)
     if run.state != "finished":

@@ -35,10 +35,7 @@ _ABOUT_A_RUN = (
     VIEWER_RESULTS,
     *REVEALING,
 )
-_LEFT_BY_A_RUN = re.compile(
-    r"(working|agent_execution|results|openhands_trajectory)(/.*)?"
-    r"|(submission|predictions|responses|output)[^/]*\.(csv|json)"
-)
+_LEFT_BY_A_RUN = re.compile(r"(working|agent_execution|openhands_trajectory)/.*")
 
 
 @dataclass(frozen=True, slots=True)

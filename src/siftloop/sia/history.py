@@ -10,9 +10,11 @@ import msgspec
 
 from siftloop.benchmarks.sia.benchmark import LEFT, READING
 from siftloop.benchmarks.sia.evaluator import RESULTS
+from siftloop.benchmarks.sia.metrics import is_share
 from siftloop.benchmarks.sia.results import Reading
 from siftloop.core.errors import InputError
 from siftloop.core.events import JobEnded
+from siftloop.core.jobs import Scored
 from siftloop.core.sandbox import File, Files
 from siftloop.core.search import START, Candidate
 from siftloop.core.state import RunState
@@ -115,26 +117,25 @@ def _run_files(trace: Trace, end: JobEnded) -> Files:
 
 
 def _by_sample(reading: Reading, task: str, sealed: frozenset[str]) -> dict[str, Any]:
-    details: list[dict[str, Any]] = [
-        {
-            "question_id": id,
-            "is_correct": row.correct,
-            "status": "correct" if row.correct else "incorrect" if row.answered else "missing",
-            "domain": row.domain or "all",
-            "held_out": f"{task}/{id}" in sealed,
-        }
-        for id, row in reading.rows.items()
-    ]
+    details: list[dict[str, Any]] = []
+    for id, row in reading.rows.items():
+        detail = {"question_id": id, "score": row.score, "held_out": f"{task}/{id}" in sealed}
+        if is_share(reading.name):
+            status = "correct" if row.score == 1 else "incorrect" if row.answered else "missing"
+            detail |= {"is_correct": row.score == 1, "status": status}
+        details.append(detail | {"domain": row.domain or "all"})
     parts = {
         key: fmean(scores)
         for key, held_out in (("search_value", False), ("held_out_value", True))
-        if (scores := [row["is_correct"] for row in details if row["held_out"] is held_out])
+        if (scores := [row["score"] for row in details if row["held_out"] is held_out])
     }
     return parts | {"details": details} if details else {}
 
 
 def _notes(state: RunState, count: int, asked: int) -> list[str]:
     notes, last = list(state.warnings), state.search.candidates[-1]
+    if count and not any(_has_score(state, each) for each in state.search.candidates):
+        notes.append("No generation got a score. See evaluation.log and the agent's output in each gen_N.")
     if state.limits.max_proposals == 0 and not state.config.get("models"):
         notes.append(NO_MODEL)
     elif count < asked or not count:
@@ -143,6 +144,11 @@ def _notes(state: RunState, count: int, asked: int) -> list[str]:
             cause = f"The last attempt at another was turned down. {last.reason}"
         notes.append(f"The loop stopped after {count} of {asked} generations. {cause}")
     return notes
+
+
+def _has_score(state: RunState, candidate: Candidate) -> bool:
+    ends = (state.jobs[trial.job].end for trial in candidate.trials)
+    return any(end and isinstance(end.result, Scored) and end.result.items for end in ends)
 
 
 def _facts(state: RunState) -> dict[str, str]:

@@ -28,11 +28,15 @@ class Settings(Section):
     task_name: str = "mini_classify"
     run_id: Seed = 1
     max_generations: Count | None = None
-    live: bool = False
+    live: bool | None = None
     target_timeout_sec: Positive | None = None
     llm_model: str | None = None
     approval_mode: Literal["fixture_replay", "live_proposal", "live_apply"] | None = None
     title: str = ""
+
+    @property
+    def is_live(self) -> bool:
+        return self.approval_mode == "live_proposal" if self.live is None else self.live
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +80,11 @@ def load_project(root: Path, task: str | None, files: Sequence[Path], overrides:
         overrides = [f"sia.max_generations={generations}", *overrides]
     data = with_overrides(data, overrides)
     settings = parse_section(Settings, data.pop("sia"), "sia")
+    if settings.approval_mode == "live_apply":
+        raise InputError(
+            "sia.approval_mode is live_apply, but no run changes your files. Set it to live_proposal, and "
+            "take the result with `siftloop export`."
+        )
     tasks = _table(data, "tasks")
     if task or "path" not in tasks:
         tasks["path"] = str(find_task(task or settings.task_name, root))

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 from siftloop.benchmarks.sia.benchmark import EVALUATOR_RESULTS
-from siftloop.benchmarks.sia.defaults import lower_is_better
 from siftloop.benchmarks.sia.evaluator import RESULTS
 from siftloop.benchmarks.sia.results import NoScoreError, Reading, read_results
 from siftloop.benchmarks.sia.target import TARGET
@@ -28,6 +27,8 @@ from siftloop.sia.project import BUNDLED, Project
 from siftloop.store.archive import write_files
 
 MOST_GENERATION_MB = 200
+_SETTLED = ("metric_name", "metric_value", "n_samples", "lower_is_better")
+"""What is read of a score that siftloop recorded, which is over all samples already."""
 WIRING_ONLY = "mini_classify has six samples: it shows that the loop is wired, and nothing more."
 
 
@@ -45,7 +46,7 @@ def replay(project: Project, folder: Path) -> Loop:
         lower = tasks.lower_is_better
     else:
         stated = [each.lower_is_better for each in scored.values() if each.lower_is_better is not None]
-        lower = stated[0] if stated else lower_is_better(project.task, tasks.metric)
+        lower = stated[0] if stated else project.task.lower_is_better(tasks.metric)
     best = (min if lower else max)(scored, key=lambda number: scored[number].value, default=None)
     notes = ["These scores are replayed from recordings, and no agent produced them in this run."]
     return Loop(generations, False, count, lower, best, notes=notes + about_the_task(project))
@@ -84,8 +85,10 @@ def _generation(project: Project, recordings: Path, number: int) -> Generation:
         return Generation(number, files, None, number - 1 or None, "No score was recorded.")
     try:
         results = json.loads(text := read_text(folder / RESULTS, MOST_GENERATION_MB))
-        metric = project.config.tasks.metric
-        reading = read_results(results, metric=None if "evaluator_value" in results else metric)
+        if "evaluator_value" in results:
+            reading = read_results({key: results[key] for key in _SETTLED if key in results})
+        else:
+            reading = read_results(results, project.task.samples, project.config.tasks.metric)
     except NoScoreError as error:
         return Generation(number, files, None, number - 1 or None, str(error))
     except (ValueError, TypeError, RecursionError, GradingError) as error:
@@ -96,7 +99,7 @@ def _generation(project: Project, recordings: Path, number: int) -> Generation:
 
 
 def _for_both_readers(results: dict[str, object], text: str, reading: Reading) -> Files:
-    if "metric_value" not in results:
+    if results.get("metric_value") != reading.value:
         return {RESULTS: json_file(results_of(reading)), EVALUATOR_RESULTS: text_file(text)}
     return {} if "accuracy" in results else {VIEWER_RESULTS: json_file(results_of(reading))}
 

@@ -55,6 +55,9 @@ class Chain:
         # On an open scale a lineage's best trial counts as a pass, and Feedback must still see it.
         if not any(trial.job in evidence for trial in parent.trials):
             evidence = (parent.trials[-1].job, *evidence)
+        # Without the log of the generation that just lost, Feedback could not tell why it did.
+        if (latest := generations[-1]) is not parent:
+            evidence += (min(latest.trials, key=lambda trial: trial.score).job,)
         return Propose(parent.id, evidence)
 
     def standings(self, state: SearchState) -> Standings:

@@ -9,9 +9,9 @@ import msgspec
 
 from siftloop.benchmarks.sia import defaults, evaluator
 from siftloop.benchmarks.sia.evaluator import RESULTS, Evaluation
-from siftloop.benchmarks.sia.folder import TaskFolder
+from siftloop.benchmarks.sia.folder import TaskFolder, leaks
 from siftloop.benchmarks.sia.results import NoScoreError, Reading, read_results
-from siftloop.benchmarks.sia.samples import Samples, without_repeats
+from siftloop.benchmarks.sia.samples import Samples, count_answers, without_repeats
 from siftloop.benchmarks.sia.target import DATASET, instruction
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
@@ -28,6 +28,7 @@ MOST_KEPT_BYTES = 20_000_000
 MOST_SHOWN_FILES, MOST_SHOWN_TRAJECTORIES = 12, 3
 _OWN_SCORES = (RESULTS, "evaluation_results.json")
 _LOG = re.compile(r"(working/)?agent_execution(\.json|/.*)")
+_UNUSUAL = "The evaluator's results for it are unlike those for other submissions. Check its format."
 _CANNOT_LOAD = ("ModuleNotFoundError", "ImportError", "SyntaxError")
 
 
@@ -37,6 +38,8 @@ class Sia:
 
     def __init__(self, config: TasksConfig) -> None:
         self._config = config
+        self._evaluator_timeout_s = max(evaluator.TIMEOUT_S, config.timeout_s or 0)
+        self._has_scored = False
 
     @staticmethod
     def recognises(path: Path) -> bool:
@@ -54,6 +57,9 @@ class Sia:
             data={
                 "working_dir": folder.working_dir,
                 "samples": samples and [list(samples.ids), samples.key],
+                "named": sorted(
+                    part for part in folder.evaluator.path_parts if re.fullmatch(r"\S+\.\w+", part)
+                ),
                 "requirements": folder.evaluator_requirements,
             },
             assets={
@@ -68,7 +74,7 @@ class Sia:
         left_out, warnings = {}, []
         for task in tasks:
             try:
-                trial_run = await evaluator.evaluate(task, {}, sandbox)
+                trial_run = await evaluator.evaluate(task, {}, sandbox, self._evaluator_timeout_s)
             except SetupError as error:
                 raise InputError(f"The evaluator of {task.id} cannot run. {error}") from None
             if trial_run.error_kind in _CANNOT_LOAD:
@@ -76,6 +82,12 @@ class Sia:
                     f"its evaluator does not start ({trial_run.log.strip().splitlines()[-1]}). "
                     "List what it imports in reference/requirements.txt."
                 )
+            if trial_run.exit.timed_out:
+                left_out[task.id] = (
+                    f"its evaluator does not end within {self._evaluator_timeout_s:g} s, even with "
+                    "nothing to score. Correct evaluate.py, or raise tasks.timeout_s."
+                )
+            warnings += leaks(task.assets["public"], task.assets["private"])
             if not task.items and not isinstance(self._config.holdout, Path):
                 warnings.append(
                     f"{task.id} is scored as one number, so no sample is held out: the same labels steer the "
@@ -111,11 +123,17 @@ class Sia:
             reading = await self._score(task, attempt, left, private)
         except NoScoreError as error:
             return Grade({}, work=_shown(texts), private=private, failure=str(error))
+        except GradingError as error:
+            if self._has_scored:
+                return Grade({}, work=_shown(texts), private=private, failure=_UNUSUAL)
+            # No later generation could be scored either, so no more money may go to them.
+            raise InputError(
+                f"The results of {task.id} cannot be read. {error} Then start a new run."
+            ) from None
+        self._has_scored = True
         private[READING] = msgspec.json.encode(reading).decode()
         if task.items:
-            items = {
-                item: float(row.correct) for item, row in zip(task.items, reading.rows.values(), strict=True)
-            }
+            items = {item: row.score for item, row in zip(task.items, reading.rows.values(), strict=True)}
         else:
             items = {task.id: reading.value}
         return Grade(items, _feedback(reading), _shown(texts), private)
@@ -130,11 +148,14 @@ class Sia:
         if not submission:
             raise NoScoreError("It left no submission.")
         ages = await evaluator.by_age(attempt.box, submission)
-        evaluation = await evaluator.evaluate(task, submission, attempt.sandbox, ages)
+        evaluation = await evaluator.evaluate(
+            task, submission, attempt.sandbox, self._evaluator_timeout_s, ages
+        )
         private[EVALUATOR_LOG] = evaluation.log
         results = _results(evaluation, submission)
         private[EVALUATOR_RESULTS] = (evaluation.results or b"").decode(errors="replace")
-        reading = read_results(results, samples, self._config.metric)
+        answers = count_answers(submission, samples, task.data["named"]) if samples else None
+        reading = read_results(results, samples, self._config.metric, answers)
         if reading.lower_is_better and "lower_is_better" not in self._config.model_fields_set:
             raise GradingError(
                 f"Is a lower {reading.name} better? Set tasks.lower_is_better to true or false."
@@ -143,7 +164,8 @@ class Sia:
             if reading.value == 0:
                 raise NoScoreError("None of its answers belongs to one of the task's samples.")
             raise GradingError(
-                "The evaluator gave no results by sample, so none can be held out. Set tasks.holdout = 0."
+                f"Its {reading.name} is not the mean of results by sample, so none can be held out. Set "
+                "tasks.holdout = 0."
             )
         return reading
 

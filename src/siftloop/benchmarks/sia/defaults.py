@@ -3,7 +3,6 @@
 from typing import Any
 
 from siftloop.benchmarks.sia.folder import TaskFolder
-from siftloop.benchmarks.sia.results import is_loss
 from siftloop.benchmarks.sia.target import agent_table, meta_notes, reference_folder
 from siftloop.core.config import Config
 from siftloop.core.config_file import dump_config, parse_config
@@ -14,7 +13,7 @@ def complete(config: Config) -> Config:
     task = TaskFolder(config.tasks.path)
     task.require_usable(needs_reference=not config.agent)
     data = dump_config(config)
-    if lower_is_better(task, config.tasks.metric):
+    if task.lower_is_better(config.tasks.metric):
         data["tasks"].setdefault("lower_is_better", True)
     if isinstance(config.tasks.holdout, float | int) and not task.scores_each_sample(config.tasks.metric):
         data["tasks"]["holdout"] = 0
@@ -37,8 +36,3 @@ def complete(config: Config) -> Config:
     if chain.get("meta") is True:
         chain["meta"] = meta_notes(task)
     return parse_config(data, config.folder)
-
-
-def lower_is_better(task: TaskFolder, metric: str | None) -> bool:
-    stated = [value for value in task.evaluator.values_of("lower_is_better") if isinstance(value, bool)]
-    return stated[0] if stated and not metric else is_loss(metric or task.metric_name or "")

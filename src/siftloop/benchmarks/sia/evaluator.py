@@ -38,13 +38,13 @@ class Evaluation:
     def error_kind(self) -> str | None:
         """The class of the exception that ended it. The message may quote a label, and is left out."""
         found = re.findall(
-            r"(?m)^(?:\w+\.)*([A-Z][A-Za-z]*Error)\b", self.exit.stderr.decode(errors="replace")
+            r"(?m)^  .*\n(?:\w+\.)*([A-Z][A-Za-z]*Error)\b", self.exit.stderr.decode(errors="replace")
         )
         return found[-1] if found else None
 
 
 async def evaluate(
-    task: Task, files: Files, sandbox: Sandbox, oldest_first: Sequence[str] = ()
+    task: Task, files: Files, sandbox: Sandbox, timeout_s: float, oldest_first: Sequence[str] = ()
 ) -> Evaluation:
     mounts = tuple(Mount(path, f"{_TASK}/data/{name}") for name, path in task.assets.items())
     interpreter = "python3"
@@ -58,7 +58,7 @@ async def evaluate(
             await _python(box, _SET_AGES, [box.path(f"{_GENERATION}/{name}") for name in oldest_first])
         script = box.path(f"{_TASK}/data/public/evaluate.py")
         command = [box.path(interpreter), "-B", script, "--gen-dir", box.path(_GENERATION)]
-        exit = await box.exec(command, timeout_s=TIMEOUT_S)
+        exit = await box.exec(command, timeout_s=timeout_s)
         written = await box.get(_GENERATION, lambda name: name == RESULTS)
     return Evaluation(exit, written[RESULTS].data if RESULTS in written else None)
 

@@ -10,7 +10,7 @@ import sys
 from functools import cached_property
 from pathlib import Path
 
-from siftloop.benchmarks.sia.results import is_accuracy
+from siftloop.benchmarks.sia.metrics import is_loss, possible_metrics
 from siftloop.benchmarks.sia.samples import Samples, find_samples, public_copy
 from siftloop.benchmarks.sia.script import PACKAGES, Script
 from siftloop.core.errors import InputError
@@ -69,8 +69,14 @@ class TaskFolder:
 
     @property
     def metric_name(self) -> str | None:
-        """The name that the evaluator's source gives its metric, if it spells one out."""
-        return next((name for name in self.evaluator.values_of("metric_name") if isinstance(name, str)), None)
+        """The metric, as far as the evaluator's source tells."""
+        stated = [name for name in self.evaluator.values_of("metric_name") if isinstance(name, str)]
+        possible = possible_metrics(self.evaluator.summary_keys)
+        return next(iter(stated or possible * (len(possible) == 1)), None)
+
+    def lower_is_better(self, metric: str | None) -> bool:
+        stated = [value for value in self.evaluator.values_of("lower_is_better") if isinstance(value, bool)]
+        return stated[0] if stated and not metric else is_loss(metric or self.metric_name or "")
 
     @property
     def evaluator_requirements(self) -> list[str]:
@@ -83,18 +89,18 @@ class TaskFolder:
         return [*self.evaluator.packages, *listed.splitlines()]
 
     def scores_each_sample(self, metric: str | None) -> bool:
-        """Whether the evaluator lists right and wrong by sample, and the metric is the mean of those."""
-        keys, name = self.evaluator.keys, metric or self.metric_name
-        return bool(
-            self.samples
-            and len(self.samples.ids) > 1
-            and (is_accuracy(name) if name else any(map(is_accuracy, keys)))
-            and self.evaluator.lists_samples
-        )
+        """Whether the evaluator lists a result for each sample, and the metric is the mean of those."""
+        name = metric or self.metric_name
+        return bool(self.samples and name and self.evaluator.lists_samples(name))
 
     def findings(self) -> list[str]:
         """What a usable folder was taken to mean, since it declares none of it."""
         found = [f"The evaluator reads the submission from GEN/{self.working_dir}".rstrip("/") + "."]
+        if self.metric_name:
+            found.append(
+                f"The metric is {self.metric_name}, and {'lower' if self.lower_is_better(None) else 'higher'}"
+                " is better. To change that, set tasks.metric or tasks.lower_is_better."
+            )
         if self.samples:
             found.append(
                 f"It has {len(self.samples.ids)} samples. Unanswered and repeated ones gain nothing."
@@ -105,8 +111,7 @@ class TaskFolder:
             found.append("Each sample is scored, so some are held out for the verdict.")
         else:
             found.append("It is scored as one number, so a gain is not independently confirmed.")
-        if copy := public_copy(self.public, self.private):
-            found.append(f"data/public/{copy} repeats the private labels, so nothing is really held out.")
+        found += leaks(self.public, self.private)
         if tie := self.reference.provider_tie:
             found.append(
                 f"The reference agent is tied to {tie}. A live run needs a model, for Meta to adapt it."
@@ -146,3 +151,16 @@ class TaskFolder:
     def _require(self, path: Path, fix: str) -> None:
         if not path.is_file():
             raise InputError(f"{path.relative_to(self.path)} is missing. {fix}")
+
+
+def leaks(public: Path, private: Path) -> list[str]:
+    """The ways in which the task itself hands its labels to the agent."""
+    found = []
+    if copy := public_copy(public, private):
+        found.append(f"data/public/{copy} repeats the private labels, so nothing is really held out.")
+    if Script.read(public / "evaluate.py").runs_code:
+        found.append(
+            "The evaluator runs other code. If that is the submission, it can read the labels and set its "
+            "own score, so read the best agent before you trust it."
+        )
+    return found

@@ -4,11 +4,13 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from siftloop.core.errors import InputError
+from siftloop.core.sandbox import Files
 from siftloop.core.text_file import read_text
 
 MOST_LABELS_MB = 200
@@ -48,34 +50,68 @@ def find_samples(private: Path, named: Collection[str]) -> Samples | None:
 
 def public_copy(public: Path, private: Path) -> str | None:
     """The name of a public table that holds every row of a private one."""
-    tables = {path: _table(path) for path in (*public.glob("*.csv"), *private.glob("*.csv"))}
-    for secret in (rows for path, rows in tables.items() if path.parent == private and rows):
-        wanted = {tuple(map(str, row.values())) for row in secret}
-        for path, rows in sorted(tables.items()):
-            if path.parent == public and wanted <= {tuple(str(r.get(k)) for k in secret[0]) for r in rows}:
+    for secret in filter(None, map(_table, sorted(private.glob("*.csv")))):
+        for path in sorted(public.glob("*.csv")):
+            wanted = {tuple(str(row.get(key)) for key in secret[0]) for row in secret}
+            with suppress(OSError, *_UNREADABLE), path.open(newline="", encoding="utf-8-sig") as file:
+                rows = csv.DictReader(file)
+                if secret[0].keys() <= set(rows.fieldnames or ()):
+                    wanted.difference_update(tuple(str(row[key]) for key in secret[0]) for row in rows)
+            if not wanted:
                 return path.name
     return None
 
 
 def without_repeats(name: str, data: bytes, samples: Samples) -> bytes:
     """A submission less every answer after the first to the same sample. Any other file stays as it is."""
-    suffix = Path(name).suffix
-    if suffix not in _SUFFIXES:
-        return data
-    try:
-        text = data.decode("utf-8-sig", "surrogateescape")
-        rows = _rows(text, suffix)
-        key = _key_of(rows, samples.key)
-        if not key:
-            return data
-        first: dict[str, dict[str, Any]] = {}
-        for row in rows:
-            first.setdefault(plain_id(row.get(key)), row)
-        if len(first) == len(rows) or first.keys().isdisjoint(samples.ids):
-            return data
-        return _written(list(first.values()), suffix).encode(errors="surrogateescape")
-    except _UNREADABLE:
-        return data
+    document, has_repeats = _parsed(name, data), False
+    for rows in _parts(document):
+        first = _first_answers(rows, samples)
+        if isinstance(rows, list) and 0 < len(first) < len(rows):
+            rows[:], has_repeats = first.values(), True
+    return _written(document, Path(name).suffix).encode(errors="surrogateescape") if has_repeats else data
+
+
+def count_answers(files: Files, samples: Samples, named: Collection[str]) -> int | None:
+    """How many samples a submission answers, in the files that the evaluator names or else in its fullest."""
+    read = {name: file for name, file in files.items() if Path(name).name in named}
+    counts = [
+        sum(not _is_blank(first.get(id), samples.key) for id in samples.ids)
+        for name, file in (read or files).items()
+        if (first := max((_first_answers(p, samples) for p in _parts(_parsed(name, file.data))), key=len))
+    ]
+    return (min if read else max)(counts, default=None)
+
+
+def _is_blank(answer: Any, key: str | None) -> bool:
+    if isinstance(answer, dict):
+        own = id_key(map(str, answer), key)
+        return all(_is_blank(value, None) for name, value in answer.items() if name != own)
+    return answer is None or str(answer).strip() in ("", "nan", "NaN")
+
+
+def _parsed(name: str, data: bytes) -> Any:
+    with suppress(*_UNREADABLE):
+        if (suffix := Path(name).suffix) in _SUFFIXES:
+            return _rows(data.decode("utf-8-sig", "surrogateescape"), suffix)
+    return None
+
+
+def _parts(document: Any) -> Iterator[Any]:
+    """Where the answers may stand: at the top, or under a key such as `details`."""
+    yield document
+    if isinstance(document, dict):
+        yield from document.values()
+
+
+def _first_answers(part: Any, samples: Samples) -> dict[str, Any]:
+    """By id. Empty unless it is about these samples."""
+    first: dict[str, Any] = {}
+    key = _key_of(part, samples.key)
+    pairs = part.items() if isinstance(part, dict) else ((row.get(key), row) for row in part) if key else ()
+    for id, answer in pairs:
+        first.setdefault(plain_id(id), answer)
+    return first if first and not first.keys().isdisjoint(samples.ids) else {}
 
 
 def _table(path: Path) -> Any:
@@ -113,7 +149,7 @@ def _rows(text: str, suffix: str) -> Any:
     return json.loads(text)
 
 
-def _written(rows: list[dict[str, Any]], suffix: str) -> str:
+def _written(rows: Any, suffix: str) -> str:
     if suffix not in _DELIMITERS:
         return json.dumps(rows) if suffix == ".json" else "".join(f"{json.dumps(row)}\n" for row in rows)
     out = io.StringIO()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from siftloop.benchmarks.sia.results import ROW_LISTS, VERDICT_KEYS
+from siftloop.benchmarks.sia.metrics import is_row_list, is_share, row_fields
 from siftloop.benchmarks.sia.samples import is_id_key
 from siftloop.core.errors import InputError
 from siftloop.core.text_file import read_text
@@ -32,6 +32,7 @@ PACKAGES = {
 
 _MODEL_CLIENTS = {"anthropic", "claude_agent_sdk", "google.genai", "litellm", "ollama", "openai"}
 _HTTP_CLIENTS = {"aiohttp", "http.client", "httpx", "requests", "urllib.request"}
+_CODE_LOADERS = {"importlib", "joblib", "pickle", "runpy", "subprocess"}
 _GATEWAY_KEYS = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY", "AZURE_API_KEY"}
 
 
@@ -79,18 +80,26 @@ class Script:
         return sorted(package for module, package in PACKAGES.items() if module in self.imports)
 
     @cached_property
-    def keys(self) -> set[str]:
-        """The keys that it writes into dictionaries."""
-        return {key for key, _ in self._entries()}
+    def summary_keys(self) -> set[str]:
+        """The keys that it writes into dictionaries, other than a sample's own."""
+        return {key for node in self._nodes if not _is_row(node) for key, _ in _entries(node) if key}
 
     def values_of(self, key: str) -> list[object]:
-        return [v.value for k, v in self._entries() if k == key and isinstance(v, ast.Constant)]
+        entries = (entry for node in self._nodes for entry in _entries(node))
+        return [value.value for name, value in entries if name == key and isinstance(value, ast.Constant)]
+
+    def lists_samples(self, metric: str) -> bool:
+        """Whether it writes a list of rows that each have an id and their part of the metric."""
+        fields = {key for node in self._nodes if _is_row(node) for key, _ in _entries(node)}
+        if fields and is_share(metric):
+            # A verdict is often added to its row afterwards.
+            stores = (node for node in self._nodes if isinstance(node, ast.Subscript))
+            fields |= {key for node in stores for key, _ in _entries(node)} - {metric}
+        return any(map(is_row_list, self.summary_keys)) and not fields.isdisjoint(row_fields(metric))
 
     @property
-    def lists_samples(self) -> bool:
-        """Whether it writes a list of rows that each have an id and a verdict."""
-        keys = self.keys
-        return bool(keys & set(ROW_LISTS) and keys & set(VERDICT_KEYS) and any(map(is_id_key, keys)))
+    def runs_code(self) -> bool:
+        return bool(self.imports & _CODE_LOADERS or "exec" in self.names)
 
     @property
     def calls_a_model(self) -> bool:
@@ -112,14 +121,19 @@ class Script:
         keys = (text for text in self.strings - _GATEWAY_KEYS if re.fullmatch(r"[A-Z_]+_API_KEY", text))
         return next((f"the provider of {key}" for key in sorted(keys)), None)
 
-    def _entries(self) -> Iterator[tuple[str, ast.AST | None]]:
-        for node in self._nodes:
-            if isinstance(node, ast.Dict):
-                yield from ((_text(key), value) for key, value in zip(node.keys, node.values, strict=True))
-            elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
-                yield _text(node.slice), None
-            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "dict":
-                yield from ((word.arg or "", word.value) for word in node.keywords)
+
+def _entries(node: ast.AST) -> Iterator[tuple[str, ast.AST | None]]:
+    if isinstance(node, ast.Dict):
+        yield from ((_text(key), value) for key, value in zip(node.keys, node.values, strict=True))
+    elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+        yield _text(node.slice), None
+    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "dict":
+        yield from ((word.arg or "", word.value) for word in node.keywords)
+
+
+def _is_row(node: ast.AST) -> bool:
+    keys = [key for key, _ in _entries(node)]
+    return any(map(is_id_key, keys)) and not any(map(is_row_list, keys))
 
 
 def _text(node: ast.AST | None) -> str:
