@@ -51,6 +51,14 @@ async def test_builds_share_the_files_that_they_have_in_common(bench):
     assert sum(sizes.values()) < 6_000_000
 
 
+async def test_what_setup_locks_can_still_be_read_and_removed_by_an_ordinary_user(bench):
+    async with bench(setup=SETUP) as run:
+        files = {"setup.sh": "mkdir -p a/b; echo kept > a/b/c; chmod 0 a/b/c a/b; chmod 555 a"}
+        assert await run(files, "cat /agent/a/b/c") == ["kept"]
+    (tree,) = cache_folder().glob("agents/builds/*/*/tree")
+    assert [(tree / name).stat().st_mode & 0o700 for name in ("a", "a/b", "a/b/c")] == [0o700, 0o700, 0o400]
+
+
 async def test_setup_sees_no_host_file_key_or_login(bench, index, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-4711")
     (tmp_path / "private.txt").write_text("4711")

@@ -26,6 +26,13 @@ def test_a_slow_installation_says_so_once(tmp_path, fresh_cache):
     assert "Installing" not in cli("eval", config).stderr
 
 
+def test_read_only_cannot_show_the_tasks_checkouts_in_the_cache(tmp_path, monkeypatch):
+    (caches := tmp_path / "caches").mkdir()
+    monkeypatch.setenv("SIFTLOOP_CACHE", str(caches / "siftloop"))
+    with pytest.raises(InputError, match="must stay hidden"):
+        evaluate(make_project(tmp_path / "project", sandbox={"read_only": [str(caches)]}))
+
+
 def test_a_failed_name_look_up_is_reported(tmp_path):
     agent = {"command": ["sh", "-c", "echo 'Error: getaddrinfo EAI_AGAIN wiki.invalid' >&2; echo 1"]}
     (warning,) = evaluate(make_project(tmp_path, rows=2, agent=agent)).warnings

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 import shutil
+import stat
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -52,6 +53,7 @@ async def built_once(name: str, build: Callable[[Path], Awaitable[None]]) -> Pat
     try:
         if not (done.exists() and folder.exists()):
             done.unlink(missing_ok=True)
+            open_up(folder)
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             await build(folder)
@@ -59,6 +61,18 @@ async def built_once(name: str, build: Callable[[Path], Awaitable[None]]) -> Pat
     finally:
         lock.release()
     return folder
+
+
+def open_up(folder: Path) -> None:
+    """Let the owner read and remove all that a build left. Some tools lock their folders."""
+    waiting = [folder] if os.path.lexists(folder) else []
+    for path in waiting:
+        mode = path.lstat().st_mode
+        needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+        if mode & needed != needed and not stat.S_ISLNK(mode):
+            path.chmod(mode | needed)
+        if stat.S_ISDIR(mode):
+            waiting += path.iterdir()
 
 
 def _acquired(lock: FileLock) -> bool:

@@ -8,6 +8,7 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 
+from siftloop.core.cache import open_up
 from siftloop.core.errors import SandboxError, SiftloopError
 from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Files, Sandbox
 from siftloop.dependencies.indexes import Indexes, respelled
@@ -80,7 +81,7 @@ def allowed_hosts(sandbox: Sandbox) -> Sequence[str]:
 
 @asynccontextmanager
 async def _attended(spec: BoxSpec, what: str) -> AsyncIterator[None]:
-    """Says that a slow installation goes on, and clears a failed one, which may hold read-only folders."""
+    """Says that a slow installation goes on, and leaves its folder readable, or cleared if it fails."""
 
     async def announce() -> None:
         await asyncio.sleep(_QUIET_S)
@@ -89,13 +90,15 @@ async def _attended(spec: BoxSpec, what: str) -> AsyncIterator[None]:
             await asyncio.sleep(_REMINDER_S)
             _progress.info(f"Still installing {what}, after {seconds} s.")
 
+    filled = [mount.source for mount in spec.mounts if mount.mode == "write"]
     announcing = asyncio.create_task(announce())
     try:
         yield
+        for folder in filled:
+            await in_thread(open_up, folder)
     except BaseException:
-        for mount in spec.mounts:
-            if mount.mode == "write":
-                await in_thread(disk.remove, str(mount.source))
+        for folder in filled:
+            await in_thread(disk.remove, str(folder))
         raise
     finally:
         announcing.cancel()

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from siftloop.core.cache import cache_folder
 from siftloop.core.errors import InputError
 
 PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
@@ -36,7 +37,8 @@ def checked(read_only: Iterable[Path], hidden: Sequence[Path]) -> list[Path]:
                 f"sandbox.read_only: {entry} would show the agent your home folder or your processes, "
                 "keys included. Name only the toolchain's own folder."
             )
-        for secret in (path.resolve() for path in hidden):
+        # The cache holds tasks' checkouts, with their tests and solutions.
+        for secret in (path.resolve() for path in (*hidden, cache_folder())):
             if secret.is_relative_to(real) or real.is_relative_to(secret):
                 raise InputError(
                     f"sandbox.read_only: {entry} would show the agent {secret}, which must stay hidden. "
