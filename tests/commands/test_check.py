@@ -17,7 +17,7 @@ def test_a_sound_project_gets_a_forecast_for_the_cost_that_was_stated_first(tmp_
         told = []
         result = siftloop.check(tell=lambda line: told.append((line, provider.bill_usd)))
     assert result.ok and not result.warnings and result.trials == 8
-    assert "at most $0.5" in told[-1][0] and told[-1][1] == 0
+    assert "at most $0.50 " in told[-1][0] and told[-1][1] == 0
     assert result.spent_usd == pytest.approx(provider.bill_usd)
     ahead = result.forecast
     assert ahead.candidates[0] == pytest.approx(10 / ahead.usd_per_proposal, rel=0.1)

@@ -101,6 +101,19 @@ async def test_verdicts(trial, plan, outcome, gain):
     assert (state.state, state.verdict.outcome, state.verdict.gain) == ("finished", outcome, gain)
 
 
+@pytest.mark.parametrize(
+    ("executor", "plan", "cause"),
+    [
+        (Scripted(child_wins), {"held_out": ()}, "No task was held out"),
+        (Scripted(child_wins, usd=lambda job: 5000 if job.kind == "verdict" else 1), {}, "No money was left"),
+        (Scripted(lambda job: Ending.GRADER_FAILED if job.held_out else 1.0), {}, "could be graded"),
+    ],
+)
+async def test_an_unconfirmed_verdict_names_its_cause(executor, plan, cause):
+    verdict = (await run(executor, **plan)).verdict
+    assert verdict.outcome == "unconfirmed" and cause in verdict.reason
+
+
 async def test_a_crash_before_the_first_score_on_an_open_scale_is_not_the_best_result():
     errors = {"s0": Ending.CRASHED, "s1": 30.0, "s2": 50.0}
     state = await run(Scripted(lambda job: errors[job.task]), workers=1, held_out=(), lower_is_better=True)

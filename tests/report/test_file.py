@@ -99,7 +99,9 @@ def test_the_closing_summary_tells_of_the_judge_and_status_does_not(runs, comman
     agreement, bias = judge_sentences(search)
     first = sum(vote.winner == vote.first for vote in search.votes)
     assert f"first in {first} of {len(search.votes)} votes" in bias
-    assert f"{agreement}\n{bias}\n" in command("replay", runs("finished"), "--out", tmp_path / "copy")[1]
+    summary = command("replay", runs("finished"), "--out", tmp_path / "copy")[1]
+    assert "agreed with the trials" in agreement and f"{agreement}\n" in summary
+    assert (bias in summary) == ("a sign of" in bias)
     assert agreement not in command("status", runs("finished"))[1]
 
 

@@ -3,6 +3,7 @@ import pty
 import signal
 import subprocess
 import sys
+import termios
 from contextlib import suppress
 
 import pytest
@@ -56,6 +57,13 @@ def test_what_a_model_wrote_cannot_steer_the_terminal(runs):
     assert "\x1b[32m+" in text
 
 
+def test_sentences_break_between_words_and_commands_stay_whole(runs, command):
+    piped = command("status", runs("finished"))[1]
+    lines = on_terminal("status", runs("finished"), columns=30).splitlines()
+    assert " ".join(lines).split() == piped.split()
+    assert [line for line in lines if len(line) > 30] == piped.partition("Next:\n")[2].splitlines()
+
+
 def test_progress_is_plain_lines_off_a_terminal(tmp_path):
     done = cli("run", make_project(tmp_path, rows=8), "--out", tmp_path / "run", "--json")
     assert done.returncode == 0 and "\x1b" not in done.stderr
@@ -76,9 +84,10 @@ def test_the_panel_explains_ctrl_c_and_respects_no_color(tmp_path):
     assert open_run(tmp_path / "run").state == "interrupted"
 
 
-def on_terminal(*args, interrupt_at=(), **env):
+def on_terminal(*args, interrupt_at=(), columns=0, **env):
     """All that the command prints. It gets a Ctrl-C at each of the cues in turn."""
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(ours, (24, columns))
     env = {name: value for name, value in os.environ.items() if name != "NO_COLOR"} | {"TERM": "xterm"} | env
     command, text, cues = [sys.executable, "-m", "siftloop", *map(str, args)], b"", list(interrupt_at)
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env) as process:

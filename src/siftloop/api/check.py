@@ -76,7 +76,8 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
         tell("The configuration, the tasks and the sandbox are in order, and the agent starts.")
         exam = _Exam(rig, plan, Prober(rig, plan, cap_usd))
         if free or cap_usd:
-            cost = "Every call is free" if free else f"That costs at most ${cap_usd:.4g} (--spend)"
+            most = f"{cap_usd:.2f}" if cap_usd == round(cap_usd, 2) else f"{cap_usd:.4g}"
+            cost = "Every call is free" if free else f"That costs at most ${most} (--spend)"
             tell(f"Next: a word with each model, and a few trials of the agent. {cost}.")
         await exam.examine_tasks()
         if (free or cap_usd) and not exam.problems:

@@ -13,6 +13,7 @@ from siftloop.api.predictions import Predictions
 from siftloop.api.rig import ConfigSource, Rig, as_config, open_rig
 from siftloop.api.search import Watch
 from siftloop.core.config import Config
+from siftloop.core.errors import InputError
 from siftloop.core.events import Began, Halt, Limits, Plan
 from siftloop.core.jobs import Scored
 from siftloop.core.search import START, Candidate
@@ -92,6 +93,8 @@ async def _evaluate(
     predictions: Path | None,
     interrupts: Interrupts,
 ) -> Evaluation:
+    if agent and not agent.is_dir():
+        raise InputError(f"{agent} is not a folder. Name the agent's source folder.")
     if agent and config.agent:
         config = config.model_copy(update={"agent": config.agent.in_version(agent.resolve())})
     async with open_rig(config, [] if reference else ["agent"]) as rig:
@@ -112,8 +115,10 @@ async def _evaluate(
     halt, reason = engine.halt or ("finished", None)
     trials = {task: state.held_out.get((START, task), []) for task in ids}
     known = [state.shown(s) for each in trials.values() for trial in each if (s := _score(trial)) is not None]
-    worst = state.shown(min([0.0, *known]))
-    not_run = reason or "The budget ran out before it was scored. Raise search.budget_usd."
+    # A loss has no worst value of its own, and a made-up one could pass for a good score.
+    worst = None if state.plan.lower_is_better and not known else state.shown(min([0.0, *known]))
+    short = next((f" {job.end.detail}" for job in state.jobs if job.end and job.end.sequel == "stop"), "")
+    not_run = reason or f"The budget ran out before it was scored.{short} Raise search.budget_usd."
     tasks = [_task_score(task, trials[task], worst, left_out.get(task, not_run)) for task in ids]
     scores = [task.score for task in tasks if task.score is not None]
     return Evaluation(
@@ -126,10 +131,10 @@ async def _evaluate(
     )
 
 
-def _task_score(task: str, trials: list[JobRecord], worst: float, not_run: str) -> TaskScore:
+def _task_score(task: str, trials: list[JobRecord], worst: float | None, not_run: str) -> TaskScore:
     ends = [trial.end for trial in trials if trial.end]
     counted = [trial for trial in trials if trial.end and trial.end.sequel == "count"]
-    if not counted:
+    if not counted or worst is None:
         return TaskScore(task, None, ends[0].detail if ends else not_run)
     score = fmean(worst if (own := _score(trial)) is None else own for trial in counted)
     return TaskScore(task, score, note=next((end.detail for end in ends if end.detail), None))

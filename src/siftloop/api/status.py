@@ -34,6 +34,8 @@ class Run(Struct, frozen=True, kw_only=True):
     state: Literal["running", "paused", "interrupted", "finished"]
     reason: str | None
     """Why it is paused."""
+    limits_reached: dict[str, float]
+    """The settings, besides the budget, that keep the search from going on."""
     strategy: str
     budget_usd: float
     spent_usd: float
@@ -85,6 +87,7 @@ def summarise(folder: RunFolder, state: RunState, *, died: bool = False) -> Run:
         path=folder.path.absolute(),
         state="interrupted" if died else state.state,
         reason=state.reason if state.state == "paused" else None,
+        limits_reached=_limits_reached(state),
         strategy=state.plan.strategy,
         budget_usd=state.limits.budget_usd,
         spent_usd=state.spent_usd + unsettled,
@@ -103,6 +106,16 @@ def find_candidate(state: RunState, name: str) -> Candidate:
     if name not in state.search.by_id:
         raise InputError(f"This run has no candidate '{name}'. {suggest(name, state.search.by_id)}")
     return state.search.by_id[name]
+
+
+def _limits_reached(state: RunState) -> dict[str, float]:
+    search, limits = state.search, state.limits
+    reached: dict[str, float] = {}
+    if limits.max_proposals and search.proposals >= limits.max_proposals:
+        reached["search.max_proposals"] = limits.max_proposals
+    if limits.max_minutes and search.out_of_time:
+        reached["search.max_minutes"] = limits.max_minutes
+    return reached
 
 
 def _status(candidate: Candidate, state: RunState) -> CandidateStatus:

@@ -25,41 +25,50 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     from siftloop.api.check import check
-    from siftloop.cli.output import note, say, say_json
+    from siftloop.cli.output import note, say, say_json, tell, tell_rows
 
     note("Making the free checks.")
     result = check(args.config, spend_usd=args.spend, overrides=options.overrides(args), tell=note)
     if args.json:
         say_json(result)
     else:
-        say("\n".join(["", *_facts(result), ""]))
+        say()
+        tell_rows(_facts(result))
+        say()
     for warning in result.warnings:
         note(f"Warning: {warning}")
     for problem in result.problems:
         note(f"Problem: {problem}")
     if result.ok and not args.json:
-        say("Nothing was found that would spoil a run. `siftloop run` starts it.")
+        tell("Nothing was found that would spoil a run. `siftloop run` starts it.")
     return 0 if result.ok else BAD_INPUT
 
 
-def _facts(result: Checkup) -> list[str]:
+def _facts(result: Checkup) -> dict[str, str]:
     from siftloop.report.words import count, duration, money
 
     rows = {"Tasks": f"{result.search_tasks:,} to search on, {result.held_out_tasks:,} held out"}
     if (ahead := result.forecast) and result.score is not None:
         many, few = ahead.trials_per_candidate
+        score = f"{result.score:.0%}" if 0 <= result.score <= 1 else f"{result.score:.4g}"
+        budget = money(result.budget_usd) if result.budget_usd else "A run"
+        bought = _between(*map(_roughly, ahead.candidates))
         rows |= {
-            "The start": f"scores {result.score:.2g} in {count(result.trials, 'trial')}, "
+            "The start": f"scores {score} in {count(result.trials, 'trial')}, "
             f"at {money(ahead.usd_per_trial)} and {ahead.seconds_per_trial:.1f} s a trial",
-            f"{money(result.budget_usd)} buys": f"about {_between(*(f'{n:,}' for n in ahead.candidates))} "
-            f"candidates in {_between(*map(duration, ahead.seconds))}, limited by {ahead.limited_by}",
+            f"{budget} buys": f"about {bought} {'candidate' if bought == '1' else 'candidates'} "
+            f"in {_between(*map(duration, ahead.seconds))}, limited by {ahead.limited_by}",
             "Assuming": f"{money(ahead.usd_per_proposal)} a proposal with its votes (not measured), "
             f"and {_between(str(few), str(many))} trials a candidate",
             "The verdict": _confirmable(ahead),
         }
     rows["This check"] = f"spent {money(result.spent_usd)}"
-    width = max(map(len, rows))
-    return [f"{name:<{width}}  {text}" for name, text in rows.items()]
+    return rows
+
+
+def _roughly(number: int) -> str:
+    """Two digits, since the forecast rests on assumed sizes."""
+    return f"{float(f'{number:.2g}'):,.0f}"
 
 
 def _between(low: str, high: str) -> str:

@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     from siftloop.api.compare import compare
-    from siftloop.cli.output import note, say, say_json, warn
+    from siftloop.cli.output import note, say_json, tell, warn
     from siftloop.cli.progress import progress
     from siftloop.cli.summary import EXIT_STATUS
     from siftloop.report.words import money, verdict_details, verdict_sentence
@@ -43,9 +43,9 @@ def execute(args: Namespace) -> int:
     if args.json:
         say_json(verdict)
     else:
-        sentence = verdict_sentence(verdict, args.after).replace(" held-out tasks ", " tasks ", 1)
-        say("\n".join([NO_FIGURES.get(verdict.outcome, sentence), *verdict_details(verdict)]))
+        sentence = verdict_sentence(verdict, args.after, "task")
+        tell(NO_FIGURES.get(verdict.outcome, sentence), *verdict_details(verdict))
         early = ", and stopped as soon as that was clear" if result.stopped_early else ""
-        say(f"Spent {money(result.spent_usd)}{early}.")
+        tell(f"Spent {money(result.spent_usd)}{early}.")
     failed = args.fail_if_worse and verdict.outcome in ("worse", "unconfirmed")
     return EXIT_STATUS[result.state] or (CHECK_FAILED if failed else 0)

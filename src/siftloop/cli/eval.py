@@ -21,7 +21,7 @@ def execute(args: Namespace) -> int:
     from siftloop.cli.output import say, say_json, warn
     from siftloop.cli.progress import progress
     from siftloop.cli.summary import EXIT_STATUS
-    from siftloop.report.words import money
+    from siftloop.report.words import count, money
 
     with progress() as watch:
         result = evaluate(
@@ -41,6 +41,9 @@ def execute(args: Namespace) -> int:
         score = "-" if task.score is None else f"{task.score:.4g}"
         say(f"{score:>6}  {task.id}  {task.error or task.note or ''}".rstrip())
     scored = sum(task.score is not None for task in result.tasks)
-    mean = "No score" if result.score is None else f"Score {result.score:.4f}"
-    say(f"{mean} on {scored} of {len(result.tasks)} tasks, for {money(result.spent_usd)}.")
+    tasks, cost = count(len(result.tasks), "task"), money(result.spent_usd)
+    if result.score is None:
+        say(f"No score: 0 of {tasks} could be scored. Spent {cost}.")
+    else:
+        say(f"Score {result.score:.4f} on {scored:,} of {tasks}, for {cost}.")
     return EXIT_STATUS[result.state]

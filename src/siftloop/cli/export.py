@@ -1,8 +1,14 @@
+from __future__ import annotations
+
 import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from siftloop.cli import options
+
+if TYPE_CHECKING:
+    from siftloop.core.state import RunState
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     from siftloop.api.export import export_agent, export_branch, missing_data
-    from siftloop.cli.output import note, say
+    from siftloop.cli.output import note, say, tell, warn
     from siftloop.core.errors import InputError
     from siftloop.report.spreadsheet import export_trials
     from siftloop.report.words import count
@@ -29,18 +35,39 @@ def execute(args: Namespace) -> int:
     candidate = state.pick if args.candidate in (None, "best") else args.candidate
     if args.folder:
         folder = export_agent(run, args.folder, candidate)
-        say(f"Wrote {candidate} to {args.folder}, and its diff against the start to {args.folder}.diff.")
+        tell(f"Wrote {candidate} to {args.folder}, and its diff against the start to {args.folder}.diff.")
         if missing := ", ".join(missing_data(run, folder)):
             note(f"Copy these in yourself, since they are never archived and were not found: {missing}")
     if args.branch is not None:
         branch = export_branch(run, args.branch, candidate)
         base = f", on top of {branch.base[:10]}" if branch.base else ""
-        say(f"Wrote {candidate} to the branch {branch.name} as {count(branch.commits, 'commit')}{base}.")
+        tell(f"Wrote {candidate} to the branch {branch.name} as {count(branch.commits, 'commit')}{base}.")
         span = f"{branch.base[:10]}..{branch.name}" if branch.base else branch.name
         say(f"  {shlex.join(['git', '-C', str(branch.repository), 'log', '-p', span, '--'])}")
+    if (args.folder or args.branch is not None) and (doubt := _doubt(state, candidate)):
+        warn(doubt)
     if args.trials:
         sealed = (
             " Held-out ones stay sealed until the verdict." if state.held_out and not state.verdict else ""
         )
         say(f"Wrote {count(export_trials(args.run, args.trials), 'trial')} to {args.trials}.{sealed}")
     return 0
+
+
+def _doubt(state: RunState, name: str) -> str | None:
+    """What to know before shipping it, unless the verdict confirmed it."""
+    from siftloop.report.words import verdict_sentence
+
+    verdict, candidate = state.verdict, state.search.by_id[name]
+    if candidate.state == "rejected":
+        return f"{name} was rejected. {candidate.reason}"
+    if name == state.baseline:
+        return f"{name} is the starting agent, with no change."
+    if not verdict:
+        return f"The run has no verdict yet, so {name} is not confirmed."
+    if name != state.pick:
+        return f"The verdict is about {state.pick}, so {name} is not confirmed."
+    if verdict.outcome in ("better", "cheaper"):
+        return None
+    finding = "did worse than the starting agent" if verdict.outcome == "worse" else "is not confirmed"
+    return f"{name} {finding}. {verdict.reason or verdict_sentence(verdict, name)}"

@@ -16,15 +16,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     from siftloop.api.init import init
-    from siftloop.cli.output import say
+    from siftloop.cli.output import say, tell, tell_rows
     from siftloop.demo.tasks import write_tasks
 
     project = init(args.folder, write_tasks, args.model, args.base_url)
     say(f"Wrote {project.config}.")
-    for subject, sentence in project.choices.items():
-        say(f"  {subject:<6}  {sentence}")
+    tell_rows(project.choices, indent="  ")
     for problem in project.to_do:
-        say(f"To do: {problem}")
+        tell(f"To do: {problem}")
     say("Next:")
     if args.folder.resolve() != Path.cwd():
         say(f"  cd {shlex.quote(str(args.folder))}")

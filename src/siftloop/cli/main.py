@@ -4,6 +4,8 @@ Only the chosen one is imported, which keeps `--help` and `status` quick.
 """
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -39,12 +41,19 @@ BAD_INPUT, PAUSED, INTERRUPTED = 2, 3, 130
 
 
 def main(argv: list[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Taking a large run apart, object by object, would only delay the exit.
     argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] not in COMMANDS and not argv[0].startswith("-"):
+        from siftloop.core.errors import suggest
+
+        _parser("").error(f"there is no command {argv[0]!r}. {suggest(argv[0], COMMANDS)}")
     args = _parser(argv[0] if argv else "").parse_args(argv or ["--help"])
 
-    from siftloop.cli.output import complain
-    from siftloop.core.errors import SiftloopError, StorageError
+    from siftloop.cli.output import complain, show_slow_steps
+    from siftloop.core.errors import SiftloopError, StorageError, describe_bug
+    from siftloop.core.plugins import came_through_plug_in
 
+    show_slow_steps()
     try:
         status: int = args.execute(args)
         sys.stdout.flush()
@@ -63,6 +72,11 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         complain("Interrupted.")
         return INTERRUPTED
+    except Exception as error:
+        if not came_through_plug_in(error):
+            raise
+        complain(f"Your plug-in raised {describe_bug(error)}. Mend it. A run that had begun can be resumed.")
+        return BAD_INPUT
     return status
 
 

@@ -118,6 +118,8 @@ class _Watcher:
         self._engine = engine
         if len(engine.state.warnings) > self._warnings_told:
             self.tell_news()
+        if not engine.state.searching and engine.state.looks and not engine.state.looks[-1].tasks:
+            return
         phase = (engine.state.searching, engine.halt)
         if phase != self._phase:
             self._phase, self._due = phase, 0.0

@@ -5,10 +5,18 @@ import shlex
 
 from siftloop.api.status import Run
 from siftloop.cli.main import INTERRUPTED, PAUSED
-from siftloop.cli.output import say, say_json
+from siftloop.cli.output import say_json, tell
 from siftloop.core.search import START
 from siftloop.report.judging import judge_sentences
-from siftloop.report.words import SPENT_ON, duration, money, verdict_details, verdict_sentence
+from siftloop.report.words import (
+    SPENT_ON,
+    count,
+    duration,
+    money,
+    spending,
+    verdict_details,
+    verdict_sentence,
+)
 from siftloop.store.folder import RunFolder
 
 EXIT_STATUS = {"finished": 0, "running": 0, "paused": PAUSED, "interrupted": INTERRUPTED}
@@ -19,18 +27,21 @@ def print_summary(run: Run, *, as_json: bool = False, quick: bool = False) -> in
     if as_json:
         say_json(run)
     else:
-        judging = [] if quick else judge_sentences(RunFolder(run.path).state().search)
-        say("\n".join([*_standing(run), *judging, _cost(run), *_next_steps(run)]))
+        judging = [] if quick else judge_sentences(RunFolder(run.path).state().search, brief=True)
+        tell(*_standing(run), *judging, _cost(run), *_next_steps(run))
     return EXIT_STATUS[run.state]
 
 
 def _standing(run: Run) -> list[str]:
-    rejected = sum(candidate.state == "rejected" for candidate in run.candidates)
+    rejected = sum(candidate.state == "rejected" for candidate in run.candidates[1:])
     trials = sum(candidate.trials for candidate in run.candidates)
     lines = [
-        f"{run.strategy}, {run.state} after {duration(run.seconds)}: {run.proposals} candidates "
-        f"({rejected} rejected) and {trials} search trials."
+        f"{run.strategy}, {run.state} after {duration(run.seconds)}: {count(run.proposals, 'candidate')}"
+        f"{f' ({rejected:,} rejected)' if rejected else ''} and {count(trials, 'search trial')}."
     ]
+    if run.limits_reached and run.state == "finished":
+        limits = " and ".join(f"{key} = {value:g}" for key, value in run.limits_reached.items())
+        lines.append(f"The search ended at {limits}.")
     if others := [f"{pick} by {rule}" for rule, pick in run.other_picks.items()]:
         lines.append(f"Picks: {', '.join(others)}.")
     if run.verdict:
@@ -40,7 +51,7 @@ def _standing(run: Run) -> list[str]:
 
 def _cost(run: Run) -> str:
     parts = ", ".join(f"{money(usd)} on {SPENT_ON[what]}" for what, usd in run.spent_by.items() if usd)
-    return f"Spent {money(run.spent_usd)} of {money(run.budget_usd)}{': ' if parts else ''}{parts}."
+    return f"Spent {spending(run.spent_usd, run.budget_usd)}{': ' if parts else ''}{parts}."
 
 
 def _next_steps(run: Run) -> list[str]:
@@ -53,4 +64,7 @@ def _next_steps(run: Run) -> list[str]:
         steps = [f"report {path}"]
     else:
         steps = [f"export {path} better-agent", f"report {path}"]
+    if run.state == "finished" and run.limits_reached:
+        doubled = " ".join(f"--set {key}={2 * value}" for key, value in run.limits_reached.items())
+        steps.append(f"resume {path} {doubled}")
     return ["Next:", *(f"  siftloop {step}" for step in steps)]

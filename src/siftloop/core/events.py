@@ -69,6 +69,8 @@ class Verdict(Struct, frozen=True):
     """The two-sided error level of this look at the held-out tasks."""
     total_error: float | None = None
     """The sum of the levels of all looks so far."""
+    reason: str | None = None
+    """Why there are no figures."""
 
 
 class Began(Record, frozen=True):

@@ -90,13 +90,34 @@ def give_verdict(state: RunState) -> Verdict:
 
     look = state.looks[-1]
     if look.pick == state.baseline:
-        return Verdict("unchanged")
+        return Verdict("unchanged", reason=_why_unchanged(state))
     pairs = paired_results(state, look.pick, look.tasks)
     if not pairs.before:
-        return Verdict("unconfirmed")
+        return Verdict("unconfirmed", reason=_why_unconfirmed(state))
     low, high = sign_flip_interval(pairs.gains, look.level)
     total_error = sum(each.level for each in state.looks if each.tasks)
     return describe(state, pairs, (low, high), look.level, total_error)
+
+
+def _why_unchanged(state: RunState) -> str:
+    children = [each for each in state.search.candidates if each.parent and each.id != state.baseline]
+    if not children:
+        return "The search ended before it made a candidate."
+    if all(child.state == "rejected" for child in children):
+        last = (children[-1].reason or "").partition("\n")[0]
+        return f"Every candidate was rejected. The last one: {last}"
+    if not any(child.trials for child in children):
+        return "The search ended before any candidate had a trial."
+    return "No candidate beat the starting agent in the search."
+
+
+def _why_unconfirmed(state: RunState) -> str:
+    if not state.plan.held_out:
+        return "No task was held out (tasks.holdout)."
+    ends = (record.end for records in state.held_out.values() for record in records)
+    if any(end and end.sequel == "drop" for end in ends):
+        return "No held-out task could be graded for both agents."
+    return "No money was left for the held-out tasks. A resume with a higher --budget runs them."
 
 
 def describe(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
-from siftloop.report.words import count, duration, headline, money, score_text
+from siftloop.report.words import count, duration, headline, score_text, spending
 
 LEAST_DONE = 0.02
 """Before so much is done, a forecast would be noise."""
@@ -47,7 +47,7 @@ def glance(engine: Engine) -> Glance:
     return Glance(
         phase=phase,
         done=done,
-        money=f"{money(engine.spent_usd)} of {money(state.limits.budget_usd)}",
+        money=spending(engine.spent_usd, state.limits.budget_usd),
         time=time,
         running=", ".join(count(number, kind) for kind, number in sorted(kinds.items())),
         standing=_standing(state) if state.plan.strategy else "",

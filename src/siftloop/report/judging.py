@@ -11,18 +11,27 @@ from siftloop.report.words import count
 if TYPE_CHECKING:
     from siftloop.stats.agreement import Agreement, Share
 
+FEWEST_TO_TELL = 6
+"""With fewer pairs or votes, even all of them going one way could be chance."""
 
-def judge_sentences(search: SearchState) -> list[str]:
-    """For each judge that voted: how well it agreed with the trials, and its order bias."""
+
+def judge_sentences(search: SearchState, *, brief: bool = False) -> list[str]:
+    """How well each judge agreed with the trials, and its order bias. `brief` keeps only the findings."""
     if not search.votes:
         return []
     from siftloop.stats.agreement import judge_agreement
 
-    return [
-        sentence(f"The {judge.replace('_', ' ')}", record)
-        for judge, record in judge_agreement(search.votes, search.measurements).items()
-        for sentence in (_agreement, _order_bias)
-    ]
+    sentences = []
+    for name, record in judge_agreement(search.votes, search.measurements).items():
+        judge = f"The {name.replace('_', ' ')}"
+        if not record.votes:
+            sentences.append(f"{judge} gave no clear vote in {count(record.unclear, 'comparison')}.")
+            continue
+        if not brief or record.agreed.total >= FEWEST_TO_TELL:
+            sentences.append(_agreement(judge, record))
+        if _is_biased(record) or (not brief and record.votes >= FEWEST_TO_TELL):
+            sentences.append(_order_bias(judge, record))
+    return sentences
 
 
 def judge_ranking(search: SearchState) -> list[str]:
@@ -43,20 +52,23 @@ def judge_ranking(search: SearchState) -> list[str]:
 
 def _agreement(judge: str, record: Agreement) -> str:
     agreed = record.agreed
-    if not agreed.total:
-        return f"{judge} cannot be checked yet: the trials took no side on any pair that it did."
+    if agreed.total < FEWEST_TO_TELL:
+        pairs = f"only {count(agreed.total, 'pair')}" if agreed.total else "no pair"
+        return f"{judge} cannot be rated: {pairs} had a winner both by its votes and in the trials."
     text = f"{judge} agreed with the trials on {_share(agreed, 'pair')}"
     if record.correlation is not None:
         text += f"; rank correlation {record.correlation:+.2f} over {record.ranked} candidates"
     return f"{text}."
 
 
-def _order_bias(judge: str, record: Agreement) -> str:
-    if not record.votes:
-        return f"{judge} gave no clear vote in {count(record.unclear, 'comparison')}."
+def _is_biased(record: Agreement) -> bool:
     low, high = record.first_won.interval
-    finding = "no clear order bias" if low <= 0.5 <= high else "a sign of order bias"
-    return f"It chose the one shown first in {_share(record.first_won, 'vote')}: {finding}."
+    return record.votes >= FEWEST_TO_TELL and not low <= 0.5 <= high
+
+
+def _order_bias(judge: str, record: Agreement) -> str:
+    finding = "a sign of order bias" if _is_biased(record) else "no clear order bias"
+    return f"{judge} chose the agent shown first in {_share(record.first_won, 'vote')}: {finding}."
 
 
 def _share(share: Share, noun: str) -> str:

@@ -17,6 +17,11 @@ def money(usd: float) -> str:
     return f"${usd:,.2f}" if usd == 0 or usd >= 0.1 else f"${usd:.{_places(usd)}f}"
 
 
+def spending(spent_usd: float, budget_usd: float) -> str:
+    """Where every call is free, there need be no budget."""
+    return f"{money(spent_usd)} of {money(budget_usd)}" if budget_usd else money(spent_usd)
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
@@ -47,14 +52,12 @@ def score_text(state: RunState, score: float, se: float | None = None) -> str:
     return f"{shown:.4g}" + (f" ± {se:.2g}" if se else "")
 
 
-def verdict_sentence(verdict: Verdict, best: str = "the new agent") -> str:
+def verdict_sentence(verdict: Verdict, best: str = "the new agent", noun: str = "held-out task") -> str:
     if verdict.outcome == "unchanged":
-        return "Unchanged: no candidate beat the starting agent in the search."
+        return "Unchanged: the starting agent stays the best."
     before, after, gain, interval = verdict.before_score, verdict.after_score, verdict.gain, verdict.interval
     if before is None or after is None or gain is None or interval is None:
-        return (
-            f"Unconfirmed: {best} led the search, but no held-out task was left, or no money, to check that."
-        )
+        return f"Unconfirmed: {best} led the search, but that was not checked."
     if all(0 <= score <= 1 for score in (before, after)):
         scores = f"{after:.1%} against {before:.1%}"
         change, low, high = (f"{100 * value:+.1f}" for value in (gain, *interval))
@@ -64,18 +67,18 @@ def verdict_sentence(verdict: Verdict, best: str = "the new agent") -> str:
         change, low, high = (f"{value:+.3g}" for value in (gain, *interval))
     confidence = f"{100 * (1 - (verdict.level or 0.05)):g}%"
     return (
-        f"{verdict.outcome.capitalize()}: on {verdict.tasks} held-out tasks {best} scores {scores} before, "
+        f"{verdict.outcome.capitalize()}: on {count(verdict.tasks, noun)} {best} scores {scores} before, "
         f"a gain of {change} ({confidence} interval {low} to {high})."
     )
 
 
 def verdict_details(verdict: Verdict) -> list[str]:
-    lines = []
+    lines = [verdict.reason] if verdict.reason else []
     if verdict.outcome == "inconclusive":
-        lines.append("Chance could explain this, so no gain is claimed.")
-    if verdict.before_usd_per_task is not None and verdict.after_usd_per_task is not None:
-        before, after = money(verdict.before_usd_per_task), money(verdict.after_usd_per_task)
-        lines.append(f"Cost per task: {before} before, {after} after.")
+        lines.append("The interval includes zero: chance could explain this, so no gain is claimed.")
+    before, after = verdict.before_usd_per_task or 0, verdict.after_usd_per_task or 0
+    if before or after:
+        lines.append(f"Cost per task: {money(before)} before, {money(after)} after.")
     if verdict.total_error and verdict.total_error != verdict.level:
         lines.append(
             "The held-out tasks were used more than once. Over all those looks, the chance of a false claim "

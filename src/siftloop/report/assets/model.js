@@ -18,6 +18,9 @@ const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.
 const extent = (values) =>
   values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
 
+// Where every call is free, there need be no budget.
+const ofBudget = (run) => (run.budget ? ` of ${money(run.budget)}` : "");
+
 function money(usd) {
   if (usd == null) return "–";
   const places = usd === 0 || usd >= 0.1 ? 2 : Math.min(1 - Math.floor(Math.log10(usd)), 9);

@@ -80,7 +80,7 @@ function moneySection(run) {
       "div.columns.narrow-first",
       card(
         "Where the money went",
-        `${money(run.spent)} of ${money(run.budget)}`,
+        money(run.spent) + ofBudget(run),
         bar,
         table(run, "money", ["On", ">Jobs", ">Cost", ">Share"], accounts, row),
       ),
@@ -118,7 +118,7 @@ function judgeSection(run) {
 }
 
 function rejectedSection(run) {
-  const rejected = run.candidates.filter((candidate) => candidate.state === "rejected");
+  const rejected = run.candidates.slice(1).filter((candidate) => candidate.state === "rejected");
   if (!rejected.length) return null;
   const row = (each) => [chip(run, each), each.reason, h("span.hint", each.headline)];
   const hint = `${whole(rejected.length)} of ${count(run.candidates.length - 1, "candidate")}`;

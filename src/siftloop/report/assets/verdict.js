@@ -81,7 +81,7 @@ function verdictSection(run) {
       tiles,
       tile(
         "Spent",
-        [money(run.spent), h("span.before", ` of ${money(run.budget)}`)],
+        [money(run.spent), h("span.before", ofBudget(run))],
         `in ${duration(run.seconds)}`,
       ),
       tile(
@@ -161,7 +161,7 @@ function sideBySide(runs, sameTasks) {
       measured ? h("strong", run.gap(verdict.gain)) : "–",
       measured && h("div.interval", { tip: () => confidence(verdict) }, intervalChart(run, runs)),
       measured ? fromTo(money(verdict.before_usd_per_task), money(verdict.after_usd_per_task)) : "–",
-      [money(run.spent), h("p.hint", `of ${money(run.budget)}`)],
+      [money(run.spent), h("p.hint", ofBudget(run))],
       [duration(run.seconds), h("p.hint", count(run.candidates.length - 1, "candidate"))],
     ];
   };
