@@ -56,21 +56,28 @@ class Node:
             "".join(f"mount -t tmpfs none '{path}';" for path in hidden)
             + "".join(f"mount --bind /bin/false '{os.path.realpath(shutil.which(n))}';" for n in broken),
             *(Path(sys.executable).with_name("ray"), "start", "--block", "--disable-usage-stats"),
-            *(head if number == 2 else [f"--address={ADDRESS}"]),
+            *([*head, "--no-monitor"] if number == 2 else [f"--address={ADDRESS}"]),
+            "--include-log-monitor=false",
             *(f"--node-ip-address={self.address}", f"--num-cpus={cpus}", f"--memory={2 << 30}"),
             *("--object-store-memory=100000000", f"--plasma-directory={self.folder}"),
             *(f"--min-worker-port={10_000 + number * 200}", f"--max-worker-port={10_199 + number * 200}"),
         ]
         env = {k: v for k, v in os.environ.items() if k.startswith(("RAY_", "PATH", "PYTHONPATH"))}
         env |= {"HOME": str(self.folder), "TMPDIR": str(self.folder), "SIFTLOOP_CACHE": str(self.cache)}
-        with self.log.open("w") as log:
-            self._process = subprocess.Popen(
-                command, env=env | {"PYTHONUNBUFFERED": "1"}, cwd="/", stdout=log, stderr=log
-            )
+        self._command, self._env = command, env | {"PYTHONUNBUFFERED": "1"}
+        self._start()
 
-    def wait(self):
+    def _start(self):
+        with self.log.open("w") as log:
+            self._process = subprocess.Popen(self._command, env=self._env, cwd="/", stdout=log, stderr=log)
+
+    def wait(self, tries=3):
         wait_until(lambda: "Ray runtime started" in self.log.read_text() or self._process.poll() is not None)
-        assert self._process.poll() is None, self.log.read_text()
+        if tries > 1 and "timed out during startup" in self.log.read_text():
+            self._process.wait()
+            self._start()  # Ray allows a fixed 30 s, which a busy machine can miss.
+            return self.wait(tries - 1)
+        assert self._process.poll() is None, self.log.read_text()[-1000:]
         return self
 
     def processes(self, word=""):
@@ -116,6 +123,8 @@ def ray_cluster(*cpus, hidden=()):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_enable_metrics_collection": "0",
+        "RAY_worker_register_timeout_seconds": "300",
         "RAY_worker_niceness": "0",
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import count
 
 from siftloop.core.endings import Ending
-from siftloop.core.errors import SandboxError
+from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.tasks import Task
 from siftloop.executors.cluster.fleet import Fleet
 from siftloop.executors.cluster.link import LinkLost
@@ -56,6 +56,8 @@ class Dispatcher:
             report = await node.perform(job, order, line)
         except LinkLost as lost:
             return Report(Ending.LOST, f"Node {node.machine} was lost: {lost}.")
+        except InputError as error:  # A file cannot be sent. Money may be spent by now, so the run pauses.
+            return Report(Ending.SANDBOX_FAILED, str(error))
         except SandboxError as error:
             report = Report(Ending.SANDBOX_FAILED, str(error))
         finally:

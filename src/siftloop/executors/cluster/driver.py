@@ -94,8 +94,12 @@ class Driver:
             [{name: amount for name, amount in wanted.items() if amount}],
             bundle_label_selector=[{"ray.io/node-id": f"!in({','.join(barred)})"}] if barred else None,
         )
-        await group.ready()
-        table = await asyncio.to_thread(ray.util.placement_group_table, group)
+        try:
+            await group.ready()
+            table = await asyncio.to_thread(ray.util.placement_group_table, group)
+        except asyncio.CancelledError:
+            self.release(job)  # The coordinator's own `release` may have overtaken this call.
+            raise
         return str(table["bundles_to_node_id"][0])
 
     def release(self, job: int) -> None:
