@@ -205,6 +205,11 @@ async def test_a_task_whose_grader_keeps_failing_is_left_out():
     assert len(state.warnings) == 2
 
 
+async def test_a_grader_that_fails_on_every_task_pauses_the_run():
+    state = await run(Scripted(lambda job: Ending.GRADER_FAILED), tasks=HELD_OUT, held_out=())
+    assert (state.state, len(state.search.tasks)) == ("paused", 17)
+
+
 async def test_a_child_that_asks_for_more_than_the_budget_does_not_end_the_search():
     executor = Scripted(child_wins, usd=lambda job: 1e6 if getattr(job, "candidate", "") == "c1" else 1)
     state = await run(executor, workers=1)

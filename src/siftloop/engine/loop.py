@@ -18,6 +18,7 @@ Decide = Callable[[SearchState], Decision | None]
 FIRST_BACKOFF_S = 1.0
 LONGEST_BACKOFF_S = 30.0
 MOST_WARNINGS = 100
+MOST_DROPPED_IN_A_ROW = 3
 
 
 class Engine:
@@ -35,6 +36,7 @@ class Engine:
         self._out_of_money = False
         self._stop_now = False
         self._has_scored = False
+        self._dropped_in_a_row = 0
 
     async def drive(self, decide: Decide, each_turn: Callable[[], None] | None = None) -> None:
         """Run one phase: until nothing runs and `decide` names nothing that can be paid for."""
@@ -115,12 +117,10 @@ class Engine:
     def _finish(self, outcome: JobOutcome) -> None:
         number = outcome.number
         job, earlier = self.state.unfinished[number], self._attempts[number]
-        then = sequel(outcome.ending, earlier)
-        if then == "retry" and self.halt:
-            then = "pause"
-        elif then == "pause" and earlier and self._fails_alone(number):
-            then = "drop"
-        self._has_scored |= then == "count" and isinstance(job, Trial)
+        then = self._sequel(outcome)
+        if isinstance(job, Trial) and then in ("count", "drop"):
+            self._has_scored |= then == "count"
+            self._dropped_in_a_row = 0 if then == "count" else self._dropped_in_a_row + 1
         self._record_end(outcome, then)
         for warning in outcome.warnings:
             self.warn(warning)
@@ -133,6 +133,19 @@ class Engine:
             self._run_short(job, outcome.detail)
         elif then == "drop" and isinstance(job, Trial):
             self.warn(f"Task {job.task} could not be graded and was left out: {outcome.detail}")
+
+    def _sequel(self, outcome: JobOutcome) -> Sequel:
+        """The failure table's word, unless the rest of the run shows that it does not fit."""
+        earlier = self._attempts[outcome.number]
+        then = sequel(outcome.ending, earlier)
+        if then == "retry" and self.halt:
+            return "pause"
+        if then == "pause" and earlier and self._fails_alone(outcome.number):
+            return "drop"
+        # A grader that fails on task after task is down. Only a recorded run can wait for it.
+        if then == "drop" and self._dropped_in_a_row >= MOST_DROPPED_IN_A_ROW and self.state.plan.strategy:
+            return "pause"
+        return then
 
     def _fails_alone(self, number: int) -> bool:
         """A trial that paused an earlier sitting too, while others now work, would block every resume."""
