@@ -9,7 +9,7 @@ from siftloop.core.config import AgentConfig, Config
 from siftloop.core.sandbox import Files
 from siftloop.core.search import Candidate
 from siftloop.dependencies.installer import SetupError
-from siftloop.dependencies.python import PLACE, needs_of
+from siftloop.dependencies.python import PLACE, PROJECT, REQUIREMENTS, needs_of
 from siftloop.jobs.evidence import ShownTrial, describe_result
 from siftloop.jobs.launch import shorten
 
@@ -116,6 +116,8 @@ def _surroundings(agent: AgentConfig, files: Files) -> Iterator[str]:
             )
     if agent.setup:
         yield f"`{' '.join(agent.setup)}` is run in its folder after your change, so edit sources only."
+    if agent.setup or {REQUIREMENTS, PROJECT} & files.keys():
+        yield "A new dependency must come from a package index: installing cannot reach the rest of the web."
     if agent.data:
         yield f"When it runs, its folder also holds {', '.join(agent.data)}, which you cannot change."
 
@@ -136,7 +138,7 @@ def _trials(trials: Sequence[ShownTrial], parent: Candidate, folder: str) -> str
     ]
     for trial in trials:
         who = trial.measurement.candidate
-        whose = "" if who == parent.id else f" (run by {who}, an earlier version of this agent)"
+        whose = "" if who == parent.id else f" (run by {who}, another version of this agent)"
         summary = textwrap.indent(shorten(describe_result(trial).strip(), 600), "    ")
         parts.append(f"{folder}/{trial.folder}{whose}\n{summary}")
     return "\n\n".join(parts)
