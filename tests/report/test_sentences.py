@@ -6,9 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+import siftloop
 from siftloop.api.status import open_run
 from siftloop.cli.check import _roughly
 from siftloop.core.search import Vote
+from siftloop.report.glance import glance
 from siftloop.report.judging import judge_sentences
 from tests.support.project import adder, cli, make_project
 from tests.support.provider import Provider
@@ -75,6 +77,14 @@ def test_a_few_votes_are_no_finding(votes, told):
     brief = judge_sentences(state, brief=True)
     assert ["a sign of order bias" in sentence for sentence in brief] == [True] * told
     assert judge_sentences(state)[1:] == brief and "cannot be rated" in judge_sentences(state)[0]
+
+
+def test_progress_is_not_complete_while_the_last_child_is_tried(tmp_path):
+    seen = []
+    config = make_project(tmp_path, rows=4, search={"max_proposals": 1})
+    siftloop.run(config, tmp_path / "run", watch=lambda engine: seen.append(glance(engine)))
+    searching = [now for now in seen if "held-out" not in now.phase]
+    assert searching[-1].phase == "Finishing the search" and max(now.done for now in searching) < 1
 
 
 def test_a_forecast_claims_two_digits():

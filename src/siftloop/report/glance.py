@@ -9,6 +9,8 @@ from siftloop.report.words import count, duration, headline, score_text, spendin
 
 LEAST_DONE = 0.02
 """Before so much is done, a forecast would be noise."""
+NEARLY_DONE = 0.95
+"""Shown once a limit is reached, while the last candidates still get their trials."""
 _JOB_NAMES = {"propose": "proposal", "prepare": "start check", "judge": "vote", "strong_judge": "vote"}
 
 
@@ -43,6 +45,8 @@ def glance(engine: Engine) -> Glance:
         phase = "Stopping"
     elif LEAST_DONE <= done < 1:
         time += f", about {duration((now - began) * (1 - done) / done + _verdict_seconds(state))} left"
+    elif state.searching and done >= 1:
+        phase, done = "Finishing the search", NEARLY_DONE
     kinds = Counter(_JOB_NAMES.get(state.jobs[number].job.kind, "trial") for number in engine.running)
     return Glance(
         phase=phase,
