@@ -139,5 +139,9 @@ def _collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            # This makes them old at once. Otherwise each younger generation would go through them all.
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()
