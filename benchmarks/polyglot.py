@@ -40,6 +40,7 @@ STOCK = {
     "rust": 'CARGO_HOME="$COLD" cargo test --offline -- --include-ignored',
 }
 PR_SET_CHILD_SUBREAPER = 36
+STOCK_TIMEOUT_S, TIMED_OUT = 600, 124
 
 
 def cpu_s():
@@ -70,7 +71,7 @@ def stock(task, files, repository):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(file.data)
         env = os.environ | {"COLD": f"{scratch}/cold", "OFFLINE": "--offline" if repository else ""}
-        command = ["timeout", "600", "sh", "-c", STOCK[task.data["language"]]]
+        command = ["timeout", str(STOCK_TIMEOUT_S), "sh", "-c", STOCK[task.data["language"]]]
         done = subprocess.run(command, cwd=folder, env=env, capture_output=True)
         return Exit(done.returncode, done.stdout, done.stderr)
 
@@ -123,7 +124,9 @@ async def main(options):
             middle = cpu_s()
             theirs = stock(task, exercise.support | exercise.tests | solution, options.maven_repository)
             reap_orphans()
-            times[task.data["language"]].append(pair := (middle - start, cpu_s() - middle))
+            pair = middle - start, cpu_s() - middle
+            if theirs.code != TIMED_OUT:  # An endless loop measures only the two time limits.
+                times[task.data["language"]].append(pair)
             print(
                 f"{task.id} {kind}: ours {passed} {pair[0]:.2f} s, stock {theirs.ok} {pair[1]:.2f} s",
                 flush=True,

@@ -71,7 +71,7 @@ public class TwiceTest {
     @Disabled @Test void testSecond() { assertThat(Twice.of(2)).isEqualTo(4); } // hidden remark
 }"""
         },
-        "use": "javac src/main/java/Twice.java",
+        "use": "javac src/main/java/*.java",
         "split": {
             "src/main/java/Twice.java": "class Twice { static int of(int n) { return Sum.of(n, n); } }",
             "src/main/java/Sum.java": "public class Sum { static int of(int a, int b) { return a + b; } }",

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from siftloop.benchmarks.polyglot.benchmark import Polyglot
 from siftloop.benchmarks.polyglot.fetch import fetch_polyglot
 from siftloop.benchmarks.polyglot.results import END, Results
+from siftloop.core.cache import cache_folder
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import Exit
 from tests.support.exercises import attempt, write_exercise
@@ -118,6 +119,15 @@ async def test_prepare_names_broken_and_free_tasks(tmp_path, sandbox):
     assert readiness.warnings == ["An agent that does nothing passes these tasks: python/free."]
     with pytest.raises(GradingError, match="no_such_library"):
         await attempt(Polyglot(), tasks[0], sandbox, {"double.py": RIGHT})
+
+
+async def test_a_reference_that_was_too_slow_is_tried_again_next_time(tmp_path, sandbox):
+    write(tmp_path, example="def double(n): raise TimeoutError('timed out')")
+    baselines = cache_folder() / "polyglot/baselines"
+    before = set(baselines.glob("*.done"))
+    readiness = await Polyglot().prepare(Polyglot().load(tmp_path), sandbox)
+    assert "less busy" in readiness.left_out["python/double"]
+    assert set(baselines.glob("*.done")) == before
 
 
 @pytest.mark.parametrize(

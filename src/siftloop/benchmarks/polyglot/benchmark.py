@@ -1,6 +1,7 @@
 """Poses exercises without their tests, and grades the solution files in a fresh box."""
 
 import asyncio
+import re
 import secrets
 import textwrap
 import time
@@ -23,6 +24,7 @@ from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Files, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 
 MAX_SOLUTION_BYTES = 1_000_000
+_TOO_SLOW = re.compile("exceeded timeout|timed out", re.IGNORECASE)
 
 _KitId = tuple[str, tuple[tuple[str, File], ...]]
 
@@ -74,8 +76,7 @@ class Polyglot:
                 free.append(task.id)
 
         left_out = await vet(tasks, check)
-        warnings = list(dict.fromkeys(self._unusable.values()))
-        return Readiness(left_out, warnings + about(free, "An agent that does nothing passes these tasks"))
+        return Readiness(left_out, about(free, "An agent that does nothing passes these tasks"))
 
     async def pose(self, task: Task) -> Setting:
         language, exercise = task.data["language"], self._exercise(task)
@@ -155,8 +156,11 @@ class Polyglot:
         results = await self._test(task, reference, sandbox)
         if not results.satisfy([END]):  # A few exercises are random, and the answer is kept for good.
             results = await self._test(task, reference, sandbox)
-        if results.exit.timed_out:  # Raised, and so not kept: the machine may just be busy.
-            raise GradingError(f"Its reference solution took over {self._test_timeout_s:g} s.")
+        if results.exit.timed_out or any(map(_TOO_SLOW.search, results.failed.values())):
+            # Raised, and so not kept.
+            raise GradingError(
+                "Its reference solution ran out of time. Try again when the machine is less busy."
+            )
         if not results.satisfy([END]):
             cause = next(iter(results.failed.values()), "") or results.log
             return _Baseline(problem=f"Its reference solution fails here: {textwrap.shorten(cause, 300)}")

@@ -22,7 +22,7 @@ from siftloop.core.tasks import Task
 PRACTICE = "exercises/practice"
 _DOCS_ORDER = {"introduction": 0, "instructions": 1}
 _HOW_TO_BUILD = {
-    "cpp": "\nCMake cannot build here without the tests. They use g++ -std=c++17 -Wall -Wextra -Wpedantic -Werror.",
+    "cpp": "\nCMake cannot build here. The tests use g++ -std=c++17 -Wall -Wextra -Wpedantic -Werror.",
     "java": "\nGradle cannot run offline, so call javac yourself.",
 }
 

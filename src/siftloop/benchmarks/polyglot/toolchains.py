@@ -44,7 +44,7 @@ async def set_up(name: str, framework: Files, sandbox: Sandbox) -> Toolchain:
         spec = BoxSpec(mounts=(*mounts, Mount(folder, KIT, "write")), env=env)
         async with sandbox.open(spec) as box:
             await box.put(KIT, framework)
-            await language.build_kit(Workshop(box, folder, sandbox.has_images))
+            await language.build_kit(Workshop(box, folder, sandbox, spec))
 
     key = digest(
         sandbox.kind, found.stdout, found.stderr, language.recipe(), *(f.data for f in framework.values())

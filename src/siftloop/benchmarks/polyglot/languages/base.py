@@ -13,8 +13,8 @@ from pathlib import Path, PurePosixPath
 
 from siftloop.benchmarks.polyglot.exercise import Exercise, as_files, text_of
 from siftloop.core.cache import digest
-from siftloop.core.errors import GradingError
-from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Mount, Network
+from siftloop.core.errors import GradingError, SandboxError
+from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Mount, Network, Sandbox
 
 KIT = "/opt/polyglot"
 """Where a box sees the language's kit: the libraries and caches that all its exercises share."""
@@ -62,7 +62,8 @@ class Workshop:
 
     box: Box
     kit: Path
-    in_image: bool
+    sandbox: Sandbox
+    spec: BoxSpec
 
     async def write(self, files: Files) -> None:
         await self.box.put(KIT, files)
@@ -72,9 +73,22 @@ class Workshop:
         done = await self.box.exec(argv, timeout_s=_BUILD_TIMEOUT_S, network=network)
         _check(done.ok, done.stdout + done.stderr)
 
+    async def install(self, script: str) -> None:
+        """`download` for npm, whose mirrors, logins and certificates can be carried into an image."""
+        if not self.sandbox.has_images:
+            await self.download(script)
+            return
+        from siftloop.dependencies.installer import SetupError, open_installer
+
+        try:
+            async with open_installer(self.sandbox, self.spec, {}) as installer:
+                await installer.run(_shell(installer.box, f'cd "$KIT"\n{script}'))
+        except (SetupError, SandboxError) as error:
+            raise GradingError(str(error)) from error
+
     async def download(self, script: str) -> None:
         """On the host if the tools are its own, where they know the user's mirrors. Run no package's code."""
-        if self.in_image:
+        if self.sandbox.has_images:
             await self.run(script, network="open")
             return
         argv = ["sh", "-ec", script]

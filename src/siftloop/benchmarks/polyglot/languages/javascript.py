@@ -22,6 +22,7 @@ class JavaScript(Language):
     install = "Node.js 18 or later, with npm (Debian: apt install nodejs npm)"
     test_patterns = ("*.spec.js",)
     runners = ("run_jest.js", "lock_jest.js")
+    env = {"NPM_CONFIG_UPDATE_NOTIFIER": "false"}  # Or `npm test` is reported for a blocked connection.
 
     def host_folders(self) -> list[Path]:
         # Not the whole prefix, whose etc/npmrc may hold a token.
@@ -38,7 +39,7 @@ class JavaScript(Language):
         return as_files({"package.json": json.dumps({"private": True, "devDependencies": needed})})
 
     async def build_kit(self, shop: Workshop) -> None:
-        await shop.download(_INSTALL)
+        await shop.install(_INSTALL)
         await shop.write(as_files({name: runner(name) for name in self.runners}))
 
     def mounts(self, kit: Path) -> list[Mount]:

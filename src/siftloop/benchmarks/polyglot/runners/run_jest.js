@@ -24,6 +24,7 @@ const config = {
   transformIgnorePatterns: ['/node_modules/', 'lock_jest\\.js$'],
   reporters: [],
   watchman: false,
+  testTimeout: 30000, // The usual 5 s fail a right solution on a busy machine.
 };
 const options = { _: process.argv.slice(2), runTestsByPath: true, runInBand: true, config: stringify(config) };
 
