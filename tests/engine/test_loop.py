@@ -106,7 +106,11 @@ async def test_verdicts(trial, plan, outcome, gain):
     [
         (Scripted(child_wins), {"held_out": ()}, "No task was held out"),
         (Scripted(child_wins, usd=lambda job: 5000 if job.kind == "verdict" else 1), {}, "No money was left"),
-        (Scripted(lambda job: Ending.GRADER_FAILED if job.held_out else 1.0), {}, "could be graded"),
+        (
+            Scripted(lambda job: Ending.GRADER_FAILED if job.held_out else 1.0),
+            {"held_out": HELD_OUT[:2]},
+            "could be graded",
+        ),
     ],
 )
 async def test_an_unconfirmed_verdict_names_its_cause(executor, plan, cause):

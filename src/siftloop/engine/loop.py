@@ -36,7 +36,7 @@ class Engine:
         self._out_of_money = False
         self._stop_now = False
         self._has_scored = False
-        self._dropped_in_a_row = 0
+        self._dropped_in_a_row: set[str] = set()
 
     async def drive(self, decide: Decide, each_turn: Callable[[], None] | None = None) -> None:
         """Run one phase: until nothing runs and `decide` names nothing that can be paid for."""
@@ -118,9 +118,8 @@ class Engine:
         number = outcome.number
         job, earlier = self.state.unfinished[number], self._attempts[number]
         then = self._sequel(outcome)
-        if isinstance(job, Trial) and then in ("count", "drop"):
-            self._has_scored |= then == "count"
-            self._dropped_in_a_row = 0 if then == "count" else self._dropped_in_a_row + 1
+        if isinstance(job, Trial) and then == "count":
+            self._has_scored, self._dropped_in_a_row = True, set()
         self._record_end(outcome, then)
         for warning in outcome.warnings:
             self.warn(warning)
@@ -132,6 +131,7 @@ class Engine:
         elif then == "stop":
             self._run_short(job, outcome.detail)
         elif then == "drop" and isinstance(job, Trial):
+            self._dropped_in_a_row.add(job.task)
             self.warn(f"Task {job.task} could not be graded and was left out: {outcome.detail}")
 
     def _sequel(self, outcome: JobOutcome) -> Sequel:
@@ -143,9 +143,8 @@ class Engine:
         if then == "pause" and earlier and self._fails_alone(outcome.number):
             return "drop"
         # A grader that fails on task after task is down. Only a recorded run can wait for it.
-        if then == "drop" and self._dropped_in_a_row >= MOST_DROPPED_IN_A_ROW and self.state.plan.strategy:
-            return "pause"
-        return then
+        is_down = len(self._dropped_in_a_row) >= MOST_DROPPED_IN_A_ROW and self.state.plan.strategy
+        return "pause" if then == "drop" and is_down else then
 
     def _fails_alone(self, number: int) -> bool:
         """A trial that paused an earlier sitting too, while others now work, would block every resume."""
