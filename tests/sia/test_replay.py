@@ -6,7 +6,7 @@ import pytest
 
 from siftloop.sia.project import BUNDLED
 from tests.support.project import cli, write
-from tests.support.sia import ONE_NUMBER, make_task, scores_of, sia
+from tests.support.sia import AGENT, ERROR, ONE_NUMBER, make_task, scores_of, sia
 
 RECORDED = BUNDLED / "mini_classify/recorded_generations"
 
@@ -54,6 +54,16 @@ def test_a_template_project_replays_fills_its_manuscript_and_fails_to_verify(tmp
     assert "TYPO" in printed.err
     assert scores_of(tmp_path, 7) == [0.0833, 0.75]
     assert (tmp_path / "output/manuscript/a.md").read_text() == "Riddles 7 false 0.6667 {{TYPO}}"
+
+
+def test_a_tiny_score_is_shown_and_verified_by_its_own_digits(tmp_path, capsys):
+    files = {
+        "rec/gen_1/target_agent.py": f"{AGENT}(out / 'error.txt').write_text('4e-5')",
+        "rec/gen_1/results.json": '{"metric_name": "rmse", "metric_value": 1e-5, "n_samples": 12}',
+    }
+    write(tmp_path, files)
+    assert sia(tmp_path, "run", make_task(tmp_path, evaluator=ERROR), "--recordings", "rec", "--verify") == 1
+    assert "recorded 1.00e-05, executed 4.00e-05" in capsys.readouterr().out
 
 
 def test_a_recorded_score_for_one_answer_is_replayed_as_one_answers_worth(tmp_path):

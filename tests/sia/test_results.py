@@ -108,6 +108,21 @@ def test_answers_are_counted_in_the_file_that_the_evaluator_reads(files, count):
     assert count_answers({name: File(data) for name, data in files.items()}, FOUR, ["named.csv"]) == count
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("y.csv", "id;y\na;1,5\nb;2\n"), ("y.CSV", "id,y\na,1\n  \nb,2\n"), ("y.csv", "file\ty\na\t1\nb\t1\n")],
+)
+def test_labels_and_submissions_are_read_as_people_save_them(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    samples = find_samples(tmp_path, {name})
+    assert samples.ids == ("a", "b")
+    header, row = text.splitlines()[:2]
+    assert without_repeats(name, f"{header}\n{row}\n{row}".encode(), samples).decode().split("\r\n")[:-1] == [
+        header,
+        row,
+    ]
+
+
 def test_samples_come_from_the_file_that_the_evaluator_names(tmp_path):
     (tmp_path / "labels.csv").write_bytes(b"\xef\xbb\xbfPassengerId,label\r\n7_1,a\r\n8_1,b\r\n")
     (tmp_path / "other.json").write_text('{"a": 1, "b": 2, "c": 3}')

@@ -176,7 +176,8 @@ def _figure(loop: Loop, value: float, sign: str = "") -> str:
     """All of a loop's numbers get the same decimal places."""
     largest = max(abs(each.value) for each in loop.scored.values())
     places = 4 if largest < 10 else 2 if largest < 1000 else 0
-    return f"{value:{sign}z,.{places}f}".replace("-", "\N{MINUS SIGN}")
+    form = ".2e" if 0 < largest < 0.005 else f",.{places}f"
+    return f"{value:{sign}z{form}}".replace("-", "\N{MINUS SIGN}")
 
 
 def _with_gaps(numbers: list[int], values: list[float]) -> tuple[range, list[float]]:

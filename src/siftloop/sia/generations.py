@@ -114,4 +114,5 @@ def text_file(text: str) -> File:
 
 
 def four_places(value: float | None) -> str:
-    return "" if value is None else f"{value:z.4f}"
+    """A figure too small to show in them gets three digits, unless it is a rounding error."""
+    return "" if value is None else f"{value:.2e}" if 1e-12 < abs(value) < 5e-4 else f"{value:z.4f}"

@@ -23,7 +23,7 @@ from siftloop.sia.generations import Loop
 from siftloop.sia.project import Project
 
 TOLERANCE = 5e-5 + 1e-12
-"""Recordings give four decimal places."""
+"""Recordings may give only four decimal places."""
 
 
 class Check(Struct, frozen=True):
@@ -59,9 +59,14 @@ async def _verify(config: Config, recordings: Path, loop: Loop, _: Interrupts) -
             executed, note, usd = await _execute(rig, task, commit, left_usd)
             left_usd = max(left_usd - usd, 0.0)
             recorded = generation.reading.value if generation.reading else None
-            same = recorded is None or (executed is not None and abs(executed - recorded) <= TOLERANCE)
+            same = recorded is None or (executed is not None and _agrees(recorded, executed))
             checks.append(Check(generation.number, recorded, executed, same, note))
     return checks
+
+
+def _agrees(recorded: float, executed: float) -> bool:
+    is_rounded = round(recorded, 4) == recorded
+    return abs(executed - recorded) <= (TOLERANCE if is_rounded else min(TOLERANCE, abs(recorded) / 100))
 
 
 async def _execute(rig: Rig, task: str, commit: str, budget_usd: float) -> tuple[float | None, str, float]:

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from siftloop.benchmarks.sia.metrics import is_loss, possible_metrics
-from siftloop.benchmarks.sia.samples import Samples, find_samples, public_copy
+from siftloop.benchmarks.sia.samples import Samples, find_samples, is_id_key, public_copy
 from siftloop.benchmarks.sia.script import PACKAGES, Script
 from siftloop.core.errors import InputError
 from siftloop.core.text_file import read_text
@@ -91,7 +91,8 @@ class TaskFolder:
     def scores_each_sample(self, metric: str | None) -> bool:
         """Whether the evaluator lists a result for each sample, and the metric is the mean of those."""
         name = metric or self.metric_name
-        return bool(self.samples and name and self.evaluator.lists_samples(name))
+        has_ids = self.samples and is_id_key(self.samples.key or "id")
+        return bool(has_ids and name and self.evaluator.lists_samples(name))
 
     def findings(self) -> list[str]:
         """What a usable folder was taken to mean, since it declares none of it."""

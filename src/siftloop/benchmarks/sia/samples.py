@@ -14,8 +14,8 @@ from siftloop.core.sandbox import Files
 from siftloop.core.text_file import read_text
 
 MOST_LABELS_MB = 200
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_SUFFIXES = (*_DELIMITERS, ".json", ".jsonl")
+_TABLES = (".csv", ".tsv")
+_SUFFIXES = (*_TABLES, ".json", ".jsonl")
 _UNREADABLE = (ValueError, RecursionError, csv.Error)
 
 
@@ -43,7 +43,7 @@ def plain_id(value: object) -> str:
 
 def find_samples(private: Path, named: Collection[str]) -> Samples | None:
     """The ids in the private file that the evaluator names. None where they are not beyond doubt."""
-    files = sorted(path for path in private.rglob("*") if path.suffix in _SUFFIXES and path.is_file())
+    files = sorted(path for path in private.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
     found = [_samples_in(path) for path in [path for path in files if path.name in named] or files]
     return found[0] if len({each and frozenset(each.ids) for each in found}) == 1 else None
 
@@ -69,7 +69,10 @@ def without_repeats(name: str, data: bytes, samples: Samples) -> bytes:
         first = _first_answers(rows, samples)
         if isinstance(rows, list) and 0 < len(first) < len(rows):
             rows[:], has_repeats = first.values(), True
-    return _written(document, Path(name).suffix).encode(errors="surrogateescape") if has_repeats else data
+    if not has_repeats:
+        return data
+    delimiter = _delimiter(data.decode(errors="replace"))
+    return _written(document, Path(name).suffix.lower(), delimiter).encode(errors="surrogateescape")
 
 
 def count_answers(files: Files, samples: Samples, named: Collection[str]) -> int | None:
@@ -92,7 +95,7 @@ def _is_blank(answer: Any, key: str | None) -> bool:
 
 def _parsed(name: str, data: bytes) -> Any:
     with suppress(*_UNREADABLE):
-        if (suffix := Path(name).suffix) in _SUFFIXES:
+        if (suffix := Path(name).suffix.lower()) in _SUFFIXES:
             return _rows(data.decode("utf-8-sig", "surrogateescape"), suffix)
     return None
 
@@ -116,7 +119,7 @@ def _first_answers(part: Any, samples: Samples) -> dict[str, Any]:
 
 def _table(path: Path) -> Any:
     try:
-        return _rows(read_text(path, MOST_LABELS_MB), path.suffix)
+        return _rows(read_text(path, MOST_LABELS_MB), path.suffix.lower())
     except (InputError, *_UNREADABLE):
         return []
 
@@ -128,11 +131,21 @@ def _samples_in(path: Path) -> Samples | None:
         if any(isinstance(value, list | dict) and len(value) > 2 * len(rows) for value in rows.values()):
             return None
         key, ids = None, [plain_id(name) for name in rows]
-    elif key := _key_of(rows):
-        ids = [plain_id(row.get(key)) for row in rows]
+    elif key := _key_of(rows) or _key_of(rows, _first_column(rows)):
+        ids = [id for row in rows if (id := plain_id(row.get(key)))]
     else:
         return None
     return Samples(tuple(ids), key) if len(set(ids)) == len(ids) > 1 else None
+
+
+def _first_column(rows: Any) -> str | None:
+    """Such as `filename`, where no column is called an id."""
+    has_two = isinstance(rows, list) and rows and isinstance(rows[0], dict) and len(rows[0]) > 1
+    return str(next(iter(rows[0]))) if has_two else None
+
+
+def _delimiter(table: str) -> str:
+    return max(",\t;", key=table.partition("\n")[0].count)
 
 
 def _key_of(rows: Any, preferred: str | None = None) -> str | None:
@@ -142,19 +155,19 @@ def _key_of(rows: Any, preferred: str | None = None) -> str | None:
 
 
 def _rows(text: str, suffix: str) -> Any:
-    if suffix in _DELIMITERS:
-        return list(csv.DictReader(io.StringIO(text, newline=""), delimiter=_DELIMITERS[suffix]))
+    if suffix in _TABLES:
+        return list(csv.DictReader(io.StringIO(text, newline=""), delimiter=_delimiter(text)))
     if suffix == ".jsonl":
         return [json.loads(line) for line in text.split("\n") if line.strip()]
     return json.loads(text)
 
 
-def _written(rows: Any, suffix: str) -> str:
-    if suffix not in _DELIMITERS:
+def _written(rows: Any, suffix: str, delimiter: str) -> str:
+    if suffix not in _TABLES:
         return json.dumps(rows) if suffix == ".json" else "".join(f"{json.dumps(row)}\n" for row in rows)
     out = io.StringIO()
     columns = [name for name in rows[0] if name is not None]
-    writer = csv.DictWriter(out, columns, delimiter=_DELIMITERS[suffix], extrasaction="ignore")
+    writer = csv.DictWriter(out, columns, delimiter=delimiter, extrasaction="ignore")
     writer.writeheader()
     writer.writerows(rows)
     return out.getvalue()
