@@ -1,4 +1,4 @@
-"""What a Ray cluster gives and costs, as root: python -m benchmarks.cluster [scaling] [ceiling] [scores]
+"""What a Ray cluster gives and costs, as root: python -m benchmarks.cluster [PART ...]
 
 A head and two nodes run on this machine, in a network namespace that has only loopback. The runs are real:
 engine, journal, gateway, Ray and bubblewrap. The model is scripted, and only waits.
@@ -125,7 +125,7 @@ def ceiling(folders, model, options):
     print(f"  The coordinator used {cpu_s:.1f} CPU-s, which is {cpu_s / 60:.2f} cores at one trial a minute.")
 
 
-def scores(folders, _, options):
+def demo(folders, *_):
     trials = []
     for overrides in ([], ON_RAY):
         with example_config(["search.workers=1", "search.strategy=sift", *overrides]) as config:
@@ -134,23 +134,27 @@ def scores(folders, _, options):
         print(f"Demo, {config.search.executor}: {len(trials[-1])} trials, best {run.best}, {run.verdict}")
     both = trials[0].keys() & trials[1].keys()
     print(f"  Of {len(both)} trials in both, {sum(trials[0][key] != trials[1][key] for key in both)} differ.")
-    if options.polyglot:
-        config = {"tasks": {"path": str(options.polyglot), "only": options.only}}
-        here, there = (siftloop.evaluate(config, reference=True, overrides=each) for each in ([], ON_RAY))
-        differ = sum(a.score != b.score for a, b in zip(here.tasks, there.tasks, strict=True))
-        print(f"Polyglot's solutions on {len(here.tasks)} tasks: {here.score} locally, {there.score} on Ray.")
-        print(f"  {differ} differ; {sum(task.score is None for task in there.tasks)} have no score.")
+
+
+def polyglot(_, __, options):
+    config = {"tasks": {"path": str(options.polyglot), "only": options.only}}
+    here, there = (siftloop.evaluate(config, reference=True, overrides=each) for each in ([], ON_RAY))
+    differ = sum(a.score != b.score for a, b in zip(here.tasks, there.tasks, strict=True))
+    print(f"Polyglot's solutions on {len(here.tasks)} tasks: {here.score} locally, {there.score} on Ray.")
+    print(f"  {differ} differ; {sum(task.score is None for task in there.tasks)} have no score.")
 
 
 def main():
-    parts = {part.__name__: part for part in (scaling, ceiling, scores)}
+    parts = {part.__name__: part for part in (scaling, ceiling, demo, polyglot)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["scaling", "ceiling"], help=", ".join(parts))
     parser.add_argument("--job-s", type=float, default=10, help="how long a job waits, for scaling")
     parser.add_argument("--slots", type=int, default=1000, help="for ceiling")
-    parser.add_argument("--polyglot", type=Path, help="a checkout, for scores")
+    parser.add_argument("--polyglot", type=Path, help="a checkout, for that part")
     parser.add_argument("--only", nargs="+", default=["python/*"], help="its tasks")
     options = parser.parse_args()
+    if set(options.parts) - parts.keys() or ("polyglot" in options.parts and not options.polyglot):
+        parser.error(f"The parts are {', '.join(parts)}; the last needs --polyglot.")
     cpus = -(-max(options.slots, 64) // 64)
     with (
         tempfile.TemporaryDirectory() as top,

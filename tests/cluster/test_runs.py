@@ -157,6 +157,8 @@ def test_a_run_outlives_a_node_and_then_its_coordinator(cluster, tmp_path):
             first.kill()
             joined, broken = cluster.add(), cluster.add(broken=["bwrap"])
             wait_until(lambda: ended(Ending.LOST))
+            for node in (joined, broken):
+                node.wait()
             wait_until(lambda: joined.processes("cluster.node") and len(siftloop.open_run(run).warnings) > 1)
             warnings = " ".join(siftloop.open_run(run).warnings)
             wait_until(lambda: second.processes("/agent/main.py"))
@@ -199,7 +201,7 @@ def test_a_run_goes_on_at_home_when_its_cluster_is_gone(cluster, tmp_path):
         process.terminate()
         process.communicate()
     assert process.returncode == 130
-    refused = cli("resume", run, env={"SIFTLOOP_CLUSTER_WAIT_S": "10"})
+    refused = cli("resume", run, env={"SIFTLOOP_CLUSTER_WAIT_S": "12"})
     assert (refused.returncode, "no usable node" in refused.stderr) == (2, True), refused.stderr
     cluster.head.kill()
     refused = cli("resume", run, env={"SIFTLOOP_CLUSTER_WAIT_S": "2"})

@@ -13,6 +13,7 @@ from siftloop.executors.cluster.parcels import Depot
 from siftloop.executors.cluster.remote import Machine, RemoteNode
 
 _POLL_S = 1.0
+_STARTING_S = 600.0
 _STRAGGLERS_S = 10.0
 _PULSE_S = 10.0
 _SILENCE_S = 300.0
@@ -52,7 +53,8 @@ class Fleet:
         def is_any_open() -> bool:
             return any(node.is_open for node in self.nodes.values())
 
-        await self.until(lambda: is_any_open() or (self.refused and not self.nodes), patience_s)
+        await self.until(lambda: self.nodes or self.refused, patience_s)
+        await self.until(lambda: is_any_open() or not self.nodes, _STARTING_S)
         if not is_any_open():
             raise InputError(self.why_empty())
         # Or else the first node would get all of the first jobs.
@@ -62,7 +64,7 @@ class Fleet:
         if self.driver.lost:
             return f"The Ray cluster was lost: {self.driver.lost}. Start it again, or run locally."
         slow = [
-            f"Node {node.machine} is still starting: raise SIFTLOOP_CLUSTER_WAIT_S."
+            f"Node {node.machine} is still starting."
             for node in self.nodes.values()
             if not (node.is_open or node.link.lost)
         ]
