@@ -1,3 +1,4 @@
+import gc
 from argparse import ArgumentParser, Namespace
 
 from siftloop.cli import options
@@ -11,15 +12,31 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
+    # What is made before the first job stays until the exit, so the collector need never go through it.
+    gc.disable()
+    try:
+        return _resume(args)
+    finally:
+        gc.enable()
+
+
+def _resume(args: Namespace) -> int:
     from siftloop.api.search import resume
     from siftloop.cli.demo import PRETEND
     from siftloop.cli.output import note
     from siftloop.cli.progress import progress
     from siftloop.cli.summary import print_summary
     from siftloop.demo.configure import stand_in_again
+    from siftloop.engine.loop import Engine
+
+    def each_turn(engine: Engine) -> None:
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
+        watch(engine)
 
     with stand_in_again(args.run) as stand_in, progress() as watch:
-        result = resume(args.run, overrides=[*stand_in, *options.overrides(args)], watch=watch)
+        result = resume(args.run, overrides=[*stand_in, *options.overrides(args)], watch=each_turn)
     if stand_in:
         note(PRETEND)
     return print_summary(result, as_json=args.json)
