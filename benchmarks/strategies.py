@@ -83,8 +83,7 @@ def floor(run, args):
             [name, label(best), cell(sift["score"]), *map(cell, race.values()), *verdicts, level_at(gaps)]
         )
         if args.plot:
-            cases = [case(world, "sift", budget, **dict(best.settings)) for budget in (50, 150)]
-            found = [*run([*races(world, args.budgets), *cases]).items()]
+            found = [*run(races(world, args.budgets)).items(), (best, sift)]
             found += rivals_in(run, world)[:-1] if name in RIVAL_WORLDS else []
             panels[f"{name} (simulated)"] = [point(each, figures["score"]) for each, figures in found]
     headings = [f"race ${budget:g}" for budget in args.budgets]

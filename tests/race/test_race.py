@@ -189,6 +189,16 @@ def test_estimates_are_on_the_score_scale_and_sharpen_with_trials():
     assert 0.01 < sure.se < 0.05 < unsure.se
 
 
+def test_an_early_crash_does_not_pass_for_the_best_of_negative_scores():
+    past, strategy = History(1), Race()
+    past.job(Trial("c0", "t0"), Scored())
+    strategy.next(past.state)
+    for score in (-50.0, -20.0):
+        past.child("c0", [score])
+    strategy.next(past.state)
+    assert strategy.standings(past.state).pick == "c2"
+
+
 def test_a_resume_far_along_remembers_an_early_leader():
     past, rng = History(100, budget_usd=1e6), random.Random(0)
     for rate in [0.4, 0.8, *[0.4] * 60]:

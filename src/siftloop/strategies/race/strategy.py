@@ -20,7 +20,7 @@ TRIALS_PER_CHILD = 3
 
 class Race:
     def __init__(self) -> None:
-        self._task_count = -1
+        self._read_under: tuple[int, float] | None = None
 
     def next(self, state: SearchState) -> Decision | None:
         turn = self._turn(state)
@@ -43,9 +43,9 @@ class Race:
         return Standings((checks.flawless(turn, leader) or leader).id, kept)
 
     def _turn(self, state: SearchState) -> Turn:
-        # Among few tasks, dropping one changes what the trials so far mean, so they are read anew.
-        if (count := min(len(state.tasks), 100)) != self._task_count:
-            self._task_count = count
+        # The past is read anew when it changes: one of few tasks is dropped, or failures take a lower score.
+        if (terms := (min(len(state.tasks), 100), state.lowest)) != self._read_under:
+            self._read_under = terms
             self._history, self._learner, self._thrift = History(state), Learner(), Thrift()
         self._history.read(state)
         return Turn(state, self._history)
