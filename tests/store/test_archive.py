@@ -1,7 +1,8 @@
 import pytest
 
+from siftloop.core.files import write_files
 from siftloop.core.sandbox import File
-from siftloop.store.archive import Archive, write_files
+from siftloop.store.archive import Archive
 
 AWKWARD = {
     ".gitattributes": File(b"* export-ignore text=auto\n"),

@@ -20,6 +20,7 @@ from siftloop.core.config import Config, Role
 from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError
 from siftloop.core.events import Plan
+from siftloop.core.strategy import rewrites_start
 from siftloop.strategies.catalog import make_strategy
 
 CAP_SHARE, MOST_CAP_USD = 0.05, 1.0
@@ -82,14 +83,14 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
         await exam.examine_tasks()
         if (free or cap_usd) and not exam.problems:
             await exam.greet_models()
-            if not exam.problems and not getattr(strategy, "rewrites_start", False):
+            if not exam.problems and not rewrites_start(strategy):
                 await exam.try_start(rig.shelf.add(start.files))
         ahead = forecast(config, plan, limits, exam.scored) if exam.scored else None
         exam.weigh(ahead)
     score = fmean(probe.score or 0 for probe in exam.scored) if exam.scored else None
 
     def clean(texts: list[str]) -> list[str]:
-        return [rig.gateway.scrub(text.encode(errors="replace")).decode() for text in dict.fromkeys(texts)]
+        return [rig.gateway.scrub_text(text) for text in dict.fromkeys(texts)]
 
     return Checkup(
         ok=not exam.problems,

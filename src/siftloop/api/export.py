@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from siftloop.api.status import find_candidate
 from siftloop.core.errors import InputError
+from siftloop.core.files import write_files
 from siftloop.core.search import Candidate
 from siftloop.core.state import RunState
-from siftloop.store.archive import write_files
 from siftloop.store.folder import RunFolder
 from siftloop.store.repository import UserRepository
 

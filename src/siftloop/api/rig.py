@@ -13,6 +13,7 @@ from siftloop.core.config import AgentConfig, Config, Role, SearchConfig
 from siftloop.core.config_file import dump_config, load_config, parse_config
 from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import InputError
+from siftloop.core.files import files_digest
 from siftloop.core.sandbox import Files, Sandbox
 from siftloop.core.state import RunState
 from siftloop.core.tasks import Task
@@ -60,7 +61,7 @@ class Shelf:
         self._loose: dict[str, Files] = {}
 
     def add(self, files: Files) -> str:
-        key = digest(repr(sorted(files.items())))
+        key = files_digest(files)
         self._loose[key] = files
         return key
 
@@ -120,7 +121,7 @@ class Rig:
                 f"The agent does not start. {report.detail}\nCheck agent.command: it runs in the task's "
                 f"workspace inside a sandbox, and {{agent}} stands for the agent's folder.{hints}"
             )
-            raise InputError(self.gateway.scrub(message.encode(errors="replace")).decode())
+            raise InputError(self.gateway.scrub_text(message))
 
     async def require_improver(self, commit: str, improver: Improver) -> None:
         order = EditOrder(

@@ -17,7 +17,7 @@ from siftloop.core.errors import InputError
 from siftloop.core.events import Began, Limits, Plan, Resumed
 from siftloop.core.sandbox import Files
 from siftloop.core.state import RunState
-from siftloop.core.strategy import Strategy
+from siftloop.core.strategy import Strategy, rewrites_start
 from siftloop.core.text_file import read_text
 from siftloop.engine.guarded import GuardedStrategy
 from siftloop.engine.loop import Engine
@@ -83,7 +83,7 @@ async def free_checks(rig: Rig, strategy: Strategy) -> Start:
     planning.require_an_end(rig, limits)
     plan = await planning.make_plan(rig)
     unarchived = rig.shelf.add(files)
-    if not getattr(strategy, "rewrites_start", False):
+    if not rewrites_start(strategy):
         await rig.require_start(unarchived, plan.tasks)
     if rig.config.improver.command:
         await rig.require_improver(unarchived, improver)

@@ -91,6 +91,10 @@ def needs_grader_model(benchmark: Benchmark) -> bool:
     return bool(getattr(benchmark, "asks_model", False))
 
 
+def prepares_together(benchmark: Benchmark) -> bool:
+    return bool(getattr(benchmark, "prepares_together", False))
+
+
 def _kind_of(path: Path, key: str, named: str | None) -> str:
     if not path.exists():
         shares = ' It may also be a share such as 0.5, or "rest".' if key == "tasks.holdout" else ""

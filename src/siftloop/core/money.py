@@ -17,3 +17,8 @@ class Account(Protocol):
 
     def settle(self, reserved_usd: float, actual_usd: float) -> None:
         """Give back a reservation, and charge what the call really cost."""
+
+
+def covers(available_usd: float, usd: float) -> bool:
+    """What is free is always affordable, and rounding does not decide."""
+    return not usd or usd <= available_usd + 1e-9

@@ -1,5 +1,6 @@
 """The fold: the one place where events become state, for a live run, a resume, a replay and a report."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
@@ -72,7 +73,7 @@ class RunState:
         self.seconds = event.at
         if self.searching:
             self.search.seconds = event.at
-        getattr(self, _HANDLERS[type(event)])(event)
+        _HANDLERS[type(event)](self, event)
 
     @property
     def baseline(self) -> str:
@@ -258,14 +259,14 @@ _ACCOUNTS = {
     "judge": "judge",
     "strong_judge": "judge",
 }
-_HANDLERS: dict[type[ev.Event], str] = {
-    ev.Resumed: "_resumed",
-    ev.JobStarted: "_job_started",
-    ev.JobEnded: "_job_ended",
-    ev.Ruled: "_ruled",
-    ev.Allowed: "_allowed",
-    ev.Ranked: "_ranked",
-    ev.Warned: "_warned",
-    ev.LookBegan: "_look_began",
-    ev.Halted: "_halted",
+_HANDLERS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
+    ev.Resumed: RunState._resumed,
+    ev.JobStarted: RunState._job_started,
+    ev.JobEnded: RunState._job_ended,
+    ev.Ruled: RunState._ruled,
+    ev.Allowed: RunState._allowed,
+    ev.Ranked: RunState._ranked,
+    ev.Warned: RunState._warned,
+    ev.LookBegan: RunState._look_began,
+    ev.Halted: RunState._halted,
 }

@@ -34,3 +34,8 @@ class Strategy(Protocol):
 
     def standings(self, state: SearchState) -> Standings:
         """Who would win if the search ended now. Asking must not change any later decision."""
+
+
+def rewrites_start(strategy: Strategy) -> bool:
+    """A strategy with a true `rewrites_start` only builds on the start, which then need not run."""
+    return bool(getattr(strategy, "rewrites_start", False))

@@ -90,6 +90,14 @@ class Benchmark(Protocol):
 
     Only `load` reads the set. The other methods use nothing but the task that they are given, the
     configuration and the machine's cache, so that they also work on another machine.
+
+    These attributes are optional, and `benchmarks/catalog.py` reads them:
+
+    - `config_keys`: the grading keys of `[tasks]` that it reads. The rest are then refused.
+    - `asks_model`: true if grading calls `Attempt.ask`.
+    - `prepares_together`: true if `prepare` must see all tasks at once, also on a cluster's node.
+    - `config_folder`: if present, it is set to the configuration's folder.
+    - `complete(config)`: a static method that adds what a set in a folder implies, such as its own agent.
     """
 
     def load(self, path: Path) -> list[Task]:

@@ -7,6 +7,7 @@ from siftloop.core import events as ev
 from siftloop.core.endings import Ending, Sequel, sequel
 from siftloop.core.executor import Executor, JobOutcome
 from siftloop.core.jobs import Job, Propose, Trial
+from siftloop.core.money import covers
 from siftloop.core.search import SearchState
 from siftloop.core.state import RunState
 from siftloop.core.strategy import Decision, Ruling
@@ -106,8 +107,7 @@ class Engine:
             return True
         if search.out_of_time or (isinstance(job, Propose) and not search.can_propose):
             return False
-        price = search.price(kind)
-        return not price or price <= search.remaining_usd + 1e-9
+        return covers(search.remaining_usd, search.price(kind))
 
     def _start(self, number: int, job: Job, delay_s: float = 0.0) -> None:
         self.record(ev.JobStarted(self.now(), number, job))

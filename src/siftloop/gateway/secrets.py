@@ -81,3 +81,6 @@ class Secrets:
         for spelling in self._spellings:
             data = data.replace(spelling, MASK.encode())
         return data
+
+    def scrub_text(self, text: str) -> str:
+        return self.scrub(text.encode(errors="replace")).decode()

@@ -110,6 +110,9 @@ class Gateway:
         """`data` without the real keys, service tokens and secret headers."""
         return self._secrets.scrub(data)
 
+    def scrub_text(self, text: str) -> str:
+        return self._secrets.scrub_text(text)
+
     async def accept(self, conn: socket.socket) -> None:
         """Take over a connection, and serve it in the background."""
         await asyncio.get_running_loop().connect_accepted_socket(lambda: _Doorway(self._protocol), conn)

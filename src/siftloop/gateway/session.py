@@ -113,7 +113,7 @@ class Session(Tab):
 
     async def ask(self, system: str, user: str) -> str:
         """The reply of the role's model, without its thinking. Where it is "", the call's note says why."""
-        system, user = (self.secrets.scrub(text.encode(errors="replace")).decode() for text in (system, user))
+        system, user = (self.secrets.scrub_text(text) for text in (system, user))
         messages = [{"role": "user", "content": user}]
         asked: Json = {"model": self.model, "messages": messages}
         route = MESSAGES if self.models and self.models[self.model].api == "anthropic" else CHAT

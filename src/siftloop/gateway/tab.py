@@ -85,7 +85,7 @@ class Tab:
             raise SessionEnded("This job has ended.")
 
     def for_users(self, text: str) -> str:
-        text = self.secrets.scrub(text.encode(errors="replace")).decode()
+        text = self.secrets.scrub_text(text)
         return "".join(sign if sign.isprintable() else " " for sign in text)
 
     async def back_off(self, failures: int, headers: Mapping[str, str], trouble: str) -> None:

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from siftloop.core.config import AgentConfig, Config
+from siftloop.core.excerpt import shorten
 from siftloop.core.sandbox import Files
 from siftloop.core.search import Candidate
 from siftloop.dependencies.installer import SetupError
 from siftloop.dependencies.python import PLACE, PROJECT, REQUIREMENTS, needs_of
 from siftloop.jobs.evidence import ShownTrial, describe_result
-from siftloop.jobs.launch import shorten
 
 MOST_LISTED_FILES = 60
 MOST_LISTED_ATTEMPTS = 12

@@ -5,12 +5,12 @@ import json
 import re
 from contextlib import suppress
 
+from siftloop.core.excerpt import shorten
 from siftloop.core.jobs import Compare, Voted
 from siftloop.core.sandbox import File, Files
 from siftloop.core.tasks import Ask
 from siftloop.jobs.brief import Goal
 from siftloop.jobs.guard import changed_files
-from siftloop.jobs.launch import shorten
 
 MOST_FILE_CHARS = 30_000
 MOST_PROMPT_CHARS = 240_000

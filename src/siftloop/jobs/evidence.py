@@ -9,13 +9,13 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from siftloop.core.excerpt import shorten
 from siftloop.core.jobs import Propose, Trial
 from siftloop.core.sandbox import File, Files
 from siftloop.core.search import Candidate, Measurement
 from siftloop.core.state import RunState
 from siftloop.core.trace import Trace
 from siftloop.gateway.transcript import render
-from siftloop.jobs.launch import shorten
 
 MOST_ATTEMPTS = 20
 MOST_CHARS = 250_000

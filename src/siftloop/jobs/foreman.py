@@ -100,7 +100,7 @@ class Foreman:
         return start.commit if self.nursery and candidate != start.id else None
 
     def _clean(self, text: str) -> str:
-        return text and self.gateway.scrub(text.encode(errors="replace")).decode()
+        return text and self.gateway.scrub_text(text)
 
 
 async def carry_out(worker: Worker, order: TrialOrder | EditOrder, meter: Meter) -> Report:

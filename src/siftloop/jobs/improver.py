@@ -6,6 +6,7 @@ from pathlib import Path
 
 from siftloop.core.config import Config
 from siftloop.core.errors import InputError
+from siftloop.core.files import read_file
 from siftloop.core.sandbox import File, Files
 
 STARTER_FOLDER = Path(__file__).parent.parent / "starter"
@@ -53,6 +54,6 @@ def _with_its_files(command: list[str], config: Config, hidden: Collection[Path]
                 f"improver.command: {word} is part of the tasks, which it may not see. Remove it."
             )
         name = path.relative_to(config.folder).as_posix()
-        tools[name] = File(path.read_bytes(), bool(path.stat().st_mode & 0o100))
+        tools[name] = read_file(path)
         words.append(f"{{improver}}/{name}")
     return Improver(words, tools)

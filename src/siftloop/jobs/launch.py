@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from siftloop.core.endings import Ending
 from siftloop.core.errors import TooLargeError
+from siftloop.core.excerpt import shorten
 from siftloop.core.sandbox import AGENT, EVIDENCE, OUT, Box, Exit, File, Network
 from siftloop.core.trace import Trace
 from siftloop.jobs.orders import EditOrder, Line, Order, Report
@@ -93,13 +94,6 @@ def report_exit(exit: Exit, instruction: str, timeout_s: float) -> Report:
         last_line = (stderr.strip() or stdout.strip() or "no output").splitlines()[-1][-300:]
         return Report(Ending.CRASHED, f"It exited with status {exit.code}: {last_line}", trace)
     return Report(trace=trace)
-
-
-def shorten(text: str, most: int) -> str:
-    """Keeps both ends, where the task and the error usually are."""
-    if len(text) <= most:
-        return text
-    return f"{text[: most // 2]}\n[... {len(text) - most} characters left out ...]\n{text[-most // 2 :]}"
 
 
 async def _read_logs(box: Box) -> dict[str, str]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from siftloop.core.config import Config
 from siftloop.core.endings import Ending
+from siftloop.core.excerpt import shorten
 from siftloop.core.jobs import Child, Propose
 from siftloop.core.sandbox import EVIDENCE
 from siftloop.core.state import RunState
@@ -14,7 +15,6 @@ from siftloop.jobs import evidence
 from siftloop.jobs.brief import Goal, write_brief
 from siftloop.jobs.guard import RejectedError, vet_child
 from siftloop.jobs.improver import Improver
-from siftloop.jobs.launch import shorten
 from siftloop.jobs.orders import EditOrder, Report
 from siftloop.store.archive import Archive
 

@@ -10,7 +10,8 @@ from pathspec import GitIgnoreSpec
 
 from siftloop.core.config import AgentConfig
 from siftloop.core.errors import InputError, StorageError
-from siftloop.core.sandbox import File, Files
+from siftloop.core.files import read_file
+from siftloop.core.sandbox import Files
 from siftloop.store.git import git
 
 MOST_FILES = 10_000
@@ -75,7 +76,7 @@ def read_source(agent: AgentConfig, hidden: Collection[Path] = ()) -> tuple[File
                 "and never archived."
             )
         try:
-            files[name] = File(path.read_bytes(), bool(path.stat().st_mode & 0o100))
+            files[name] = read_file(path)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. Fix its permissions.") from error
     if not files:

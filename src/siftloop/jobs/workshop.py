@@ -10,6 +10,7 @@ from pathlib import Path
 from siftloop.core.config import Config
 from siftloop.core.endings import Ending
 from siftloop.core.errors import GradingError, SandboxError, SiftloopError, TooLargeError, describe_bug
+from siftloop.core.files import write_files
 from siftloop.core.sandbox import EVIDENCE, BoxSpec, Files, Mount, Sandbox
 from siftloop.core.tasks import Benchmark
 from siftloop.dependencies.installer import SetupError
@@ -18,7 +19,6 @@ from siftloop.jobs.launch import IMPROVER, Launch, run_agent
 from siftloop.jobs.orders import EditOrder, Line, Order, Report, TrialOrder
 from siftloop.jobs.source import is_source
 from siftloop.jobs.trial import TrialRun
-from siftloop.store.archive import write_files
 
 
 class Workshop:

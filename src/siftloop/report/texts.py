@@ -9,11 +9,11 @@ from itertools import chain, islice
 
 import msgspec
 
+from siftloop.core.excerpt import shorten
 from siftloop.core.jobs import Voted
 from siftloop.core.search import Candidate
 from siftloop.core.state import JobRecord, RunState
 from siftloop.core.trace import Trace
-from siftloop.jobs.launch import shorten
 from siftloop.report.trials import Sections, is_sealed, trace_sections
 from siftloop.store.folder import RunFolder
 from siftloop.store.journal import Journal

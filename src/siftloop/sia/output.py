@@ -23,12 +23,12 @@ import msgspec
 from siftloop.benchmarks.sia.evaluator import RESULTS
 from siftloop.benchmarks.sia.target import TARGET
 from siftloop.core.errors import InputError
+from siftloop.core.files import write_files
 from siftloop.core.sandbox import File, Files
 from siftloop.core.text_file import read_text
 from siftloop.sia import texts
 from siftloop.sia.generations import EXECUTION, IMPROVEMENT, Generation, Loop, json_file, text_file
 from siftloop.sia.project import Project
-from siftloop.store.archive import write_files
 from siftloop.store.folder import RunFolder
 
 SUMMARY = "run_summary.json"

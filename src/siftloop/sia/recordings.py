@@ -9,7 +9,8 @@ from siftloop.benchmarks.sia.evaluator import RESULTS
 from siftloop.benchmarks.sia.results import NoScoreError, Reading, read_results
 from siftloop.benchmarks.sia.target import TARGET
 from siftloop.core.errors import GradingError, InputError
-from siftloop.core.sandbox import File, Files
+from siftloop.core.files import read_file, write_files
+from siftloop.core.sandbox import Files
 from siftloop.core.text_file import read_text
 from siftloop.jobs.source import is_source
 from siftloop.sia.generations import (
@@ -24,7 +25,6 @@ from siftloop.sia.generations import (
     text_file,
 )
 from siftloop.sia.project import BUNDLED, Project
-from siftloop.store.archive import write_files
 
 MOST_GENERATION_MB = 200
 _SETTLED = ("metric_name", "metric_value", "n_samples", "lower_is_better")
@@ -116,4 +116,4 @@ def _files(folder: Path) -> Files:
         raise InputError(
             f"{folder} is larger than the limit of {MOST_GENERATION_MB} MB. Remove its large files."
         )
-    return {name: File(path.read_bytes(), bool(path.stat().st_mode & 0o100)) for name, path in paths.items()}
+    return {name: read_file(path) for name, path in paths.items()}

@@ -81,17 +81,6 @@ class Archive:
         return git("--git-dir", self.path, *args, stdin=stdin)
 
 
-def write_files(files: Files, folder: Path) -> None:
-    for name, file in files.items():
-        path = folder / name
-        # A run folder may come from someone else.
-        if not path.resolve().is_relative_to(folder.resolve()) or ".git" in Path(name).parts:
-            raise ValueError(f"{name!r} does not name a file of {folder}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(file.data)
-        path.chmod(0o755 if file.executable else 0o644)
-
-
 def _data(data: bytes) -> bytes:
     return b"data %d\n%s\n" % (len(data), data)
 

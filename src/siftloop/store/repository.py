@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from siftloop.core.errors import InputError, StorageError
+from siftloop.core.files import write_files
 from siftloop.core.sandbox import Files
-from siftloop.store.archive import write_files
 from siftloop.store.git import git
 
 MOST_BASES_TRIED = 50

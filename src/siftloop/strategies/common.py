@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from siftloop.core.endings import Ending
 from siftloop.core.events import Estimate
 from siftloop.core.jobs import Prepare, Trial
+from siftloop.core.money import covers
 from siftloop.core.search import Candidate, Measurement, SearchState
 
 if TYPE_CHECKING:
@@ -85,8 +86,3 @@ def can_afford_child(state: SearchState, trials: int) -> bool:
     owed += (1 + state.tallies["propose"].running) * trials
     usd = state.price("propose") + owed * state.price("trial")
     return state.can_propose and trials > 0 and covers(state.remaining_usd, usd)
-
-
-def covers(available_usd: float, usd: float) -> bool:
-    """What is free is always affordable, and rounding does not decide."""
-    return not usd or usd <= available_usd + 1e-9

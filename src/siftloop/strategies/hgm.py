@@ -11,9 +11,10 @@ from pydantic import Field
 from siftloop.core.config import Count, Section
 from siftloop.core.events import Standings
 from siftloop.core.jobs import Propose, Trial
+from siftloop.core.money import covers
 from siftloop.core.search import Candidate, SearchState
 from siftloop.core.strategy import Decision, Ruling
-from siftloop.strategies.common import choose_evidence, covers, estimate, next_trial, startup_check
+from siftloop.strategies.common import choose_evidence, estimate, next_trial, startup_check
 
 COLDEST = 10_000.0
 

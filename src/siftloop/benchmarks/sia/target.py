@@ -8,10 +8,10 @@ from typing import Any
 
 from siftloop.benchmarks.sia.folder import MOST_TEXT_MB, TaskFolder
 from siftloop.benchmarks.sia.script import Script
-from siftloop.core.cache import cache_folder, digest
+from siftloop.core.cache import cache_folder
+from siftloop.core.files import files_digest, write_files
 from siftloop.core.sandbox import File, Files
 from siftloop.core.text_file import read_text
-from siftloop.store.archive import write_files
 
 TARGET = "target_agent.py"
 REQUIREMENTS = "requirements.txt"
@@ -33,7 +33,7 @@ def reference_folder(task: TaskFolder) -> Path:
     if task.requirements.is_file():
         files[REQUIREMENTS] = File(task.requirements.read_bytes())
     files = with_requirements(files)
-    folder = cache_folder() / "sia-agents" / digest(repr(sorted(files.items())))
+    folder = cache_folder() / "sia-agents" / files_digest(files)
     if not all((folder / name).is_file() for name in files):
         folder.parent.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=folder.parent))

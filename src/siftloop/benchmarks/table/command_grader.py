@@ -10,6 +10,7 @@ from pathlib import Path
 from siftloop.benchmarks.table.answers import as_text, final_object
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
+from siftloop.core.files import read_file
 from siftloop.core.sandbox import BoxSpec, File, Sandbox
 from siftloop.core.tasks import Grade, Task
 from siftloop.sandbox.process import complaint
@@ -45,7 +46,7 @@ async def grade_by_command(task: Task, answer: str, sandbox: Sandbox, metric: st
             if path.is_dir():
                 await box.put(f"{box.workdir}/{name}", path)
             else:
-                await box.put(box.workdir, {name: File(path.read_bytes(), os.access(path, os.X_OK))})
+                await box.put(box.workdir, {name: read_file(path)})
         await box.put(_GIVEN, {name: File((text or "").encode()) for name, text in given.items()})
         command: Sequence[str] = task.data["command"]
         for name in given:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from siftloop.core.events import Standings
 from siftloop.core.jobs import Compare, Judge, Propose, Trial
+from siftloop.core.money import covers
 from siftloop.core.search import Candidate, Measurement, SearchState, Vote
 from siftloop.core.strategy import Decision, Ruling
 from siftloop.strategies.common import (
     all_crashed,
     choose_evidence,
-    covers,
     next_trial,
     results,
     startup_check,
