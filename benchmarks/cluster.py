@@ -114,9 +114,7 @@ def ceiling(folders, model, options):
     job_s = measure(next(folders), model, 32, 500, 0, 0)[1] / 500
     call_s = (measure(next(folders), model, 32, 32, 100, 0)[1] - 32 * job_s) / 3200
     for name, cpu_s in (("job", job_s), ("model call", call_s)):
-        print(
-            f"A {name}: {1000 * cpu_s:.2f} ms of the coordinator's CPU, or {1 / cpu_s:.0f} a second on a core."
-        )
+        print(f"A {name}: {1000 * cpu_s:.2f} ms of the coordinator's CPU, or {1 / cpu_s:.0f} a core-second.")
     slots = options.slots
     seconds, cpu_s = measure(next(folders), model, slots, slots, CALLS_A_MINUTE, 60 / CALLS_A_MINUTE)
     print(

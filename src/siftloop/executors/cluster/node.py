@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-import siftloop
 from siftloop.benchmarks.catalog import make_benchmark
 from siftloop.core.cache import cache_folder, digest
 from siftloop.core.config import Config
@@ -47,7 +46,7 @@ class Charter(NamedTuple):
 @cache
 def code_digest() -> str:
     """Other code might grade otherwise, and a version number does not tell two clones apart."""
-    return digest(*sorted(Path(siftloop.__file__).parent.rglob("*.py")))
+    return digest(*sorted(Path(__file__).parents[2].rglob("*.py")))
 
 
 @dataclass(frozen=True, slots=True)
