@@ -143,7 +143,9 @@ class ContainerBox:
             reader, self._writer = await asyncio.open_connection(sock=ours)
             self._wire = Wire(reader, self._writer.transport)
             errors = Output(4096)
-            client = Child(self._command(name, image), stdin=theirs, stdout=theirs, stderr=errors.writing)
+            # Podman leaves a file named `oom` in its working folder when a container runs out of memory.
+            command, folder = self._command(name, image), self._sandbox.scratch.path
+            client = Child(command, stdin=theirs, stdout=theirs, stderr=errors.writing, cwd=folder)
             self._running = name, client, errors
         self._relay = Relay(self._wire)
         self._wire.handlers["connect"] = self._connect
