@@ -54,6 +54,19 @@ async def test_a_runaway_job_stops_at_its_cap():
     assert account.spent_usd == 3
 
 
+async def test_parallel_calls_wait_rather_than_pass_the_jobs_cap_together():
+    account = JobAccount(Ledger(0.0, lambda: 100.0, lambda _: None), cap_usd=3)
+
+    async def call():
+        await account.reserve(2)
+        await asyncio.sleep(0)
+        account.settle(2, 2)
+
+    results = await asyncio.gather(*(call() for _ in range(10)), return_exceptions=True)
+    assert account.spent_usd == 4
+    assert sum(isinstance(result, JobCapError) for result in results) == 8
+
+
 async def test_nothing_is_reserved_unless_its_allowance_reached_the_disk():
     def full_disk(_):
         raise StorageError("full")

@@ -43,6 +43,12 @@ def test_five_wins_are_not_enough_and_six_are_however_many_ties_there_are():
         assert sign_flip_interval([1] * 6 + [0] * ties)[0] > 0
 
 
+def test_sampling_claims_no_more_than_the_exact_test_could():
+    """Fourteen straight wins have a two-sided chance of 2 in 16,384."""
+    assert sign_flip_interval([1] * 14, level=1 / 16_384) == (-math.inf, math.inf)
+    assert sign_flip_interval([1] * 14, level=4 / 16_384) == (1, 1)
+
+
 def test_rounding_does_not_turn_a_tie_into_a_gain():
     assert sign_flip_interval([0.1 + 0.2 - 0.3] * 12) == (0, 0)
 

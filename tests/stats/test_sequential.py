@@ -35,6 +35,13 @@ def test_the_interval_agrees_with_the_outcome(pairs, wins, swapped):
     assert low <= high
 
 
+def test_each_side_gets_half_of_the_level():
+    """Nine straight wins multiply the stake by 116 and ten by 217, where 2 / level is 200."""
+    for wins, is_shown in ((9, False), (10, True)):
+        assert Bets([0] * wins, [1] * wins, 0.01).above() == is_shown
+        assert Bets([1] * wins, [0] * wins, 0.01).below() == is_shown
+
+
 def test_a_small_steady_gain_is_found_at_the_end():
     verdict = play([0.5] * 12, [0.51] * 12)
     assert (verdict.outcome, verdict.tasks) == ("better", 12)

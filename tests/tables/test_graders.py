@@ -55,6 +55,8 @@ async def sandbox():
             ['[INFO] x\n{"r": [{"queue": "no"}]}\n{"r": [{"queue": "billing"}]}\n{"log": 1}\nbye'],
             ["billing", '{"r": "billing"}', '{"r": [{"queue": "\\ud800"}]}'],
         ),
+        ({"grader": "json"}, [1, 2], ["[1,2]"], ["[]", "[1]", "[1, 2, 3]", "[2, 1]"]),
+        ({"grader": "json"}, {"a": 1, "b": 2}, ['{"b": 2, "a": 1}'], ["{}", '{"a": 1}']),
         ({"grader": "json", "answer": "$.n"}, 1, ['{"n": 1}'], ['{"n": "1"}']),
     ],
 )
