@@ -167,8 +167,9 @@ def test_a_run_outlives_a_node_and_then_its_coordinator(cluster, tmp_path):
             process.kill()
             process.communicate()
         assert f"Node {first.address}" in warnings and f"Node {broken.address}" in warnings
-        wait_until(lambda: not any(node.processes("siftloop-box") for node in (second, joined)), 30)
-        wait_until(lambda: not second.processes("/agent/main.py") and not any(map(is_alive, family)), 30)
+        wait_until(lambda: not any(node.processes("siftloop-box") for node in (second, joined)))
+        wait_until(lambda: not second.processes("/agent/main.py"))
+        wait_until(lambda: not any(map(is_alive, family)))
         before, held = recorded_events(run), False
         assert siftloop.open_run(run).spent_usd >= provider.bill_usd
 
