@@ -164,6 +164,21 @@ async def test_cheaper_needs_both_the_saving_and_the_score(losses, saving, outco
     assert (await run(executor, held_out=held_out, objective="cost")).verdict.outcome == outcome
 
 
+async def test_cheaper_takes_enough_ties_to_rule_out_a_loss_at_half_the_level():
+    executor = Scripted(lambda job: 1.0, usd=lambda job: 0.5 if getattr(job, "candidate", "") == "c1" else 1)
+    state = await run(executor, held_out=tuple(f"h{n}" for n in range(180)), objective="cost")
+    assert (state.verdict.tasks, state.verdict.outcome) == (180, "inconclusive")
+
+
+async def test_tasks_after_one_that_the_money_did_not_finish_do_not_count():
+    def usd(job):
+        return 5000 if job.kind == "verdict" and (job.candidate, job.task) == ("c1", "h3") else 1
+
+    state = await run(Scripted(child_wins, usd), workers=2 * len(HELD_OUT))
+    assert ("c1", HELD_OUT[-1]) in state.held_out
+    assert state.verdict.tasks == 3
+
+
 async def test_the_worlds_faults_are_retried_with_back_off_and_never_scored():
     faults = [Ending.PROVIDER_DOWN, Ending.SANDBOX_FAILED, Ending.LOST]
     executor = Scripted(lambda job: faults.pop() if faults else 1.0)

@@ -108,3 +108,9 @@ def test_json_outranks_text_and_the_metric_picks_among_rewards():
     assert read_reward(Exit(1), written, "size") == 0.5
     with pytest.raises(GradingError, match=r"tasks\.metric"):
         read_reward(Exit(0), written, None)
+
+
+@pytest.mark.parametrize("text", [b"nan", b"inf", b"1e999"])
+def test_a_reward_must_be_finite(text):
+    with pytest.raises(GradingError, match="one finite number"):
+        read_reward(Exit(0), {"reward.txt": File(text)}, None)
