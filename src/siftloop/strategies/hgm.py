@@ -42,16 +42,14 @@ class Hgm:
         for child in pending:
             if step := Ruling(child.id) if child.checked else startup_check(state, child):
                 return step
-        begun = _evaluations_begun(state)
-        if settings.evaluations and begun >= settings.evaluations:
+        if settings.evaluations and _evaluations_begun(state) >= settings.evaluations:
             return None
         nodes = [each for each in state.candidates if each.state == "admitted"]
         children = len(nodes) - 1 + len(pending) + state.tallies["propose"].running
-        first = min(settings.first_children, math.floor(state.limits.workers**settings.widening + 1e-9))
         open_nodes = [node for node in nodes if not all(map(node.runs.__contains__, tasks))]
-        affordable = covers(state.remaining_usd, state.price("propose") + state.price("trial"))
-        due = children < first or begun**settings.widening >= children or not (open_nodes or state.running)
-        if due and state.can_propose and affordable:
+        is_due = self._may_widen(state, children) or not (open_nodes or state.running)
+        is_affordable = covers(state.remaining_usd, state.price("propose") + state.price("trial"))
+        if is_due and is_affordable and state.can_propose:
             return self._expand(state, nodes)
         return self._evaluate(state, open_nodes, tasks) if open_nodes else None
 
@@ -75,6 +73,12 @@ class Hgm:
             state.seconds / (60 * limits.max_minutes) if limits.max_minutes else 0.0,
         )
         return min(float((1 - used) ** -self.settings.cooling), COLDEST) if used < 1 else COLDEST
+
+    def _may_widen(self, state: SearchState, children: int) -> bool:
+        """After the first few, a child is due whenever a power of the evaluations reaches their number."""
+        power = self.settings.widening
+        first = min(self.settings.first_children, math.floor(state.limits.workers**power + 1e-9))
+        return bool(children < first or _evaluations_begun(state) ** power >= children)
 
     def _expand(self, state: SearchState, nodes: list[Candidate]) -> Propose:
         rng, own = state.rng(), own_counts(state, nodes)
