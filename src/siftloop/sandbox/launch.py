@@ -9,6 +9,7 @@ import re
 import signal
 import socket
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -82,9 +83,16 @@ class Launcher:
             await child.kill()
 
 
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):  # conda-forge's Python is built without it.
+        return os.memfd_create("siftloop")
+    with tempfile.TemporaryFile(buffering=0) as file:
+        return os.dup(file.fileno())
+
+
 def _words_file(words: Sequence[str]) -> int:
     data = os.fsencode("\0".join(words))
-    os.pwrite(fd := os.memfd_create("words"), data, 0)
+    os.pwrite(fd := _nameless_file(), data, 0)
     return fd
 
 
@@ -94,7 +102,7 @@ class Launch:
     def __init__(self, launcher: Launcher, options: list[str]) -> None:
         self._launcher, self._options = launcher, options
         self._loop = asyncio.get_running_loop()
-        self._status = os.memfd_create("status")
+        self._status = _nameless_file()
         self.ended: asyncio.Future[int] = self._loop.create_future()
 
     def start(self, argv: Sequence[str], stdin: int, stdout: int, stderr: int) -> "Launch":
