@@ -8,6 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from threadpoolctl import threadpool_limits
+
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.rig import ConfigSource, Rig, agent_of, as_config, open_rig
@@ -160,7 +162,8 @@ async def _drive(
         if watch:
             watch(engine)
 
-    with interrupts.handled_by(engine.interrupt):
+    # Where the agents keep the cores busy, BLAS's threads spin and make a decision many times dearer.
+    with interrupts.handled_by(engine.interrupt), threadpool_limits(1, "blas"):
         await search_and_confirm(engine, GuardedStrategy(strategy, engine), each_turn)
 
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from siftloop.core.events import Began, JobEnded, JobStarted, Limits, Plan, Ruled
 from siftloop.core.jobs import Child, Propose
 from siftloop.core.search import START
@@ -92,7 +94,8 @@ def in_processes(
     """`map` over fresh processes, each with one BLAS thread. The function must be picklable."""
     processes = min(processes or os.cpu_count() or 1, len(items))
     if processes <= 1:
-        yield from map(function, items)
+        with threadpool_limits(1, "blas"):
+            yield from map(function, items)
         return
     for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
