@@ -19,6 +19,7 @@ from tests.support.provider import KEY, Provider, Reply
 
 pytestmark = pytest.mark.heavy
 SET_RAY = [word for setting in ON_RAY for word in ("--set", setting)]
+AGENT = " /agent/main.py"  # Without the space, this would match one of Ray's own scripts.
 TESTS = """import unittest
 from double import double
 class DoubleTest(unittest.TestCase):
@@ -153,7 +154,7 @@ def test_a_run_outlives_a_node_and_then_its_coordinator(cluster, tmp_path):
         env = {"RUN_KEY": KEY}
         process = start_cli("run", config, "--out", run, *SET_RAY, env=env)
         try:
-            wait_until(lambda: len(provider.requests) > 4 and first.processes("/agent/main.py"))
+            wait_until(lambda: len(provider.requests) > 4 and first.processes(AGENT))
             first.kill()
             joined, broken = cluster.add(), cluster.add(broken=["bwrap"])
             wait_until(lambda: ended(Ending.LOST))
@@ -161,14 +162,14 @@ def test_a_run_outlives_a_node_and_then_its_coordinator(cluster, tmp_path):
                 node.wait()
             wait_until(lambda: joined.processes("cluster.node") and len(siftloop.open_run(run).warnings) > 1)
             warnings = " ".join(siftloop.open_run(run).warnings)
-            wait_until(lambda: second.processes("/agent/main.py"))
+            wait_until(lambda: second.processes(AGENT))
             family = psutil.Process(process.pid).children(recursive=True)
         finally:
             process.kill()
             process.communicate()
         assert f"Node {first.address}" in warnings and f"Node {broken.address}" in warnings
         wait_until(lambda: not any(node.processes("siftloop-box") for node in (second, joined)))
-        wait_until(lambda: not second.processes("/agent/main.py"))
+        wait_until(lambda: not second.processes(AGENT))
         wait_until(lambda: not any(map(is_alive, family)))
         before, held = recorded_events(run), False
         assert siftloop.open_run(run).spent_usd >= provider.bill_usd
