@@ -9,6 +9,8 @@ from siftloop.strategies.race.history import History
 
 WAGE = 0.01
 """With no time limit, all of a run's time is taken to be worth this share of its money."""
+MOST_TRIALS_PER_JOB = 100
+"""No proposal or vote counts as dearer than so many trials. Free trials would otherwise never end."""
 PATIENCE = 10
 """Where proposals are rationed, one is held to be worth at most so many of the dearest job."""
 GENERATIONS, TRIAL_ROUNDS = 50, 200
@@ -37,6 +39,8 @@ class Prices:
         self.of = {kind: state.price(kind) + wage * max(state.duration(kind), 1e-3) for kind in known}
         for kind, guess in _GUESSES.items():
             self.of.setdefault(kind, guess * self.of.get("trial", 1.0))
+        dearest = max(self.of["propose"], self.of["judge"]) if usd else 0.0
+        self.of["trial"] = max(self.of["trial"], dearest / MOST_TRIALS_PER_JOB)
         for judge in state.judges:  # a reply that is no vote is paid for too
             self.of[judge] *= (tallies[judge].count + 1) / (history.clear_votes[judge] + 1)
 

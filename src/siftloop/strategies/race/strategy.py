@@ -12,8 +12,8 @@ from siftloop.strategies.race.learner import Learner
 from siftloop.strategies.race.thrift import Thrift
 from siftloop.strategies.race.turn import Turn
 
-SETTLED, SETTLING_TRIALS = 0.01, 500
-"""The pick is settled when neither so many trials nor as much money again would add this much skill."""
+SETTLED, SETTLING_TRIALS = 0.01, (500, 1000)
+"""The pick is settled when as much money again, held to this range of trials, would add less skill."""
 TRIALS_PER_CHILD = 3
 """A child is proposed only if so many trials could still be paid for."""
 
@@ -85,6 +85,8 @@ def _settle(turn: Turn, field: Field, leader: Candidate) -> Job | None:
     """With nothing more to propose, spend only while the pick could still change."""
     if not turn.history.counts[leader.id]:
         return None if leader.id in turn.busy else field.first_trial(leader)
+    price, (least, most) = turn.prices.of["trial"], SETTLING_TRIALS
+    horizon = max(turn.prices.spent, least * price)
     return field.best_question(
-        above=SETTLED / max(turn.prices.spent, SETTLING_TRIALS * turn.prices.of["trial"])
+        above=SETTLED / (horizon if turn.state.can_propose else min(horizon, most * price))
     )
