@@ -53,6 +53,13 @@ elif [ -x {PORTABLE_BIN}/python3 ]; then
     chmod 755 "$name"
   done
   "$venv/bin/python" -m ensurepip --default-pip
+elif pip=$("$python" -c 'import pip; print(*pip.__path__)' 2>/dev/null); then  # As Debian packages it.
+  "$python" -m venv --without-pip $3 "$venv"
+  cp -RL "$pip" "$venv"/lib/*/site-packages
+  for name in "$venv/bin/pip" "$venv/bin/pip3"; do
+    printf '#!%s\\nimport runpy; runpy.run_module("pip", None, "__main__")\\n' "$venv/bin/python" > "$name"
+    chmod 755 "$name"
+  done
 else
   "$python" -m venv "$venv"
 fi
