@@ -16,6 +16,7 @@ from typing import Self
 import msgspec
 
 from siftloop.core.errors import InputError
+from siftloop.core.files import read_file
 from siftloop.core.sandbox import File, Files
 from siftloop.core.tasks import Task
 
@@ -122,8 +123,7 @@ def _read_files(folder: Path) -> Files:
         )
         for path in (Path(parent, name) for name in sorted(names)):
             if path.is_file() and not path.is_symlink():
-                executable = bool(path.stat().st_mode & 0o100)
-                files[path.relative_to(folder).as_posix()] = File(path.read_bytes(), executable)
+                files[path.relative_to(folder).as_posix()] = read_file(path)
     return files
 
 

@@ -18,7 +18,8 @@ from siftloop.benchmarks.repository.history import History, Tree
 from siftloop.benchmarks.repository.outcome import Outcome, Standard, read_report
 from siftloop.core.cache import built_once, digest
 from siftloop.core.errors import GradingError, InputError, StorageError
-from siftloop.core.sandbox import OUT, Box, File, Files, Sandbox
+from siftloop.core.files import read_file
+from siftloop.core.sandbox import OUT, Box, Files, Sandbox
 from siftloop.core.tasks import Grade, Task
 from siftloop.sandbox.process import in_thread
 
@@ -156,7 +157,7 @@ def _read(task: Task, source: Source, history: History) -> tuple[Tree, Files, Ch
     hidden = history.read({name: last[name] for name in source.hidden_tests if name in last})
     for name, path in task.assets.items():
         if name.startswith("tests/"):
-            hidden[name.removeprefix("tests/")] = File(path.read_bytes(), bool(path.stat().st_mode & 0o100))
+            hidden[name.removeprefix("tests/")] = read_file(path)
     manifests = history.read({name: last[name] for name in MANIFESTS.match_files(last)})
     if not source.fix_commit:
         return {name: blob for name, blob in tree.items() if name not in hidden}, hidden, None, manifests

@@ -5,7 +5,6 @@ and its parsers read text that the agent's code printed.
 """
 
 import json
-import shlex
 import sys
 import tempfile
 from contextlib import redirect_stdout, suppress
@@ -13,9 +12,9 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from siftloop.core.errors import GradingError, InputError, SandboxError
+from siftloop.core.extras import install_command
 
 _TIMEOUT_S = 600
 
@@ -27,14 +26,7 @@ def require_extra() -> None:
         and int(metadata.version("swebench").split(".")[0]) >= 5
     ):
         return
-    source = "PATH/TO/siftloop"
-    with suppress(metadata.PackageNotFoundError, KeyError):
-        url = json.loads(metadata.distribution("siftloop").read_text("direct_url.json") or "{}")["url"]
-        source = unquote(url.removeprefix("file://")) if url.startswith("file://") else source
-    installer = [sys.executable, "-m", "pip", "install"]
-    if not find_spec("pip"):
-        installer = ["uv", "pip", "install", "--python", sys.executable]
-    command = shlex.join([*installer, f"{source}[swebench]"])
+    command = install_command("swebench")
     raise InputError(f"SWE-bench records need siftloop's swebench extra. Install it: {command}")
 
 

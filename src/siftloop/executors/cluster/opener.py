@@ -1,18 +1,15 @@
 """`search.executor = "ray"`: joins a running cluster for the length of a run. It never starts one."""
 
 import asyncio
-import json
 import os
-import shlex
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
-from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from siftloop.core.config import ModelsConfig, SearchConfig
 from siftloop.core.errors import InputError, SiftloopError
+from siftloop.core.extras import install_command
 from siftloop.executors.catalog import Supplies
 from siftloop.executors.cluster.child import Child
 from siftloop.executors.cluster.dispatch import Dispatcher
@@ -31,7 +28,8 @@ _GRACE_S = 10
 @asynccontextmanager
 async def ray_worker(supplies: Supplies) -> AsyncIterator[Worker]:
     if not find_spec("ray"):
-        raise InputError(f'search.executor = "ray" needs the ray extra. Run: {_install_command()}')
+        command = install_command("ray")
+        raise InputError(f'search.executor = "ray" needs the ray extra. Run: {command}')
     patience_s, depot = _patience_s(), Depot(supplies.gateway.scrub)
     charter = await _charter(supplies, depot)
     async with AsyncExitStack() as stack:
@@ -105,14 +103,3 @@ def _patience_s() -> float:
     if not text.isdecimal() or not int(text):
         raise InputError(f"SIFTLOOP_CLUSTER_WAIT_S is '{text}'. Set it to whole seconds, such as 120.")
     return int(text)
-
-
-def _install_command() -> str:
-    """From wherever siftloop was installed, since it is on no index."""
-    records = (each.read_text("direct_url.json") for each in distributions(name="siftloop"))
-    origin = json.loads(next(filter(None, records), "{}"))
-    url = urlsplit(origin.get("url", ""))
-    if url.scheme != "file" or "vcs_info" in origin:
-        return "pip install '.[ray]', in a clone of siftloop"
-    editable = "-e " if origin.get("dir_info", {}).get("editable") else ""
-    return f"pip install {editable}{shlex.quote(f'{unquote(url.path)}[ray]')}"

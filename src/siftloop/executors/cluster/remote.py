@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from siftloop.benchmarks.catalog import prepares_together
 from siftloop.core.errors import InputError, SiftloopError
 from siftloop.core.sandbox import File, Files
 from siftloop.core.tasks import Task
@@ -60,7 +61,7 @@ class RemoteNode:
     async def prepare(self, task: Task) -> str | None:
         """Have the task's files and shared work there. Gives the reason if the node cannot grade it."""
         task_set = self._supplies.task_set
-        together = getattr(task_set.benchmark, "prepares_together", False)
+        together = prepares_together(task_set.benchmark)
         async with self._turns["" if together else task.id]:
             if task.id not in self._prepared and task.id not in self.cannot_grade:
                 tasks = [*task_set.tasks, *(task_set.others or ())] if together else [task]
