@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -11,3 +12,8 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     """Tests leave the user's cache alone, unless SIFTLOOP_CACHE names one to keep between runs."""
     os.environ.setdefault("SIFTLOOP_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+def pytest_configure():
+    """A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
