@@ -156,7 +156,7 @@ def main():
     cpus = -(-max(options.slots, 64) // 64)
     with (
         tempfile.TemporaryDirectory() as top,
-        ray_cluster(cpus, cpus, hidden=[top, *filter(None, [options.polyglot])]),
+        ray_cluster(cpus, cpus, hidden=[top, *([options.polyglot.resolve()] if options.polyglot else [])]),
         scripted_model() as model,
     ):
         folders = (Path(top, str(number)) for number in count())

@@ -115,7 +115,9 @@ class Rig:
             some = [self.tasks[task] for task in tasks[:START_CHECK_TASKS]]
             report = await check_start(self.worker, commit, some, meter)
         self.warnings += meter.warnings
-        if report.ending == Ending.CRASHED or POLICIES[report.ending].then != "count":
+        if POLICIES[report.ending].then != "count":
+            raise InputError(self.gateway.scrub_text(f"The agent could not be tried. {report.detail}"))
+        if report.ending == Ending.CRASHED:
             hints = "".join(f" {warning}" for warning in self.warnings)
             message = (
                 f"The agent does not start. {report.detail}\nCheck agent.command: it runs in the task's "

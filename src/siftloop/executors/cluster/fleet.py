@@ -34,7 +34,10 @@ class Fleet:
 
     def from_node(self, id: str, data: bytes) -> None:
         if node := self.nodes.get(id):
-            node.link.feed(data)
+            try:
+                node.link.feed(data)
+            except Exception as error:  # It would end the driver's link, and so every node's.
+                node.close(f"it sent a message that cannot be read ({error!r:.200})")
 
     def announce(self) -> None:
         self._news.set()

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from siftloop.core.errors import SiftloopError
+from siftloop.core.errors import SandboxError, SiftloopError
 
 MOST_READ_BYTES = 4 << 20
 _HEAD = 8
@@ -89,7 +89,10 @@ class Link:
     def _reply(self, number: int, task: asyncio.Task[Any]) -> None:
         del self._serving[number]
         error = LinkLost("the call was cancelled") if task.cancelled() else task.exception()
-        self.tell("_answer", number, *((None, _portable(error)) if error else (task.result(), None)))
+        try:
+            self.tell("_answer", number, *((None, _portable(error)) if error else (task.result(), None)))
+        except Exception as why:  # Or else the caller would wait for ever.
+            self.tell("_answer", number, None, SandboxError(f"A result cannot be sent: {why}"))
 
     def _abandon(self, number: int) -> None:
         if task := self._serving.get(number):

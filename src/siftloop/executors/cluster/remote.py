@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from siftloop.benchmarks.catalog import prepares_together
-from siftloop.core.errors import InputError, SiftloopError
+from siftloop.core.errors import InputError, SandboxError, SiftloopError
 from siftloop.core.sandbox import File, Files
 from siftloop.core.tasks import Task
 from siftloop.executors.catalog import Supplies
@@ -44,6 +44,7 @@ class RemoteNode:
         self._supplies, self._depot = supplies, depot
         self._tunnels = Tunnels(self.link, supplies.gateway.accept)
         self._prepared: set[str] = set()
+        self._commits: set[str | None] = set()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._jobs: dict[int, tuple[Line, dict[bytes, bytes]]] = {}
         self.link.offer(depot.listing, depot.piece, self.read_commit, self.blobs, self.excused_s, self.ask)
@@ -72,6 +73,8 @@ class RemoteNode:
                     raise
                 except (SiftloopError, RuntimeError) as error:
                     left_out = {each.id: str(error) for each in tasks}
+                for each in tasks:
+                    self.cannot_grade.pop(each.id, None)
                 self.cannot_grade |= left_out
                 self._prepared |= {each.id for each in tasks} - left_out.keys()
         return self.cannot_grade.get(task.id)
@@ -86,6 +89,7 @@ class RemoteNode:
         assets = await self._offer([order.task] if isinstance(order, TrialOrder) else [])
         if isinstance(order, EditOrder):
             order = replace(order, evidence=_hashed(order.evidence, blobs), tools=_hashed(order.tools, blobs))
+        self._commits |= {order.commit, order.ancestor}
         self._jobs[job] = line, blobs
         try:
             report: Report = await self.link.call("perform", job, order, assets, data)
@@ -94,6 +98,8 @@ class RemoteNode:
             del self._jobs[job]
 
     async def read_commit(self, commit: str) -> Files:
+        if commit not in self._commits:
+            raise SandboxError("The node asked for a candidate that no job of its own names.")
         return await self._supplies.read_commit(commit)
 
     async def blobs(self, job: int, hashes: Sequence[bytes]) -> list[bytes]:

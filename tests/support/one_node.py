@@ -1,0 +1,53 @@
+"""An executor with a real node process, and a stand-in for the driver in place of Ray."""
+
+import asyncio
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from siftloop.executors.cluster import opener
+from siftloop.executors.cluster.child import Child
+from siftloop.executors.cluster.dispatch import Dispatcher
+from siftloop.executors.cluster.fleet import Fleet
+from siftloop.executors.cluster.link import Link, LinkLost
+from siftloop.executors.cluster.parcels import Depot
+
+ON_A_NODE = [f"search.executor={__name__}:worker"]
+
+
+class Driver:
+    def __init__(self, link):
+        self._link, self._outbox = link, asyncio.Queue()
+        link.offer(self.machines, self.carry, self.to_node)
+
+    async def machines(self):
+        return [("only", "here", 1, 1024)]
+
+    def to_node(self, node, data):
+        self._outbox.put_nowait(data)
+
+    async def carry(self, node):
+        async def write():
+            while True:
+                child.writer.write(await self._outbox.get())
+
+        child = await Child("node").connect()
+        writing = asyncio.create_task(write())
+        try:
+            while data := await child.reader.read(1 << 20):
+                self._link.tell("from_node", node, data)
+            raise LinkLost("its process ended")
+        finally:
+            writing.cancel()
+            await child.end(10)
+
+
+@asynccontextmanager
+async def worker(supplies):
+    soon, depot = asyncio.get_running_loop().call_soon, Depot(supplies.gateway.scrub)
+    near = Link(lambda data: soon(far.feed, data))
+    far = Link(lambda data: soon(near.feed, data))
+    Driver(far)
+    fleet = Fleet(near, supplies, depot, await opener._charter(supplies, depot))
+    async with AsyncExitStack() as stack:
+        opener._run_beside(stack, fleet.watch())
+        await fleet.require_a_node(60)
+        yield Dispatcher(fleet, supplies.warn, 60)
