@@ -42,6 +42,18 @@ def test_set_reaches_the_world_the_search_and_the_strategy(run, tmp_path):
     assert row["hours"] == pytest.approx(row["cpu_hours"])
 
 
+def test_off_a_terminal_progress_goes_to_stderr_and_leaves_the_json_whole(capsys, monkeypatch):
+    monkeypatch.setattr(simulate, "PROGRESS_EVERY_S", 0)
+    parser = argparse.ArgumentParser()
+    simulate.add_arguments(parser)
+    simulate.execute(
+        parser.parse_args(["--strategy=dgm", "--budget=9", "--seeds=2", "--processes=1", "--json"])
+    )
+    out, err = capsys.readouterr()
+    assert err.splitlines() == ["Simulated 1 of 2 searches.", "Simulated 2 of 2 searches."]
+    assert len(json.loads(out)) == 1
+
+
 def test_a_matrix_gives_regret(run):
     rows = json.loads(run("--matrix m.csv --top 2 --strategy uniform --trials 4 --seeds 1 --json"))
     assert rows == [{"strategy": "uniform", "trials": 4, "regret": 0, "regret_se": None}]

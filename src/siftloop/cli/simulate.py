@@ -5,6 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import sys
+import time
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,11 +16,13 @@ from siftloop.core.errors import InputError
 
 if TYPE_CHECKING:
     from siftloop.core.config import SearchConfig
+    from siftloop.simulation.contest import Figures
     from siftloop.simulation.matrix import Matrix
     from siftloop.simulation.spec import WorldSpec
 
 MOST_JOBS = 200_000
 MOST_SEEDS = 100_000
+PROGRESS_EVERY_S = 10
 SEARCH_KEYS = ("workers", "seed", "judge", "max_proposals", "max_minutes")
 """The keys of [search] that `--set` may change, besides strategies' tables. A matrix reads the first two."""
 COLUMNS = {
@@ -152,31 +157,33 @@ def _searches(args: argparse.Namespace, keys: Any) -> list[SearchConfig]:
 def _compare(
     arena: WorldSpec | Matrix, searches: list[SearchConfig], budgets: list[float], args: argparse.Namespace
 ) -> list[Row]:
-    from rich.console import Console
-    from rich.progress import track
-
     from siftloop.simulation.contest import Entry, play, summarise
     from siftloop.simulation.search import in_processes
 
     pairs, seeds = list(product(searches, budgets)), args.seeds
     entries = [Entry(arena, each, budget, each.seed + n) for each, budget in pairs for n in range(seeds)]
-    console = Console(stderr=True)
-    playing = in_processes(play, entries, args.processes)
-    played = list(
-        track(
-            playing,
-            "Searching",
-            len(entries),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
-    )
+    played = list(_with_progress(in_processes(play, entries, args.processes), len(entries)))
     return [
         {"strategy": search.strategy, "trials" if args.matrix else "budget_usd": budget}
         | summarise(played[place * seeds : (place + 1) * seeds])
         for place, (search, budget) in enumerate(pairs)
     ]
+
+
+def _with_progress(playing: Iterator[Figures], total: int) -> Iterator[Figures]:
+    """A bar on a terminal, and a line now and then anywhere else."""
+    from rich.console import Console
+    from rich.progress import track
+
+    if (console := Console(stderr=True)).is_terminal:
+        yield from track(playing, "Searching", total, console=console, transient=True)
+        return
+    said = time.monotonic()
+    for done, figures in enumerate(playing, 1):
+        if time.monotonic() - said >= PROGRESS_EVERY_S:
+            print(f"Simulated {done:,} of {total:,} searches.", file=sys.stderr)
+            said = time.monotonic()
+        yield figures
 
 
 def _print_table(rows: list[Row], caption: str) -> None:
