@@ -62,6 +62,31 @@ def test_spending_follows_prices():
     )
 
 
+def test_where_calls_are_free_spending_follows_time():
+    def trials_per_vote(**hours):
+        world = BentWorld(free=True, search_tasks=50, **hours)
+        state, _ = race(world, budget_usd=0, max_minutes=600, workers=1)
+        return len(jobs_of(state, "trial")) / (1 + len(jobs_of(state, "judge")))
+
+    assert trials_per_vote(trial_hours=0.01, judge_hours=0.2) > 20 * trials_per_vote(
+        trial_hours=0.2, judge_hours=0.01
+    )
+
+
+def test_a_win_counts_for_less_from_the_place_that_the_judge_favours():
+    past = History(10)
+    past.trials("c0", [0.0, 1.0] * 5)
+    for child in [past.child("c0") for _ in range(12)]:
+        past.vote(child, "c0")
+        past.vote("c0", child)
+    favoured, other = past.child("c0"), past.child("c0")
+    past.job(Compare("c0", other), Voted(other))
+    past.vote(favoured, "c0")
+    estimates = Race().standings(past.state).estimates
+    gains = [estimates[name].mean - estimates["c1"].mean for name in (favoured, other)]
+    assert 0 < 2 * gains[0] < gains[1]
+
+
 def test_a_judge_that_always_takes_the_first_cannot_lift_a_worse_child():
     def bend(job, outcome):
         if isinstance(job, Compare):
@@ -187,6 +212,16 @@ def test_estimates_are_on_the_score_scale_and_sharpen_with_trials():
     start, sure, unsure = (standings.estimates[name] for name in ("c0", "c1", "c2"))
     assert (start.mean, sure.mean) == pytest.approx((0.3, 0.6), abs=0.05)
     assert 0.01 < sure.se < 0.05 < unsure.se
+
+
+def test_the_standard_error_covers_a_leader_that_rests_on_votes():
+    def miss(seed):
+        world = BentWorld(seed=seed, search_tasks=50, start_score=0.142)
+        _, standings = race(world, budget_usd=50, workers=1)
+        estimate = standings.estimates[standings.pick]
+        return (estimate.mean - world.true_score(standings.pick)) / estimate.se
+
+    assert fmean(miss(seed) ** 2 for seed in range(12)) < 1.2**2
 
 
 def test_an_early_crash_does_not_pass_for_the_best_of_negative_scores():

@@ -6,6 +6,7 @@ them, is not known beforehand: the belief holds one Gaussian for each of a few h
 how well they have predicted the trials and votes.
 """
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,9 @@ class Step(NamedTuple):
 
 GAP_INFORMATION = 0.025
 """What a trial that is passed or failed tells of the gap between two skills, as a precision."""
+
+UNPROVEN, PROOF = 0.5, 0.25
+"""This share of a gain over the start is in doubt without trials, and half of it at this precision."""
 
 CONTENDERS = 20
 TASKS = 48
@@ -113,7 +117,7 @@ class Belief:
         merits: Floats = (shared**2 * self._information(margin, doubt))[indices]
         return merits
 
-    def estimates(self) -> dict[str, Estimate]:
+    def estimates(self, trials: Counter[str]) -> dict[str, Estimate]:
         """Each observed candidate's expected score over the unshown tasks."""
         mixture, weights = self._mixture, self._mixture.weights
         skills = self._retired | {name: self._level(name) for name in self.seats}
@@ -131,6 +135,10 @@ class Belief:
             p, slope = chance(grid[:, None] - difficulty[tasks], doubt[tasks])
             scores = np.interp(mean, grid, p.mean(axis=1))
             errors = np.interp(mean, grid, slope.mean(axis=1)) * np.sqrt(variance)
+        # Down a long line of votes, small faults in the priors add up to more than the belief allows for.
+        precision = self.gap_information * np.array([trials[name] for name in skills])
+        gains = scores - scores[list(skills).index(self._start)]
+        errors = np.hypot(errors, UNPROVEN * gains / (1 + precision / PROOF))
         return dict(zip(skills, map(Estimate, scores.tolist(), errors.tolist()), strict=True))
 
     def _start_mixture(self, size: int) -> Mixture:

@@ -38,7 +38,7 @@ class Race:
         belief = self._learner.belief(turn, refit=False)
         tried = (c for c in Field(turn, belief).ranking if turn.history.counts[c.id] or c is state.start)
         leader = next(tried, state.start)
-        estimates = belief.estimates() if turn.history.outcomes else {}
+        estimates = belief.estimates(turn.history.counts) if turn.history.outcomes else {}
         kept = {name: each for name, each in estimates.items() if state.by_id[name].state != "rejected"}
         return Standings((checks.flawless(turn, leader) or leader).id, kept)
 
