@@ -19,7 +19,7 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
-        self._recent_files = lru_cache(maxsize=16)(self.files)
+        self._recent_files = lru_cache(maxsize=6)(self.files)  # Each may hold 50 MB.
 
     def create(self) -> None:
         git("init", "--quiet", "--bare", "--template=", "--initial-branch=start", self.path)
