@@ -9,6 +9,8 @@ from siftloop.core.jobs import Job
 from siftloop.core.money import Account
 
 HEARTBEAT_S = 0.25
+GATHER_S = 0.015
+"""Jobs that end within this of the last batch share the next one, and so one sync of the journal."""
 
 Note = Callable[[Job, JobOutcome], None]
 """Sees each outcome with its trace, which only a journal would keep."""
@@ -22,6 +24,7 @@ class LiveExecutor:
         self._running: set[asyncio.Task[JobOutcome]] = set()
         self._ended: list[asyncio.Task[JobOutcome]] = []
         self._news = asyncio.Event()
+        self._collected_at = 0.0
 
     def now(self) -> float:
         return time.monotonic()
@@ -37,6 +40,9 @@ class LiveExecutor:
             await self._news.wait()
         finally:
             heartbeat.cancel()
+        if self._running and (early_s := self._collected_at + GATHER_S - self.now()) > 0:
+            await asyncio.sleep(early_s)
+        self._collected_at = self.now()
         self._news.clear()
         ended, self._ended = self._ended, []
         return [task.result() for task in ended]

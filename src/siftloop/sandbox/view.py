@@ -15,7 +15,8 @@ Binds = dict[str, list[str]]
 """Bubblewrap's options for each place in the box."""
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-_ETC_BOUND = ("alternatives", "ssl/certs", "pki/ca-trust", "pki/tls/certs", "ca-certificates/extracted")
+_ETC_OF_LINKS = ("alternatives", "ssl/certs")
+_ETC_BOUND = ("pki/ca-trust", "pki/tls/certs", "ca-certificates/extracted")
 _ETC_COPIED = (
     *("ld.so.cache", "ld-musl-*", "os-release", "debian_version", "localtime", "timezone", "mime.types"),
     *("hosts", "resolv.conf", "protocols", "services", "ssl/openssl.cnf", "ssl/cert.pem", "pki/tls/cert.pem"),
@@ -37,6 +38,17 @@ def _copy_public(source: Path, target: Path) -> None:
             shutil.copyfile(source, target)
 
 
+def _copy_links(source: Path, target: Path) -> None:
+    """Links stay links, and so lead only to what the box may see anyway."""
+    with os.scandir(source) as entries:
+        target.mkdir(parents=True, exist_ok=True)
+        for entry in entries:
+            if entry.is_symlink():
+                os.symlink(os.readlink(entry), f"{target}/{entry.name}")
+            else:
+                _copy_public(Path(entry), target / entry.name)
+
+
 def _make_etc(etc: Path) -> Binds:
     """One folder of copies, since each mount slows every start."""
     (links := etc / "siftloop/bin").mkdir(parents=True)
@@ -45,6 +57,9 @@ def _make_etc(etc: Path) -> Binds:
     for pattern in _ETC_COPIED:
         for source in Path("/etc").glob(pattern):
             _copy_public(source, etc / source.relative_to("/etc"))
+    for name in _ETC_OF_LINKS:
+        with suppress(FileNotFoundError):
+            _copy_links(Path("/etc", name), etc / name)
     (etc / "passwd").write_text(f"box:x:{os.getuid()}:{os.getgid()}::{HOME}:/bin/sh\n")
     (etc / "group").write_text(f"box:x:{os.getgid()}:\n")
     (etc / "nsswitch.conf").write_text("hosts: files dns\n")
