@@ -23,10 +23,10 @@ def pytest_configure():
 @pytest.fixture(autouse=True)
 def own_plug_ins(tmp_path_factory):
     """A plug-in's folder and module would otherwise shadow a later test's of the same name."""
+    before, temporary = set(sys.path), str(tmp_path_factory.getbasetemp())
     yield
-    temporary = str(tmp_path_factory.getbasetemp())
-    if any(entry.startswith(temporary) for entry in sys.path):
-        sys.path[:] = [entry for entry in sys.path if not entry.startswith(temporary)]
+    if added := tuple(entry for entry in set(sys.path) - before if entry.startswith(temporary)):
+        sys.path[:] = [entry for entry in sys.path if entry not in added]
         for name, module in list(sys.modules.items()):
-            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(temporary):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(added):
                 del sys.modules[name]
