@@ -6,12 +6,12 @@ import sys
 import pytest
 
 import siftloop
-from siftloop.benchmarks.catalog import load_tasks
-from siftloop.benchmarks.split import split_tasks
 from siftloop.cli.main import main
 from siftloop.demo.configure import EXAMPLE, example_config
 from siftloop.demo.stand_in.edits import REMEDIES
 from siftloop.demo.tasks import exercises
+from siftloop.tasks.catalog import load_tasks
+from siftloop.tasks.split import split_tasks
 from tests.demo.edited import PLAIN, edited
 from tests.support.provider import Provider, text_of
 

@@ -13,7 +13,7 @@ import pytest
 import pytest_asyncio
 
 from siftloop.api.evaluate import unrecorded_engine
-from siftloop.api.rig import as_config, open_rig
+from siftloop.api.runtime import as_config, open_runtime
 from siftloop.core.endings import Ending
 from siftloop.core.events import Limits
 from siftloop.core.executor import JobOutcome
@@ -106,7 +106,7 @@ class World:
 @dataclass
 class Bench:
     executor: object
-    rig: object = None
+    runtime: object = None
     provider: object = None
     commit: str = ""
 
@@ -162,13 +162,13 @@ async def bench(kind, place, tmp_path_factory):
         for module in ("scripts", "rules"):
             stack.callback(sys.modules.pop, module, None)
         stack.callback(sys.path.remove, str(path.parent))
-        rig = await stack.enter_async_context(open_rig(as_config(path, place), ["agent", "improver"]))
-        await rig.prepare(rig.tasks)
-        commit = rig.shelf.add(rig.read_agent())
+        runtime = await stack.enter_async_context(open_runtime(as_config(path, place), ["agent", "improver"]))
+        await runtime.prepare(runtime.tasks)
+        commit = runtime.sources.add(runtime.read_agent())
         state = unrecorded_engine(
-            rig, list(rig.tasks), commit, Limits(budget_usd=1, max_job_usd=1, workers=8)
+            runtime, list(runtime.tasks), commit, Limits(budget_usd=1, max_job_usd=1, workers=8)
         ).state
-        yield Bench(rig.executor(state), rig, provider, commit)
+        yield Bench(runtime.executor(state), runtime, provider, commit)
 
 
 def sleepers():
@@ -218,7 +218,7 @@ async def test_cancelled_jobs_leave_no_outcome_and_no_process(bench):
     for number in range(2):
         bench.submit(number, "sleeps")
     async with asyncio.timeout(60):
-        while bench.rig and len(sleepers()) < 4:
+        while bench.runtime and len(sleepers()) < 4:
             await asyncio.sleep(0.05)
     await bench.executor.cancel()
     assert not sleepers()
@@ -274,7 +274,7 @@ async def test_an_improver_gets_its_evidence_and_tools_and_hands_back_files(benc
     )
     for _ in range(3):
         account = JobAccount(Ledger(0.0, lambda: 1.0, lambda _: None), 1.0)
-        async with metered(bench.rig.gateway, "improver", account) as meter:
-            report = await carry_out(bench.rig.worker, order, meter)
+        async with metered(bench.runtime.gateway, "improver", account) as meter:
+            report = await carry_out(bench.runtime.worker, order, meter)
         assert sorted(report.files) == ["brief", "main.py", "skill.txt", "trace"]
         assert (report.files["brief"].data, report.files["trace"].data) == (b"Do better.", large)

@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from siftloop.cluster import parcels
+from siftloop.cluster.link import Link, LinkLost, pump
+from siftloop.cluster.tunnel import Tunnels
 from siftloop.core.config_file import parse_config
 from siftloop.core.errors import GradingError, InputError, SandboxError
-from siftloop.executors.cluster import parcels
-from siftloop.executors.cluster.link import Link, LinkLost, pump
-from siftloop.executors.cluster.tunnel import Tunnels
 from siftloop.gateway.secrets import Secrets
 from siftloop.store.git import git
 from tests.support.pages import ROOT

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 import siftloop
+from siftloop.cluster.fleet import Fleet
+from siftloop.cluster.link import Link
+from siftloop.cluster.parcels import Depot
+from siftloop.cluster.remote import Machine, RemoteNode
 from siftloop.core.errors import SandboxError
 from siftloop.core.tasks import Task
-from siftloop.executors.cluster.fleet import Fleet
-from siftloop.executors.cluster.link import Link
-from siftloop.executors.cluster.parcels import Depot
-from siftloop.executors.cluster.remote import Machine, RemoteNode
 from tests.support.one_node import ON_A_NODE
 from tests.support.project import make_project
 

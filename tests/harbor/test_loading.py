@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from siftloop.benchmarks.catalog import load_tasks
-from siftloop.benchmarks.harbor.folder import Folder
-from siftloop.benchmarks.harbor.reward import read_reward
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import Exit, File
+from siftloop.tasks.catalog import load_tasks
+from siftloop.tasks.harbor.folder import Folder
+from siftloop.tasks.harbor.reward import read_reward
 from tests.support.harbor import write_task
 
 FULL = """

@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from siftloop.benchmarks.harbor.reward import explain
 from siftloop.core.sandbox import File
+from siftloop.tasks.harbor.reward import explain
 from tests.support.harbor import SOLVE, TEST, run_eval, scores, write_task
 from tests.support.package_index import serve_index, wheel
 from tests.support.project import cli, make_project

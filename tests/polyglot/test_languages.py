@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from siftloop.benchmarks.polyglot.benchmark import Polyglot
+from siftloop.tasks.polyglot.benchmark import Polyglot
 from tests.support.exercises import attempt, write_exercise
 
 pytestmark = pytest.mark.heavy

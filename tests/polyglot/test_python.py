@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from siftloop.benchmarks.polyglot.benchmark import Polyglot
-from siftloop.benchmarks.polyglot.fetch import fetch_polyglot
-from siftloop.benchmarks.polyglot.results import END, Results
 from siftloop.core.cache import cache_folder
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import Exit
+from siftloop.tasks.polyglot.benchmark import Polyglot
+from siftloop.tasks.polyglot.fetch import fetch_polyglot
+from siftloop.tasks.polyglot.results import END, Results
 from tests.support.exercises import attempt, write_exercise
 
 RIGHT = "def double(n):\n    return 2 * n\n"

@@ -7,8 +7,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from siftloop.benchmarks.repository.dependencies import install
 from siftloop.core.sandbox import File
+from siftloop.tasks.repository.dependencies import install
 
 PYPROJECT = b"""
 [project]

@@ -1,7 +1,7 @@
 import pytest
 
-from siftloop.benchmarks.repository.outcome import Outcome, Standard
 from siftloop.core.sandbox import Exit
+from siftloop.tasks.repository.outcome import Outcome, Standard
 
 BEFORE = Outcome(Exit(1), 1.0, {"t::old": "passed", "t::new": "failed"})
 FIXED = Outcome(Exit(0), 1.0, {"t::old": "passed", "t::new": "passed"})

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from siftloop.benchmarks.catalog import load_tasks
-from siftloop.benchmarks.repository.from_git import tasks_from_git
-from siftloop.benchmarks.split import tasks_digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import InputError
 from siftloop.core.tasks import Attempt
+from siftloop.tasks.catalog import load_tasks
+from siftloop.tasks.repository.from_git import tasks_from_git
+from siftloop.tasks.split import tasks_digest
 
 UNITTEST = "python3 -m unittest {tests}"
 PYTEST = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q"

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import pytest
 
-from siftloop.benchmarks.catalog import load_tasks
-from siftloop.benchmarks.split import split_tasks
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import InputError
+from siftloop.tasks.catalog import load_tasks
+from siftloop.tasks.split import split_tasks
 from tests.repository.conftest import Project
 
 

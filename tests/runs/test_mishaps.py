@@ -27,7 +27,7 @@ class Faulty:
 """
 BENCHMARK = """\
 from siftloop import Grade
-from siftloop.benchmarks.table.benchmark import Table
+from siftloop.tasks.table.benchmark import Table
 
 class Faulty(Table):
     async def grade(self, task, attempt):

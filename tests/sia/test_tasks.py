@@ -6,9 +6,9 @@ import pytest
 
 import siftloop
 from siftloop.api.evaluate import evaluate
-from siftloop.benchmarks.sia import evaluator as evaluating
-from siftloop.benchmarks.sia.script import Script
 from siftloop.core.errors import InputError
+from siftloop.tasks.sia import evaluator as evaluating
+from siftloop.tasks.sia.script import Script
 from tests.support.project import write
 from tests.support.sia import (
     AGENT,

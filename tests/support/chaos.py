@@ -1,4 +1,4 @@
-"""Seeded abuse of whole runs. The tests run a few seeds, and benchmarks/reliability.py runs many."""
+"""Seeded abuse of whole runs. The tests run a few seeds, and perf/reliability.py runs many."""
 
 import asyncio
 import random

@@ -2,9 +2,9 @@
 
 import json
 
-from siftloop.benchmarks.polyglot.exercise import as_files
 from siftloop.core.sandbox import Exit
 from siftloop.core.tasks import Attempt
+from siftloop.tasks.polyglot.exercise import as_files
 
 
 def write_exercise(root, id, *, stubs, tests, examples, others=None):

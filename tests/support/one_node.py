@@ -3,12 +3,12 @@
 import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from siftloop.executors.cluster import opener
-from siftloop.executors.cluster.child import Child
-from siftloop.executors.cluster.dispatch import Dispatcher
-from siftloop.executors.cluster.fleet import Fleet
-from siftloop.executors.cluster.link import Link, LinkLost
-from siftloop.executors.cluster.parcels import Depot
+from siftloop.cluster import opener
+from siftloop.cluster.child import Child
+from siftloop.cluster.dispatch import Dispatcher
+from siftloop.cluster.fleet import Fleet
+from siftloop.cluster.link import Link, LinkLost
+from siftloop.cluster.parcels import Depot
 
 ON_A_NODE = [f"search.executor={__name__}:worker"]
 

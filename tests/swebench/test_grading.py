@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from siftloop.benchmarks.catalog import load_tasks
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import InputError
+from siftloop.tasks.catalog import load_tasks
 from tests.support.harbor import run_eval, scores
 from tests.support.package_index import serve_index, wheel
 from tests.support.podman import BASE_IMAGE, podman  # noqa: F401

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from siftloop.benchmarks.catalog import load_tasks
-from siftloop.benchmarks.swebench.records import holds_records, read_tasks
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import InputError
+from siftloop.tasks.catalog import load_tasks
+from siftloop.tasks.swebench.records import holds_records, read_tasks
 from tests.support.project import cli, make_project
 from tests.support.swebench import RECORD
 

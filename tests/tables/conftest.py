@@ -1,7 +1,7 @@
 import pytest
 
-from siftloop.benchmarks.catalog import load_tasks
 from siftloop.core.config_file import parse_config
+from siftloop.tasks.catalog import load_tasks
 
 
 @pytest.fixture

@@ -3,13 +3,13 @@ import re
 
 import pytest
 
-from siftloop.benchmarks.catalog import needs_grader_model
-from siftloop.benchmarks.split import tasks_digest
 from siftloop.core.config import SandboxConfig
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import Exit
 from siftloop.core.tasks import Attempt
 from siftloop.sandbox.choose import open_sandbox
+from siftloop.tasks.catalog import needs_grader_model
+from siftloop.tasks.split import tasks_digest
 
 
 def row(expected):

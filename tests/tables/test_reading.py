@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from siftloop.benchmarks.rows import MAX_ROWS, MAX_TABLE_MB, read_rows
 from siftloop.core.errors import InputError
+from siftloop.tasks.rows import MAX_ROWS, MAX_TABLE_MB, read_rows
 
 CLEAN = 'input,expected\n"Café, please",a\n"two\nlines",b\n'
 
@@ -103,7 +103,7 @@ def test_an_exact_table_imports_nothing_heavy(tmp_path):
     (tmp_path / "t.csv").write_text(CLEAN, encoding="utf-8")
     script = """
 import sys, pathlib
-from siftloop.benchmarks.catalog import load_tasks
+from siftloop.tasks.catalog import load_tasks
 from siftloop.core.config import TasksConfig
 load_tasks(TasksConfig(path="t.csv"), pathlib.Path())
 print(*{"numpy", "aiohttp", "pathspec", "pyarrow", "siftloop.sandbox"} & set(sys.modules))"""

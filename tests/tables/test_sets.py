@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from siftloop.benchmarks.catalog import load_tasks, make_benchmark
-from siftloop.benchmarks.split import split_tasks, tasks_digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import InputError
 from siftloop.core.tasks import Task
+from siftloop.tasks.catalog import load_tasks, make_benchmark
+from siftloop.tasks.split import split_tasks, tasks_digest
 
 TABLE = "id,input,expected\ngo/a,1,x\ngo/b,2,x\npy/a,3,x\npy/[b],4,x\n"
 

@@ -13,15 +13,15 @@ from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.forecast import Forecast, forecast
 from siftloop.api.planning import FEWEST_TO_CONFIRM, make_limits
 from siftloop.api.probes import Probe, Prober
-from siftloop.api.rig import ConfigSource, Rig, as_config, open_rig
+from siftloop.api.runtime import ConfigSource, Runtime, as_config, open_runtime
 from siftloop.api.search import free_checks, read_goal, roles_of
-from siftloop.benchmarks.catalog import needs_grader_model
 from siftloop.core.config import Config, Role
 from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError
 from siftloop.core.events import Plan
 from siftloop.core.strategy import rewrites_start
 from siftloop.strategies.catalog import make_strategy
+from siftloop.tasks.catalog import needs_grader_model
 
 CAP_SHARE, MOST_CAP_USD = 0.05, 1.0
 TRIALS, TRIALS_IF_ALL_ALIKE = 8, 30
@@ -71,11 +71,15 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
     # Output limits follow the job's cap, so that a call's worst case fits into the check's money.
     job_usd = min(cap_usd, config.search.max_job_usd or (config.search.budget_usd or 0) / 5)
     thrifty = as_config(config, [f"search.max_job_usd={job_usd!r}"]) if job_usd else config
-    async with open_rig(thrifty, roles_of(config)) as rig:
-        start = await free_checks(rig, strategy)
-        plan, limits, free = start.plan, make_limits(rig, len(rig.task_set.tasks)), rig.gateway.all_free
+    async with open_runtime(thrifty, roles_of(config)) as runtime:
+        start = await free_checks(runtime, strategy)
+        plan, limits, free = (
+            start.plan,
+            make_limits(runtime, len(runtime.task_set.tasks)),
+            runtime.gateway.all_free,
+        )
         tell("The configuration, the tasks and the sandbox are in order, and the agent starts.")
-        exam = _Exam(rig, plan, Prober(rig, plan, cap_usd))
+        exam = _Exam(runtime, plan, Prober(runtime, plan, cap_usd))
         if free or cap_usd:
             most = f"{cap_usd:.2f}" if cap_usd == round(cap_usd, 2) else f"{cap_usd:.4g}"
             cost = "Every call is free" if free else f"That costs at most ${most} (--spend)"
@@ -84,18 +88,18 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
         if (free or cap_usd) and not exam.problems:
             await exam.greet_models()
             if not exam.problems and not rewrites_start(strategy):
-                await exam.try_start(rig.shelf.add(start.files))
+                await exam.try_start(runtime.sources.add(start.files))
         ahead = forecast(config, plan, limits, exam.scored) if exam.scored else None
         exam.weigh(ahead)
     score = fmean(probe.score or 0 for probe in exam.scored) if exam.scored else None
 
     def clean(texts: list[str]) -> list[str]:
-        return [rig.gateway.scrub_text(text) for text in dict.fromkeys(texts)]
+        return [runtime.gateway.scrub_text(text) for text in dict.fromkeys(texts)]
 
     return Checkup(
         ok=not exam.problems,
         problems=clean(exam.problems),
-        warnings=clean(rig.warnings),
+        warnings=clean(runtime.warnings),
         search_tasks=len(plan.tasks),
         held_out_tasks=len(plan.held_out),
         budget_usd=limits.budget_usd,
@@ -114,7 +118,7 @@ def _passes(score: float, reference: float | None) -> bool:
 
 @dataclass(slots=True)
 class _Exam:
-    rig: Rig
+    runtime: Runtime
     plan: Plan
     prober: Prober
     problems: list[str] = field(default_factory=list)
@@ -122,14 +126,14 @@ class _Exam:
 
     async def greet_models(self) -> None:
         """The trials try the agent's model, and the grader's, in the way that they are really used."""
-        config = self.rig.config
+        config = self.runtime.config
         built_in = not (config.improver.command or config.improver.self)
         roles: list[Role] = ["improver"] if built_in or config.models.improver else []
         roles += self.plan.judges
         for model, role in {id(m): (m, role) for role in roles if (m := config.models.of(role))}.values():
             report = await self.prober.greet(role)
             if report.ending in _NO_MONEY:
-                self.rig.warnings.append(f"{model.name} was not tried. {report.detail} Raise --spend.")
+                self.runtime.warnings.append(f"{model.name} was not tried. {report.detail} Raise --spend.")
             elif report.ending != Ending.OK:
                 self.problems.append(f"The model {model.name} does not answer. {report.detail}")
 
@@ -142,7 +146,7 @@ class _Exam:
                 if failed[0].report.ending not in _NO_MONEY:
                     self.problems.append(f"A trial could not be run. {failed[0].report.detail}")
                 elif not self.scored:
-                    self.rig.warnings.append(
+                    self.runtime.warnings.append(
                         f"${self.prober.cap_usd:.4g} did not cover one trial. Raise --spend."
                     )
                 break
@@ -155,7 +159,7 @@ class _Exam:
         """One trial shows the price. Starting more than the money covers would leave all unfinished."""
         scores = {probe.score for probe in self.scored}
         wanted = TRIALS_IF_ALL_ALIKE if len(tried) >= TRIALS and scores in ({0}, {1}) else TRIALS
-        count = min(wanted - len(tried), self.rig.config.search.workers) if tried else 1
+        count = min(wanted - len(tried), self.runtime.config.search.workers) if tried else 1
         if price := max((probe.usd for probe in tried), default=0):
             count = min(count, int((self.prober.cap_usd - self.prober.spent_usd) / price))
         return self.plan.tasks[len(tried) : len(tried) + max(count, 0)]
@@ -163,7 +167,7 @@ class _Exam:
     def _judge_start(self) -> None:
         count, scores = len(self.scored), {probe.score for probe in self.scored}
         sure = count >= min(TRIALS_IF_ALL_ALIKE, len(self.plan.tasks))
-        findings = self.problems if sure else self.rig.warnings
+        findings = self.problems if sure else self.runtime.warnings
         broken = [probe for probe in self.scored if probe.report.ending != Ending.OK]
         if broken:
             self._found(broken, count, "ended in a crash or a time-out", broken[0].report.detail, share=1)
@@ -177,7 +181,7 @@ class _Exam:
             trace = sample.report.trace
             expected = f", and {trace.expected[:200]!r} was expected" if trace.expected else ""
             advice = "gives its answer (agent.command, tasks.answer, tasks.grader)"
-            if self.rig.task_set.kind != "table":
+            if self.runtime.task_set.kind != "table":
                 advice = "that it leaves its work in the folder where it starts (agent.command)"
                 expected = f", and grading said {trace.feedback[:200]!r}" if trace.feedback else ""
             findings.append(
@@ -188,8 +192,8 @@ class _Exam:
 
     async def examine_tasks(self) -> None:
         """Grade each task's own solution, and the task untouched."""
-        task_set, tasks = self.rig.task_set, list(dict.fromkeys(self.plan.tasks + self.plan.held_out))
-        compares = task_set.kind == "table" and self.rig.config.tasks.grader not in ("command", "model")
+        task_set, tasks = self.runtime.task_set, list(dict.fromkeys(self.plan.tasks + self.plan.held_out))
+        compares = task_set.kind == "table" and self.runtime.config.tasks.grader not in ("command", "model")
         if compares or task_set.kind in _EXAMINED_WHEN_PREPARED:
             return
         paid = needs_grader_model(task_set.benchmark)
@@ -201,7 +205,7 @@ class _Exam:
                 idle = await self.prober.without_agent(task, solved=False)
                 pairs.append((idle, await self.prober.without_agent(task, solved=True)))
 
-        await asyncio.gather(*(examine() for _ in range(self.rig.config.search.workers)))
+        await asyncio.gather(*(examine() for _ in range(self.runtime.config.search.workers)))
         graded = [(idle, idle.score, own.score) for idle, own in pairs if idle.score is not None]
         if free := [probe for probe, idle, own in graded if _passes(idle, own)]:
             self._found(free, len(graded), "pass untouched", "Tighten the grader, or remove them.")
@@ -209,7 +213,7 @@ class _Exam:
             advice = "Mend the grader or the references: `siftloop eval --reference` lists their scores."
             self._found(wrong, len(graded), "fail with their own reference solution", advice)
         if len(graded) < len(tasks):
-            self.rig.warnings.append(
+            self.runtime.warnings.append(
                 f"The grader was tried on {len(graded)} of {len(tasks)} tasks. "
                 "`siftloop eval --reference` scores all their references."
             )
@@ -229,5 +233,5 @@ class _Exam:
         """A few such tasks only blunt a search. From `share` of them on, it is spoilt."""
         names = sorted(probe.task for probe in probes)
         listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
-        findings = self.problems if len(names) >= share * among else self.rig.warnings
+        findings = self.problems if len(names) >= share * among else self.runtime.warnings
         findings.append(f"{len(names)} of {among} tasks tried {what} ({listed}). {advice}")

@@ -10,9 +10,8 @@ from msgspec import Struct
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.evaluate import RIVAL, unrecorded_engine
-from siftloop.api.rig import ConfigSource, Rig, agent_of, as_config, open_rig
+from siftloop.api.runtime import ConfigSource, Runtime, agent_of, as_config, open_runtime
 from siftloop.api.search import Watch
-from siftloop.benchmarks.split import shuffled
 from siftloop.core.config import Config
 from siftloop.core.errors import InputError
 from siftloop.core.events import Halt, Verdict
@@ -22,6 +21,7 @@ from siftloop.engine.loop import Engine
 from siftloop.engine.sequential import Match
 from siftloop.engine.verdict import held_out_trials
 from siftloop.store.repository import UserRepository
+from siftloop.tasks.split import shuffled
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -49,41 +49,43 @@ def compare(
 async def _compare(
     config: Config, before: Path | str, after: Path | str, watch: Watch | None, interrupts: Interrupts
 ) -> Comparison:
-    async with open_rig(config, ["agent"]) as rig:
-        limits = planning.make_limits(rig, len(rig.tasks))
-        old, new = (rig.shelf.add(_read_side(rig, side)) for side in (before, after))
+    async with open_runtime(config, ["agent"]) as runtime:
+        limits = planning.make_limits(runtime, len(runtime.tasks))
+        old, new = (runtime.sources.add(_read_side(runtime, side)) for side in (before, after))
         if old == new:
-            return Comparison(verdict=Verdict("unchanged"), warnings=list(dict.fromkeys(rig.warnings)))
-        tasks = await _gradable_tasks(rig)
+            return Comparison(verdict=Verdict("unchanged"), warnings=list(dict.fromkeys(runtime.warnings)))
+        tasks = await _gradable_tasks(runtime)
         for side, commit in ((before, old), (after, new)):
             try:
-                await rig.require_start(commit, tasks)
+                await runtime.require_start(commit, tasks)
             except InputError as error:
                 raise InputError(f"{side}: {error}") from error
-        engine = unrecorded_engine(rig, tasks, old, limits, rival=new)
+        engine = unrecorded_engine(runtime, tasks, old, limits, rival=new)
         match = Match(engine.state, RIVAL, tasks)
         with interrupts.handled_by(engine.interrupt):
             await _play(engine, match, tasks, watch)
     verdict, early = match.verdict(cut_short=bool(engine.halt)), match.is_clear()
     state, reason = (None if early else engine.halt) or ("finished", None)
     if not (early or engine.halt or match.complete):
-        rig.warnings.append("The budget ran out before the tasks did. Raise it to compare on all of them.")
+        runtime.warnings.append(
+            "The budget ran out before the tasks did. Raise it to compare on all of them."
+        )
     return Comparison(
         verdict=verdict,
         spent_usd=engine.state.spent_usd,
         stopped_early=early,
         state=state,
         reason=reason,
-        warnings=list(dict.fromkeys(rig.warnings + engine.state.warnings)),
+        warnings=list(dict.fromkeys(runtime.warnings + engine.state.warnings)),
     )
 
 
-async def _gradable_tasks(rig: Rig) -> list[str]:
-    left_out = await rig.prepare(rig.tasks)
-    rig.warnings += (reasons := planning.describe_left_out(left_out))
-    if len(left_out) == len(rig.tasks):
+async def _gradable_tasks(runtime: Runtime) -> list[str]:
+    left_out = await runtime.prepare(runtime.tasks)
+    runtime.warnings += (reasons := planning.describe_left_out(left_out))
+    if len(left_out) == len(runtime.tasks):
         raise InputError(f"No task can be graded on this machine. {reasons[0]}")
-    return list(shuffled(rig.tasks.keys() - left_out.keys(), rig.config.search.seed, "compare"))
+    return list(shuffled(runtime.tasks.keys() - left_out.keys(), runtime.config.search.seed, "compare"))
 
 
 async def _play(engine: Engine, match: Match, tasks: Sequence[str], watch: Watch | None) -> None:
@@ -99,19 +101,19 @@ async def _play(engine: Engine, match: Match, tasks: Sequence[str], watch: Watch
     await engine.drive(lambda search: None if match.is_clear() else next_trial(search), each_turn)
 
 
-def _read_side(rig: Rig, side: Path | str) -> Files:
+def _read_side(runtime: Runtime, side: Path | str) -> Files:
     try:
-        repository = UserRepository(agent_of(rig.config).path)
+        repository = UserRepository(agent_of(runtime.config).path)
     except InputError:
         repository = None
     is_folder = side != "" and Path(side).is_dir()
     if not (repository and isinstance(side, str) and repository.find(side)):
         if is_folder:
-            return rig.read_agent(Path(side))
+            return runtime.read_agent(Path(side))
         where = f"the repository at {repository.root}" if repository else "agent.path, which is not in git"
         raise InputError(f"'{side}' is neither a folder nor a revision of {where}. Name one of the two.")
     if is_folder:
         raise InputError(f"'{side}' is both a folder and a git revision. Write ./{side} or {side}~0.")
     with tempfile.TemporaryDirectory(prefix="siftloop-") as scratch:
         repository.check_out(side, Path(scratch))
-        return rig.read_agent(Path(scratch))
+        return runtime.read_agent(Path(scratch))

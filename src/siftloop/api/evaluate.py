@@ -10,7 +10,7 @@ from msgspec import Struct
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.predictions import Predictions
-from siftloop.api.rig import ConfigSource, Rig, as_config, open_rig
+from siftloop.api.runtime import ConfigSource, Runtime, as_config, open_runtime
 from siftloop.api.search import Watch
 from siftloop.core.config import Config
 from siftloop.core.errors import InputError
@@ -62,13 +62,18 @@ def evaluate(
 
 
 def unrecorded_engine(
-    rig: Rig, tasks: Sequence[str], commit: str, limits: Limits, rival: str = "", note: Note | None = None
+    runtime: Runtime,
+    tasks: Sequence[str],
+    commit: str,
+    limits: Limits,
+    rival: str = "",
+    note: Note | None = None,
 ) -> Engine:
     """An engine with no run folder, for held-out trials of `commit`, or of the solutions if that is empty.
 
     `rival` is a second agent's commit, which then runs as `RIVAL`.
     """
-    config = rig.config
+    config = runtime.config
     plan = Plan(
         strategy="",
         tasks=(),
@@ -82,7 +87,7 @@ def unrecorded_engine(
     state.searching = False
     if rival:
         state.search.by_id[RIVAL] = Candidate(RIVAL, 1, state.search.start, rival, "admitted")
-    return Engine(state, None, rig.executor(state, note=note))
+    return Engine(state, None, runtime.executor(state, note=note))
 
 
 async def _evaluate(
@@ -97,16 +102,16 @@ async def _evaluate(
         raise InputError(f"{agent} is not a folder. Name the agent's source folder.")
     if agent and config.agent:
         config = config.model_copy(update={"agent": config.agent.in_version(agent.resolve())})
-    async with open_rig(config, [] if reference else ["agent"]) as rig:
-        ids = [task.id for task in rig.task_set.tasks]
-        limits = planning.make_limits(rig, len(ids))
-        commit = "" if reference else rig.shelf.add(rig.read_agent(agent))
-        note = Predictions(predictions, rig, reference).note if predictions else None
-        left_out = await rig.prepare(ids)
+    async with open_runtime(config, [] if reference else ["agent"]) as runtime:
+        ids = [task.id for task in runtime.task_set.tasks]
+        limits = planning.make_limits(runtime, len(ids))
+        commit = "" if reference else runtime.sources.add(runtime.read_agent(agent))
+        note = Predictions(predictions, runtime, reference).note if predictions else None
+        left_out = await runtime.prepare(ids)
         gradable = [task for task in ids if task not in left_out]
         if commit:
-            await rig.require_start(commit, gradable)
-        engine = unrecorded_engine(rig, gradable, commit, limits, note=note)
+            await runtime.require_start(commit, gradable)
+        engine = unrecorded_engine(runtime, gradable, commit, limits, note=note)
         with interrupts.handled_by(engine.interrupt):
             await engine.drive(
                 held_out_trials(engine.state, [START], gradable), watch and partial(watch, engine)
@@ -127,7 +132,7 @@ async def _evaluate(
         tasks=tasks,
         state=halt,
         reason=reason,
-        warnings=list(dict.fromkeys(rig.warnings + state.warnings)),
+        warnings=list(dict.fromkeys(runtime.warnings + state.warnings)),
     )
 
 

@@ -22,7 +22,7 @@ PROPOSAL, PROPOSAL_S = Usage(input=100_000, cache_read=60_000, output=6_000), 12
 VOTE, VOTE_S, VOTES = Usage(input=8_000, output=600), 10, 4
 TRIALS_PER_CANDIDATE = (50, 8)
 DISAGREEMENT = 0.33
-"""The share of pass-or-fail tasks on which two runs differ. It reproduces `benchmarks/verdict.py`."""
+"""The share of pass-or-fail tasks on which two runs differ. It reproduces `perf/verdict.py`."""
 _FOUR_IN_FIVE = 1.96 + 0.84
 """Standard errors that a gain needs for a 5% test to find it four times in five."""
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from siftloop.benchmarks.catalog import KINDS
-from siftloop.benchmarks.rows import Row, read_rows
-from siftloop.benchmarks.table.matching import problem_with
 from siftloop.core.config import AgentConfig
 from siftloop.core.errors import InputError
 from siftloop.core.plugins import find_class
 from siftloop.jobs.source import is_source, read_source
+from siftloop.tasks.catalog import KINDS
+from siftloop.tasks.rows import Row, read_rows
+from siftloop.tasks.table.matching import problem_with
 
 RUNNERS = {
     ".py": ["python3"],

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from siftloop.api.guess import Guess, find_agent, find_tasks
-from siftloop.benchmarks.catalog import load_tasks
 from siftloop.core.config_file import FILE_NAME, load_config
 from siftloop.core.errors import InputError
 from siftloop.core.files import write_files
@@ -16,6 +15,7 @@ from siftloop.gateway.models import checked_url, is_loopback, models_of
 from siftloop.gateway.prices import known_tariff
 from siftloop.gateway.secrets import Secrets
 from siftloop.jobs.improver import STARTER_COMMAND, starter_files
+from siftloop.tasks.catalog import load_tasks
 
 BUDGET_USD = 10
 FREE_PROPOSALS = 20

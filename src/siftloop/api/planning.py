@@ -10,8 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from siftloop.api.rig import Rig, agent_of
-from siftloop.benchmarks.split import split_tasks, tasks_digest
+from siftloop.api.runtime import Runtime, agent_of
 from siftloop.core.cache import digest
 from siftloop.core.config import Config, SearchConfig
 from siftloop.core.config_file import FILE_NAME, dump_config, load_config, parse_config
@@ -21,6 +20,7 @@ from siftloop.core.events import Limits, Plan
 from siftloop.core.jobs import Judge, Trial
 from siftloop.core.state import RunState
 from siftloop.gateway.secrets import MASK
+from siftloop.tasks.split import split_tasks, tasks_digest
 
 FEWEST_TO_CONFIRM = 6
 """With fewer held-out tasks, even winning them all could be chance."""
@@ -50,18 +50,18 @@ def judges_of(config: Config) -> tuple[Judge, ...]:
     return tuple(role for role in roles if config.search.judge and config.models.of(role))
 
 
-async def make_plan(rig: Rig) -> Plan:
-    config, task_set = rig.config, rig.task_set
+async def make_plan(runtime: Runtime) -> Plan:
+    config, task_set = runtime.config, runtime.task_set
     # Split first, so that every machine holds out the same tasks, whichever it can grade.
     split = split_tasks(task_set.tasks, task_set.others, config.tasks)
-    rig.warnings += split.warnings
-    left_out = await rig.prepare(dict.fromkeys(split.search + split.held_out))
-    rig.warnings += describe_left_out(left_out)
+    runtime.warnings += split.warnings
+    left_out = await runtime.prepare(dict.fromkeys(split.search + split.held_out))
+    runtime.warnings += describe_left_out(left_out)
     search, held_out = (tuple(t for t in ids if t not in left_out) for ids in (split.search, split.held_out))
     if not search:
         raise InputError(f"No search task can be graded on this machine. {describe_left_out(left_out)[0]}")
     if 0 < (count := len(split.sealed_items or held_out)) < FEWEST_TO_CONFIRM:
-        rig.warnings.append(
+        runtime.warnings.append(
             f"It takes {FEWEST_TO_CONFIRM} held-out tasks to confirm a gain, and there are {count}. Add more."
         )
     return Plan(
@@ -75,14 +75,14 @@ async def make_plan(rig: Rig) -> Plan:
         lower_is_better=config.tasks.lower_is_better,
         objective=config.search.objective,
         tolerance=config.search.tolerance,
-        tasks_digest=tasks_digest(rig.tasks[task] for task in {*search, *held_out}),
+        tasks_digest=tasks_digest(runtime.tasks[task] for task in {*search, *held_out}),
         data_digest=_data_digest(config),
     )
 
 
-def make_limits(rig: Rig, task_count: int) -> Limits:
-    search = rig.config.search
-    if search.budget_usd is None and not rig.gateway.all_free:
+def make_limits(runtime: Runtime, task_count: int) -> Limits:
+    search = runtime.config.search
+    if search.budget_usd is None and not runtime.gateway.all_free:
         raise InputError("There is no budget. Set search.budget_usd, or pass --budget.")
     budget_usd = search.budget_usd or 0.0
     share = JOB_SHARE if task_count * JOB_SHARE >= 1 else JOB_SHARE_WITH_FEW_TASKS
@@ -117,15 +117,15 @@ def keep_job_cap(state: RunState, config: Config, limits: Limits) -> Limits:
     return replace(limits, max_job_usd=old)
 
 
-def require_an_end(rig: Rig, limits: Limits) -> None:
+def require_an_end(runtime: Runtime, limits: Limits) -> None:
     # A strategy may stop asking its judges, or never ask them.
-    works_for_free = rig.gateway.paid_roles <= set(judges_of(rig.config))
+    works_for_free = runtime.gateway.paid_roles <= set(judges_of(runtime.config))
     if works_for_free and limits.max_proposals is None and limits.max_minutes is None:
         raise InputError(
             "Proposals and trials are free, so the budget might never end the search. "
             "Set search.max_proposals or search.max_minutes."
         )
-    if not (rig.gateway.all_free or limits.budget_usd):
+    if not (runtime.gateway.all_free or limits.budget_usd):
         raise InputError("The budget is $0, and the models are not free. Raise search.budget_usd.")
 
 
@@ -144,9 +144,9 @@ def describe_left_out(left_out: Mapping[str, str]) -> list[str]:
     return [f"Left out {', '.join(tasks)}: {reason}" for reason, tasks in by_reason.items()]
 
 
-def record_config(rig: Rig) -> dict[str, Any]:
-    text = json.dumps({**dump_config(rig.config), "folder": str(rig.config.folder)})
-    recorded: dict[str, Any] = json.loads(rig.gateway.scrub(text.encode()))
+def record_config(runtime: Runtime) -> dict[str, Any]:
+    text = json.dumps({**dump_config(runtime.config), "folder": str(runtime.config.folder)})
+    recorded: dict[str, Any] = json.loads(runtime.gateway.scrub(text.encode()))
     return recorded
 
 
@@ -214,17 +214,18 @@ def require_comparable(state: RunState, config: Config) -> None:
         )
 
 
-async def require_same_tasks(state: RunState, rig: Rig) -> None:
+async def require_same_tasks(state: RunState, runtime: Runtime) -> None:
     ids = {*state.plan.tasks, *state.plan.held_out}
     if (
-        not ids <= rig.tasks.keys()
-        or tasks_digest(rig.tasks[task] for task in ids) != state.plan.tasks_digest
+        not ids <= runtime.tasks.keys()
+        or tasks_digest(runtime.tasks[task] for task in ids) != state.plan.tasks_digest
     ):
         raise InputError(
-            f"The tasks at {rig.config.tasks.path} changed since the run began, which would make its scores "
-            "incomparable. Restore them, name the old ones with --set tasks.path=..., or start a new run."
+            f"The tasks at {runtime.config.tasks.path} changed since the run began, which would make its "
+            "scores incomparable. Restore them, name the old ones with --set tasks.path=..., or start a new "
+            "run."
         )
-    if left_out := await rig.prepare(sorted(ids)):
+    if left_out := await runtime.prepare(sorted(ids)):
         raise InputError(
             f"This machine cannot grade all of the run's tasks. {describe_left_out(left_out)[0]}"
         )

@@ -6,32 +6,32 @@ from pathlib import Path
 
 import msgspec
 
-from siftloop.api.rig import Rig
-from siftloop.benchmarks.swebench.benchmark import PATCH, SweBench
+from siftloop.api.runtime import Runtime
 from siftloop.core.endings import POLICIES
 from siftloop.core.errors import InputError
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import Job, Trial
 from siftloop.core.trace import Trace
+from siftloop.tasks.swebench.benchmark import PATCH, SweBench
 
 
 class Predictions:
     """Added to as each trial ends, so that no way of stopping loses a patch that was paid for."""
 
-    def __init__(self, path: Path, rig: Rig, reference: bool) -> None:
-        if not isinstance(rig.task_set.benchmark, SweBench):
+    def __init__(self, path: Path, runtime: Runtime, reference: bool) -> None:
+        if not isinstance(runtime.task_set.benchmark, SweBench):
             raise InputError(
-                f"--predictions is for SWE-bench records, and these are {rig.task_set.kind} tasks."
+                f"--predictions is for SWE-bench records, and these are {runtime.task_set.kind} tasks."
             )
         if path.suffix not in (".json", ".jsonl"):
             raise InputError(f"--predictions: the harness would not read {path}. End it in .jsonl or .json.")
-        if path.resolve() in rig.task_set.paths:
+        if path.resolve() in runtime.task_set.paths:
             raise InputError(f"--predictions: {path} holds the tasks. Name another file.")
         if path.is_dir() or not os.access(path.parent, os.W_OK):
             raise InputError(f"--predictions: cannot write {path}. Name a file in a folder that exists.")
-        model = rig.config.models.agent
+        model = runtime.config.models.agent
         self._name = "reference" if reference else f"siftloop-{model.name}" if model else "siftloop"
-        self._path, self._warnings = path, rig.warnings
+        self._path, self._warnings = path, runtime.warnings
         self._written: set[str] = set()
 
     def note(self, job: Job, outcome: JobOutcome) -> None:

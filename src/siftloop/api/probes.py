@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, cast
 
-from siftloop.api.rig import Rig
+from siftloop.api.runtime import Runtime
 from siftloop.core.config import Role
 from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import GradingError, TooLargeError
@@ -33,9 +33,9 @@ class Probe:
 
 
 class Prober:
-    def __init__(self, rig: Rig, plan: Plan, cap_usd: float) -> None:
+    def __init__(self, runtime: Runtime, plan: Plan, cap_usd: float) -> None:
         self.cap_usd = cap_usd
-        self._rig, self._plan = rig, plan
+        self._runtime, self._plan = runtime, plan
         self._ledger = Ledger(0.0, lambda: cap_usd, lambda _: None)
 
     @property
@@ -58,8 +58,8 @@ class Prober:
         def trial(task: str) -> Awaitable[Probe]:
             def work(meter: Meter) -> Awaitable[Report]:
                 model, env = meter.session.model, meter.session.env
-                order = TrialOrder(commit=commit, task=self._rig.tasks[task], model=model, env=env)
-                return self._rig.worker.perform(order, meter)
+                order = TrialOrder(commit=commit, task=self._runtime.tasks[task], model=model, env=env)
+                return self._runtime.worker.perform(order, meter)
 
             return self._metered("agent", task, work)
 
@@ -67,13 +67,13 @@ class Prober:
 
     async def without_agent(self, task: str, *, solved: bool) -> Probe:
         """Grade the task's own solution, or the task untouched."""
-        rig, benchmark = self._rig, self._rig.task_set.benchmark
+        runtime, benchmark = self._runtime, self._runtime.task_set.benchmark
 
         async def work(meter: Meter) -> Report:
-            order = TrialOrder(commit=None, task=rig.tasks[task])
+            order = TrialOrder(commit=None, task=runtime.tasks[task])
             solver = benchmark if solved else cast(Benchmark, _Idle(benchmark))
             try:
-                return await TrialRun(order, meter, rig.config, solver, rig.sandbox).perform(None)
+                return await TrialRun(order, meter, runtime.config, solver, runtime.sandbox).perform(None)
             except (GradingError, TooLargeError) as error:
                 return Report(Ending.GRADER_FAILED, str(error))
 
@@ -81,9 +81,9 @@ class Prober:
 
     async def _metered(self, role: Role, task: str, work: Callable[[Meter], Awaitable[Report]]) -> Probe:
         account, began = JobAccount(self._ledger, self.cap_usd), time.monotonic()
-        async with metered(self._rig.gateway, role, account) as meter:
+        async with metered(self._runtime.gateway, role, account) as meter:
             report = await meter.watch(lambda: work(meter))
-        self._rig.warnings += meter.warnings
+        self._runtime.warnings += meter.warnings
         return Probe(task, report, account.spent_usd, time.monotonic() - began, self._score(report))
 
     def _score(self, report: Report) -> float | None:

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
-from siftloop.api.rig import ConfigSource, Rig, agent_of, as_config, open_rig
+from siftloop.api.runtime import ConfigSource, Runtime, agent_of, as_config, open_runtime
 from siftloop.api.status import Run, summarise
 from siftloop.core.config import Config, Role
 from siftloop.core.errors import InputError
@@ -78,31 +78,31 @@ class Start(NamedTuple):
     plan: Plan
 
 
-async def free_checks(rig: Rig, strategy: Strategy) -> Start:
+async def free_checks(runtime: Runtime, strategy: Strategy) -> Start:
     """What a run starts from, once everything that costs nothing to check is in order."""
-    files, improver = rig.read_agent(), choose_improver(rig.config, rig.hidden)
-    limits = planning.make_limits(rig, len(rig.task_set.tasks))
-    planning.require_an_end(rig, limits)
-    plan = await planning.make_plan(rig)
-    unarchived = rig.shelf.add(files)
+    files, improver = runtime.read_agent(), choose_improver(runtime.config, runtime.hidden)
+    limits = planning.make_limits(runtime, len(runtime.task_set.tasks))
+    planning.require_an_end(runtime, limits)
+    plan = await planning.make_plan(runtime)
+    unarchived = runtime.sources.add(files)
     if not rewrites_start(strategy):
-        await rig.require_start(unarchived, plan.tasks)
-    if rig.config.improver.command:
-        await rig.require_improver(unarchived, improver)
+        await runtime.require_start(unarchived, plan.tasks)
+    if runtime.config.improver.command:
+        await runtime.require_improver(unarchived, improver)
     return Start(files, improver, limits, plan)
 
 
 async def _run(config: Config, folder: RunFolder, watch: Watch | None, interrupts: Interrupts) -> Run:
     folder.require_unused()
     strategy, goal = make_strategy(config.search, config.folder), read_goal(config)
-    async with open_rig(config, roles_of(config), folder.path, folder.archive) as rig:
-        files, improver, limits, plan = await free_checks(rig, strategy)
+    async with open_runtime(config, roles_of(config), folder.path, folder.archive) as runtime:
+        files, improver, limits, plan = await free_checks(runtime, strategy)
         with folder.creating() as journal:
             commit = folder.archive.commit("start", files, "The starting agent")
             date = datetime.now(UTC).isoformat(timespec="seconds")
-            journal.append(began := Began(0.0, plan, limits, commit, planning.record_config(rig), date))
-            engine = _engine(rig, RunState(began), folder, journal, goal, improver)
-            await _drive(rig, engine, strategy, watch, interrupts)
+            journal.append(began := Began(0.0, plan, limits, commit, planning.record_config(runtime), date))
+            engine = _engine(runtime, RunState(began), folder, journal, goal, improver)
+            await _drive(runtime, engine, strategy, watch, interrupts)
     return summarise(folder, engine.state)
 
 
@@ -118,9 +118,11 @@ async def _resume(
         planning.require_comparable(state, config)
         strategy, goal = make_strategy(config.search, config.folder), read_goal(config)
         sized_for = planning.money_at_first_score(state, config)
-        async with open_rig(config, roles_of(config), folder.path, folder.archive, sized_for) as rig:
-            limits = planning.keep_job_cap(state, config, planning.make_limits(rig, len(rig.task_set.tasks)))
-            planning.require_an_end(rig, limits)
+        async with open_runtime(config, roles_of(config), folder.path, folder.archive, sized_for) as runtime:
+            limits = planning.keep_job_cap(
+                state, config, planning.make_limits(runtime, len(runtime.task_set.tasks))
+            )
+            planning.require_an_end(runtime, limits)
             if limits.budget_usd < (spent := max(state.spent_usd, state.allowed_usd)) - 1e-9:
                 raise InputError(
                     f"The run has spent ${spent:.2f}. --budget is the new total: give at least that."
@@ -128,37 +130,37 @@ async def _resume(
             more = planning.gives_more(limits, state.limits)
             if state.state == "finished" and not more:
                 return summarise(folder, state)
-            await planning.require_same_tasks(state, rig)
-            improver = choose_improver(config, rig.hidden)
+            await planning.require_same_tasks(state, runtime)
+            improver = choose_improver(config, runtime.hidden)
             if config.improver.command and (state.searching or more) and (start := state.search.start.commit):
-                await rig.require_improver(start, improver)
+                await runtime.require_improver(start, improver)
             # A verdict that has begun is given before the search goes on.
             sittings = [False] if state.state != "finished" else []
             sittings += [True] if more and not state.searching else []
             for reopened in sittings:
-                resumed = Resumed(state.seconds, limits, planning.record_config(rig), reopened)
+                resumed = Resumed(state.seconds, limits, planning.record_config(runtime), reopened)
                 journal.append(resumed)
                 state.apply(resumed)
-                engine = _engine(rig, state, folder, journal, goal, improver)
-                await _drive(rig, engine, strategy, watch, interrupts)
+                engine = _engine(runtime, state, folder, journal, goal, improver)
+                await _drive(runtime, engine, strategy, watch, interrupts)
                 if engine.halt:
                     break
     return summarise(folder, state)
 
 
 def _engine(
-    rig: Rig, state: RunState, folder: RunFolder, journal: Journal, goal: Goal, improver: Improver
+    runtime: Runtime, state: RunState, folder: RunFolder, journal: Journal, goal: Goal, improver: Improver
 ) -> Engine:
-    nursery = Nursery(rig.config, goal, improver, state, folder.archive, partial(read_trace, journal))
-    return Engine(state, journal, rig.executor(state, nursery))
+    nursery = Nursery(runtime.config, goal, improver, state, folder.archive, partial(read_trace, journal))
+    return Engine(state, journal, runtime.executor(state, nursery))
 
 
 async def _drive(
-    rig: Rig, engine: Engine, strategy: Strategy, watch: Watch | None, interrupts: Interrupts
+    runtime: Runtime, engine: Engine, strategy: Strategy, watch: Watch | None, interrupts: Interrupts
 ) -> None:
     def each_turn() -> None:
-        while rig.warnings:
-            engine.warn(rig.warnings.pop(0))
+        while runtime.warnings:
+            engine.warn(runtime.warnings.pop(0))
         if watch:
             watch(engine)
 

@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.planning import describe_left_out
-from siftloop.api.rig import as_config, open_rig
-from siftloop.benchmarks.repository.from_git import Harvest, tasks_from_git
+from siftloop.api.runtime import as_config, open_runtime
 from siftloop.core.config_file import FILE_NAME
 from siftloop.core.errors import InputError, suggest
 from siftloop.sandbox.choose import open_sandbox
+from siftloop.tasks.repository.from_git import Harvest, tasks_from_git
 
-PUBLIC = {"polyglot": "siftloop.benchmarks.polyglot.fetch:fetch_polyglot"}
+PUBLIC = {"polyglot": "siftloop.tasks.polyglot.fetch:fetch_polyglot"}
 
 
 class Prepared(Struct, frozen=True):
@@ -38,13 +38,13 @@ def prepare_tasks(name: str, overrides: Sequence[str], tell: Callable[[str], Non
     config = as_config(path if is_config else {"tasks": {"path": str(path)}}, overrides)
 
     async def prepare(_: Interrupts) -> Prepared:
-        async with open_rig(config, []) as rig:
-            total = len(rig.tasks)
-            tell(f"Preparing {total:,} {rig.task_set.kind} tasks. What was done before is kept.")
-            left_out = dict(await rig.prepare(rig.tasks))
-            warnings = rig.warnings + describe_left_out(left_out)
+        async with open_runtime(config, []) as runtime:
+            total = len(runtime.tasks)
+            tell(f"Preparing {total:,} {runtime.task_set.kind} tasks. What was done before is kept.")
+            left_out = dict(await runtime.prepare(runtime.tasks))
+            warnings = runtime.warnings + describe_left_out(left_out)
             return Prepared(
-                config.tasks.path, rig.task_set.kind, total, total - len(left_out), left_out, warnings
+                config.tasks.path, runtime.task_set.kind, total, total - len(left_out), left_out, warnings
             )
 
     return run_blocking(prepare)

@@ -16,7 +16,7 @@ OUT = "/out"
 Network = Literal["none", "gateway", "open"]
 """`open` is the gateway and whatever the host can reach."""
 
-Door = Callable[[socket.socket], Awaitable[None]]
+ConnectionHandler = Callable[[socket.socket], Awaitable[None]]
 """Takes over a connection that a sandboxed program made to the gateway's address."""
 
 
@@ -57,7 +57,7 @@ class BoxSpec:
     """Here and in `exec`, `$PATH` in a PATH stands for the one that it replaces."""
     cpus: float | None = None
     memory_mb: int | None = None
-    door: Door | None = None
+    door: ConnectionHandler | None = None
     """Takes this box's connections in place of the gateway, which the box then cannot reach."""
 
 
@@ -91,7 +91,7 @@ class Box(Protocol):
         timeout_s: float,
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
-        network: Network | Door = "none",
+        network: Network | ConnectionHandler = "none",
         user: str | None = None,
         excused_s: Callable[[], Awaitable[float]] | None = None,
     ) -> Exit:

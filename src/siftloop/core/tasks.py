@@ -91,7 +91,7 @@ class Benchmark(Protocol):
     Only `load` reads the set. The other methods use nothing but the task that they are given, the
     configuration and the machine's cache, so that they also work on another machine.
 
-    These attributes are optional, and `benchmarks/catalog.py` reads them:
+    These attributes are optional, and `tasks/catalog.py` reads them:
 
     - `config_keys`: the grading keys of `[tasks]` that it reads. The rest are then refused.
     - `asks_model`: true if grading calls `Attempt.ask`.

@@ -5,17 +5,17 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from siftloop.benchmarks.catalog import TaskSet
 from siftloop.core.config import Config
 from siftloop.core.plugins import find_class
 from siftloop.core.sandbox import Files, Sandbox
 from siftloop.gateway.server import Gateway
 from siftloop.jobs.orders import Worker
 from siftloop.jobs.workshop import Workshop
+from siftloop.tasks.catalog import TaskSet
 
 BUILT_IN = {
     "local": "siftloop.executors.catalog:local_worker",
-    "ray": "siftloop.executors.cluster.opener:ray_worker",
+    "ray": "siftloop.cluster.opener:ray_worker",
 }
 
 

@@ -9,8 +9,8 @@ from siftloop.core.config import AgentConfig, Config
 from siftloop.core.excerpt import shorten
 from siftloop.core.sandbox import Files
 from siftloop.core.search import Candidate
-from siftloop.dependencies.installer import SetupError
-from siftloop.dependencies.python import PLACE, PROJECT, REQUIREMENTS, needs_of
+from siftloop.environments.installer import SetupError
+from siftloop.environments.python import PLACE, PROJECT, REQUIREMENTS, needs_of
 from siftloop.jobs.evidence import ShownTrial, describe_result
 
 MOST_LISTED_FILES = 60

@@ -9,11 +9,11 @@ from pathlib import Path
 from siftloop.core.cache import built_once, digest
 from siftloop.core.config import Config
 from siftloop.core.sandbox import AGENT, WORKSPACE, Box, BoxSpec, File, Files, Mount, Sandbox
-from siftloop.dependencies import python
-from siftloop.dependencies.builds import CANARY, Build, build_once
-from siftloop.dependencies.indexes import Indexes, respelled
-from siftloop.dependencies.installer import open_installer
-from siftloop.dependencies.registries import Registries
+from siftloop.environments import python
+from siftloop.environments.builds import CANARY, Build, build_once
+from siftloop.environments.indexes import Indexes, respelled
+from siftloop.environments.installer import open_installer
+from siftloop.environments.registries import Registries
 from siftloop.gateway.proxy import Proxy
 from siftloop.jobs.source import is_source
 from siftloop.sandbox import files as disk

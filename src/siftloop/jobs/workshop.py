@@ -13,7 +13,7 @@ from siftloop.core.errors import GradingError, SandboxError, SiftloopError, TooL
 from siftloop.core.files import write_files
 from siftloop.core.sandbox import EVIDENCE, BoxSpec, Files, Mount, Sandbox
 from siftloop.core.tasks import Benchmark
-from siftloop.dependencies.installer import SetupError
+from siftloop.environments.installer import SetupError
 from siftloop.jobs.equipment import Equipment, equip
 from siftloop.jobs.launch import IMPROVER, Launch, run_agent
 from siftloop.jobs.orders import EditOrder, Line, Order, Report, TrialOrder

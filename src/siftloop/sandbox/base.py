@@ -16,7 +16,7 @@ from typing import Self
 
 from siftloop.core.config import SandboxConfig
 from siftloop.core.errors import InputError, SandboxError
-from siftloop.core.sandbox import Box, BoxSpec, Door, Files
+from siftloop.core.sandbox import Box, BoxSpec, ConnectionHandler, Files
 from siftloop.sandbox import toolchain
 from siftloop.sandbox.entrance import Entrance
 from siftloop.sandbox.files import clear, entries, inner, is_below, read, split, write
@@ -33,7 +33,7 @@ class BaseSandbox:
     has_images = False
     scratch: Scratch
 
-    def __init__(self, config: SandboxConfig, door: Door | None, hidden: Sequence[Path]) -> None:
+    def __init__(self, config: SandboxConfig, door: ConnectionHandler | None, hidden: Sequence[Path]) -> None:
         self.config, self.hidden, self._door = config, hidden, door
         self.read_only = toolchain.checked(config.read_only, hidden)
         self.output_limit = int(config.output_mb * 2**20)

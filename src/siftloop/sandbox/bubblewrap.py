@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from pathlib import Path
 
 from siftloop.core.errors import InputError, SandboxError
-from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, Door, Exit, Mount, Network
+from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, ConnectionHandler, Exit, Mount, Network
 from siftloop.sandbox import files, process
 from siftloop.sandbox.base import BaseSandbox, HostFolders
 from siftloop.sandbox.cgroups import Groups
@@ -110,7 +110,7 @@ class Bubblewrap(BaseSandbox):
                 await process.finish(launcher.close())
 
     @asynccontextmanager
-    async def diverted_launcher(self, door: Door, port: int) -> AsyncIterator[Launcher]:
+    async def diverted_launcher(self, door: ConnectionHandler, port: int) -> AsyncIterator[Launcher]:
         """For one command that finds `door` at the gateway's address."""
         with closing(Entrance(door)) as entrance:
             entrance.port = port  # Free, since it listens only in a new network.
@@ -222,7 +222,7 @@ class BubblewrapBox(HostFolders):
         timeout_s: float,
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
-        network: Network | Door = "none",
+        network: Network | ConnectionHandler = "none",
         user: str | None = None,
         excused_s: Callable[[], Awaitable[float]] | None = None,
     ) -> Exit:
@@ -256,7 +256,7 @@ class BubblewrapBox(HostFolders):
                 return process.stopped(result, "disk_mb")
             return result
 
-    def _launcher(self, network: Network | Door) -> AbstractAsyncContextManager[Launcher]:
+    def _launcher(self, network: Network | ConnectionHandler) -> AbstractAsyncContextManager[Launcher]:
         if callable(network):
             return self._sandbox.diverted_launcher(network, self._entrance.port)
         if self._spec.door:

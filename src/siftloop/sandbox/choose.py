@@ -8,7 +8,7 @@ from pathlib import Path
 from siftloop.core.config import SandboxConfig
 from siftloop.core.errors import InputError
 from siftloop.core.plugins import find_class
-from siftloop.core.sandbox import Door, Sandbox
+from siftloop.core.sandbox import ConnectionHandler, Sandbox
 
 KINDS = {
     "auto": "siftloop.sandbox.container:Container",
@@ -23,7 +23,7 @@ KINDS = {
 async def open_sandbox(
     config: SandboxConfig,
     *,
-    door: Door | None = None,
+    door: ConnectionHandler | None = None,
     hidden: Sequence[Path] = (),
     needs_images: bool = False,
     folder: Path | None = None,

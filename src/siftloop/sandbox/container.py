@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from siftloop.core.errors import InputError, SandboxError
-from siftloop.core.sandbox import OUT, BoxSpec, Door, Exit, File, Files, Mount, Network
+from siftloop.core.sandbox import OUT, BoxSpec, ConnectionHandler, Exit, File, Files, Mount, Network
 from siftloop.sandbox import files as disk
 from siftloop.sandbox import portable
 from siftloop.sandbox.base import BaseSandbox, Keep, without_mounts
@@ -210,7 +210,7 @@ class ContainerBox:
         timeout_s: float,
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
-        network: Network | Door = "none",
+        network: Network | ConnectionHandler = "none",
         user: str | None = None,
         excused_s: Callable[[], Awaitable[float]] | None = None,
     ) -> Exit:

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from siftloop.core.sandbox import Door, Network
+from siftloop.core.sandbox import ConnectionHandler, Network
 
 MAX_CONNECTIONS = 1024
 """Open at once through one listener. Further ones wait, so that no box uses up our file descriptors."""
@@ -14,7 +14,7 @@ MAX_CONNECTIONS = 1024
 class Entrance:
     """Passes connections to the door."""
 
-    def __init__(self, door: Door | None) -> None:
+    def __init__(self, door: ConnectionHandler | None) -> None:
         self._door = door
         self._loop = asyncio.get_running_loop()
         self._listeners: dict[socket.socket, list[socket.socket]] = {}
@@ -51,7 +51,7 @@ class Entrance:
         self._loop.call_later(0.1, self._watch, listener)
 
     @contextmanager
-    def diverted(self, network: Network | Door) -> Iterator[None]:
+    def diverted(self, network: Network | ConnectionHandler) -> Iterator[None]:
         """For one command of a box that has this entrance to itself."""
         usual, self._door = self._door, network if callable(network) else self._door
         try:

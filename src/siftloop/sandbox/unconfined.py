@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
-from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, Door, Exit, Network
+from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, ConnectionHandler, Exit, Network
 from siftloop.sandbox import files, process
 from siftloop.sandbox.base import BaseSandbox, HostFolders
 from siftloop.sandbox.entrance import Entrance
@@ -79,7 +79,7 @@ class UnconfinedBox(HostFolders):
         timeout_s: float,
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
-        network: Network | Door = "none",
+        network: Network | ConnectionHandler = "none",
         user: str | None = None,
         excused_s: Callable[[], Awaitable[float]] | None = None,
     ) -> Exit:

@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 from matplotlib.ticker import MaxNLocator
 
-from siftloop.benchmarks.sia.results import Reading
 from siftloop.core.sandbox import File, Files
 from siftloop.sia.generations import Loop, json_file
+from siftloop.tasks.sia.results import Reading
 
 BLUE, ORANGE, INK, GREY = "#0072B2", "#D55E00", "#222222", "#777777"
 MOST_LABELLED = 10

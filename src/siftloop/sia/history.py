@@ -8,10 +8,6 @@ from typing import Any
 
 import msgspec
 
-from siftloop.benchmarks.sia.benchmark import LEFT, READING
-from siftloop.benchmarks.sia.evaluator import RESULTS
-from siftloop.benchmarks.sia.metrics import is_share
-from siftloop.benchmarks.sia.results import Reading
 from siftloop.core.errors import InputError
 from siftloop.core.events import JobEnded
 from siftloop.core.jobs import Scored
@@ -22,6 +18,10 @@ from siftloop.core.trace import Trace
 from siftloop.sia import generations as names
 from siftloop.sia.generations import Generation, Loop, is_agent_file, json_file, results_of, text_file
 from siftloop.store.folder import RunFolder
+from siftloop.tasks.sia.benchmark import LEFT, READING
+from siftloop.tasks.sia.evaluator import RESULTS
+from siftloop.tasks.sia.metrics import is_share
+from siftloop.tasks.sia.results import Reading
 
 NO_MODEL = (
     "No model is configured, so the reference agent was run as it is, and there is no later generation. "

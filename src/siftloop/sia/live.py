@@ -5,12 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from siftloop.api.planning import recorded_config
-from siftloop.api.rig import as_config
+from siftloop.api.runtime import as_config
 from siftloop.api.search import Watch, resume, run
 from siftloop.api.status import Run
-from siftloop.benchmarks.catalog import load_tasks
-from siftloop.benchmarks.sia.target import reference_folder
-from siftloop.benchmarks.split import tasks_digest
 from siftloop.core.config import Config
 from siftloop.core.config_file import dump_config, parse_config, parse_section
 from siftloop.core.errors import InputError
@@ -18,6 +15,9 @@ from siftloop.sia.output import holds_a_live_run, set_replay_aside
 from siftloop.sia.project import Project
 from siftloop.store.folder import RunFolder
 from siftloop.strategies.chain import Chain
+from siftloop.tasks.catalog import load_tasks
+from siftloop.tasks.sia.target import reference_folder
+from siftloop.tasks.split import tasks_digest
 
 GENERATIONS = 3
 TRIES_PER_GENERATION = 3

@@ -20,8 +20,6 @@ from typing import Any
 
 import msgspec
 
-from siftloop.benchmarks.sia.evaluator import RESULTS
-from siftloop.benchmarks.sia.target import TARGET
 from siftloop.core.errors import InputError
 from siftloop.core.files import write_files
 from siftloop.core.sandbox import File, Files
@@ -30,6 +28,8 @@ from siftloop.sia import texts
 from siftloop.sia.generations import EXECUTION, IMPROVEMENT, Generation, Loop, json_file, text_file
 from siftloop.sia.project import Project
 from siftloop.store.folder import RunFolder
+from siftloop.tasks.sia.evaluator import RESULTS
+from siftloop.tasks.sia.target import TARGET
 
 SUMMARY = "run_summary.json"
 MOST_MANUSCRIPT_MB = 20

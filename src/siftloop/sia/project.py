@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 import yaml
 
-from siftloop.benchmarks.sia.folder import TaskFolder
 from siftloop.core.config import Config, Count, Positive, Section, Seed
 from siftloop.core.config_file import MAX_CONFIG_MB, parse_config, parse_section, with_overrides
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.text_file import read_text
+from siftloop.tasks.sia.folder import TaskFolder
 
 BUNDLED = Path(__file__).parent / "tasks"
 TEMPLATE_CONFIG = "manuscript/config.yaml"

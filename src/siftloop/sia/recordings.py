@@ -4,10 +4,6 @@ import json
 import re
 from pathlib import Path
 
-from siftloop.benchmarks.sia.benchmark import EVALUATOR_RESULTS
-from siftloop.benchmarks.sia.evaluator import RESULTS
-from siftloop.benchmarks.sia.results import NoScoreError, Reading, read_results
-from siftloop.benchmarks.sia.target import TARGET
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.files import read_file, write_files
 from siftloop.core.sandbox import Files
@@ -25,6 +21,10 @@ from siftloop.sia.generations import (
     text_file,
 )
 from siftloop.sia.project import BUNDLED, Project
+from siftloop.tasks.sia.benchmark import EVALUATOR_RESULTS
+from siftloop.tasks.sia.evaluator import RESULTS
+from siftloop.tasks.sia.results import NoScoreError, Reading, read_results
+from siftloop.tasks.sia.target import TARGET
 
 MOST_GENERATION_MB = 200
 _SETTLED = ("metric_name", "metric_value", "n_samples", "lower_is_better")

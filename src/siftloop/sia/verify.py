@@ -10,9 +10,7 @@ from msgspec import Struct
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.evaluate import unrecorded_engine
-from siftloop.api.rig import Rig, as_config, open_rig
-from siftloop.benchmarks.sia.script import Script
-from siftloop.benchmarks.sia.target import TARGET, agent_table, with_requirements
+from siftloop.api.runtime import Runtime, as_config, open_runtime
 from siftloop.core.config import Config
 from siftloop.core.config_file import dump_config, parse_config
 from siftloop.core.errors import InputError
@@ -21,6 +19,8 @@ from siftloop.core.search import START
 from siftloop.engine.verdict import held_out_trials
 from siftloop.sia.generations import Loop
 from siftloop.sia.project import Project
+from siftloop.tasks.sia.script import Script
+from siftloop.tasks.sia.target import TARGET, agent_table, with_requirements
 
 TOLERANCE = 5e-5 + 1e-12
 """Recordings may give only four decimal places."""
@@ -49,14 +49,14 @@ def verify(project: Project, recordings: Path, loop: Loop) -> list[Check]:
 
 
 async def _verify(config: Config, recordings: Path, loop: Loop, _: Interrupts) -> list[Check]:
-    async with open_rig(config, ["agent"], recordings) as rig:
-        [task] = (task.id for task in rig.task_set.tasks)
-        if left_out := await rig.prepare([task]):
+    async with open_runtime(config, ["agent"], recordings) as runtime:
+        [task] = (task.id for task in runtime.task_set.tasks)
+        if left_out := await runtime.prepare([task]):
             raise InputError(planning.describe_left_out(left_out)[0])
-        checks, left_usd = [], planning.make_limits(rig, 1).budget_usd
+        checks, left_usd = [], planning.make_limits(runtime, 1).budget_usd
         for generation in loop.generations:
-            commit = rig.shelf.add(with_requirements(generation.agent))
-            executed, note, usd = await _execute(rig, task, commit, left_usd)
+            commit = runtime.sources.add(with_requirements(generation.agent))
+            executed, note, usd = await _execute(runtime, task, commit, left_usd)
             left_usd = max(left_usd - usd, 0.0)
             recorded = generation.reading.value if generation.reading else None
             same = recorded is None or (executed is not None and _agrees(recorded, executed))
@@ -69,10 +69,12 @@ def _agrees(recorded: float, executed: float) -> bool:
     return abs(executed - recorded) <= (TOLERANCE if is_rounded else min(TOLERANCE, abs(recorded) / 100))
 
 
-async def _execute(rig: Rig, task: str, commit: str, budget_usd: float) -> tuple[float | None, str, float]:
+async def _execute(
+    runtime: Runtime, task: str, commit: str, budget_usd: float
+) -> tuple[float | None, str, float]:
     """The score, what went wrong, and the cost."""
-    limits = msgspec.structs.replace(planning.make_limits(rig, 1), budget_usd=budget_usd)
-    engine = unrecorded_engine(rig, [task], commit, limits)
+    limits = msgspec.structs.replace(planning.make_limits(runtime, 1), budget_usd=budget_usd)
+    engine = unrecorded_engine(runtime, [task], commit, limits)
     await engine.drive(held_out_trials(engine.state, [START], [task]))
     ends = [job.end for job in engine.state.jobs if job.end and job.end.sequel == "count"]
     if not ends:

@@ -1,0 +1,208 @@
+"""The parts that every live job needs, wired from a configuration."""
+
+import re
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from siftloop.core.cache import digest
+from siftloop.core.config import AgentConfig, Config, Role, SearchConfig
+from siftloop.core.config_file import dump_config, load_config, parse_config
+from siftloop.core.endings import POLICIES, Ending
+from siftloop.core.errors import InputError
+from siftloop.core.files import files_digest
+from siftloop.core.sandbox import Files, Sandbox
+from siftloop.core.state import RunState
+from siftloop.core.tasks import Task
+from siftloop.engine.ledger import JobAccount, Ledger
+from siftloop.executors.catalog import Supplies, open_worker
+from siftloop.executors.live import LiveExecutor, Note
+from siftloop.gateway.server import Gateway
+from siftloop.jobs.foreman import START_CHECK_TASKS, Foreman, carry_out, check_start
+from siftloop.jobs.improver import Improver
+from siftloop.jobs.meter import metered
+from siftloop.jobs.nursery import Nursery
+from siftloop.jobs.orders import EditOrder, Worker
+from siftloop.jobs.source import check_data, read_source
+from siftloop.sandbox.choose import open_sandbox
+from siftloop.sandbox.scratch import temporary_folder
+from siftloop.store.archive import Archive
+from siftloop.tasks.catalog import TaskSet, completed, load_tasks, needs_grader_model
+
+ConfigSource = Config | Path | str | Mapping[str, Any]
+CANNOT_EXECUTE = (126, 127)
+
+
+def as_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
+    return completed(_as_written(source, overrides))
+
+
+def _as_written(source: ConfigSource, overrides: Sequence[str]) -> Config:
+    if isinstance(source, Config):
+        return parse_config(dump_config(source), source.folder, overrides) if overrides else source
+    if isinstance(source, Mapping):
+        return parse_config(source, Path.cwd(), overrides)
+    return load_config(Path(source), overrides)
+
+
+def agent_of(config: Config) -> AgentConfig:
+    if not config.agent:
+        raise InputError("The configuration has no [agent]. Add one with its `path` and `command`.")
+    return config.agent
+
+
+class Sources:
+    """Candidates' files by id: those in the run's archive, and folders that were read for a check."""
+
+    def __init__(self, archive: Archive | None) -> None:
+        self.archive = archive
+        self._loose: dict[str, Files] = {}
+
+    def add(self, files: Files) -> str:
+        key = files_digest(files)
+        self._loose[key] = files
+        return key
+
+    async def read(self, commit: str) -> Files:
+        if commit in self._loose or not self.archive:
+            return self._loose[commit]
+        return await self.archive.read(commit)
+
+
+@dataclass(slots=True)
+class Runtime:
+    config: Config
+    task_set: TaskSet
+    tasks: dict[str, Task]
+    """All that are in play, gradable or not."""
+    hidden: tuple[Path, ...]
+    gateway: Gateway
+    sandbox: Sandbox
+    worker: Worker
+    sources: Sources
+    warnings: list[str]
+
+    async def prepare(self, ids: Collection[str]) -> Mapping[str, str]:
+        """Do the tasks' shared work. Gives the reason for each that cannot be graded here."""
+        readiness = await self.task_set.benchmark.prepare([self.tasks[id] for id in ids], self.sandbox)
+        self.warnings += readiness.warnings
+        return readiness.left_out
+
+    def read_agent(self, folder: Path | None = None) -> Files:
+        agent = agent_of(self.config)
+        hidden = [*self.hidden, self.config.folder / "siftloop.toml"]
+        if folder and (folder := folder.resolve()) != agent.path:
+            # Another version of the agent holds its own copies of whatever tasks and data lie in this one.
+            inner = [path.relative_to(agent.path) for path in hidden if agent.path in path.parents]
+            hidden += [folder / name for name in inner]
+            _require_same_data(agent, folder, hidden)
+            hidden += [folder / name for name in agent.data]
+            agent = agent.model_copy(update={"path": folder, "data": []})
+        files, warnings = read_source(agent, hidden)
+        for name, file in files.items():
+            if self.gateway.scrub(file.data) != file.data:
+                raise InputError(
+                    f"{name} in the agent's folder holds one of your keys, which would reach the archive and "
+                    "the models. Remove the key, or list the file in .gitignore."
+                )
+        self.warnings += warnings
+        return files
+
+    async def require_start(self, commit: str, tasks: Sequence[str]) -> None:
+        async with metered(self.gateway, "agent", _no_money(), dry=True) as meter:
+            some = [self.tasks[task] for task in tasks[:START_CHECK_TASKS]]
+            report = await check_start(self.worker, commit, some, meter)
+        self.warnings += meter.warnings
+        if POLICIES[report.ending].then != "count":
+            raise InputError(self.gateway.scrub_text(f"The agent could not be tried. {report.detail}"))
+        if report.ending == Ending.CRASHED:
+            hints = "".join(f" {warning}" for warning in self.warnings)
+            message = (
+                f"The agent does not start. {report.detail}\nCheck agent.command: it runs in the task's "
+                f"workspace inside a sandbox, and {{agent}} stands for the agent's folder.{hints}"
+            )
+            raise InputError(self.gateway.scrub_text(message))
+
+    async def require_improver(self, commit: str, improver: Improver) -> None:
+        order = EditOrder(
+            commit=commit,
+            brief="",
+            evidence={},
+            command=improver.command,
+            tools=improver.tools,
+            start_only=True,
+        )
+        async with metered(self.gateway, "improver", _no_money(), dry=True) as meter:
+            report = await carry_out(self.worker, order, meter)
+        if report.trace.exit_code in CANNOT_EXECUTE or _lacks_script(report.trace.stderr, improver.command):
+            raise InputError(
+                f"The improver does not start. {report.detail}\nCheck improver.command. It runs inside a "
+                "sandbox: put its script beside the configuration, or its folder in sandbox.read_only."
+            )
+
+    def executor(
+        self, state: RunState, nursery: Nursery | None = None, note: Note | None = None
+    ) -> LiveExecutor:
+        return LiveExecutor(
+            Foreman(self.gateway, self.worker, self.tasks, state.search, self.sources.read, nursery).perform,
+            note,
+        )
+
+
+@asynccontextmanager
+async def open_runtime(
+    config: Config,
+    roles: Collection[Role],
+    run: Path | None = None,
+    archive: Archive | None = None,
+    sized_for: SearchConfig | None = None,
+) -> AsyncIterator[Runtime]:
+    task_set = load_tasks(config.tasks, config.folder)
+    tasks = {task.id: task for task in (*task_set.tasks, *(task_set.others or ()))}
+    if needs_grader_model(task_set.benchmark):
+        roles = [*roles, "grader"]
+    hidden = (*task_set.paths, *([run.resolve()] if run else []))
+    needs_images = any(task.needs_image for task in tasks.values())
+    sources, warnings = Sources(archive), list[str]()
+    async with AsyncExitStack() as stack:
+        gateway = await stack.enter_async_context(Gateway(config, roles, sized_for=sized_for))
+        scratch = stack.enter_context(temporary_folder())
+        sandbox = await stack.enter_async_context(
+            open_sandbox(
+                config.sandbox,
+                door=gateway.accept,
+                hidden=hidden,
+                needs_images=needs_images,
+                folder=config.folder,
+            )
+        )
+        supplies = Supplies(
+            config, task_set, gateway, sandbox, sources.read, scratch, warnings.append, hidden
+        )
+        worker = await stack.enter_async_context(open_worker(supplies))
+        yield Runtime(config, task_set, tasks, hidden, gateway, sandbox, worker, sources, warnings)
+
+
+def _require_same_data(agent: AgentConfig, folder: Path, hidden: Collection[Path]) -> None:
+    for name in agent.data:
+        used, own = agent.data_path(name), folder / name
+        check_data(folder if used == own else agent.path, name, hidden)
+        if used != own and own.exists() and digest(own) != digest(used):
+            raise InputError(
+                f"That version of the agent has another {name}, but agent.data always comes from agent.path "
+                "in a comparison. Take it out of agent.data, or score that version with `eval --agent DIR`."
+            )
+
+
+def _lacks_script(stderr: str, command: Sequence[str]) -> bool:
+    """As sh, Python and Node say it. An improver may well fail on the check's empty brief in other ways."""
+    named = re.findall(r"(?:can't open file|[Cc]an(?:no|')t open|Cannot find module) '?([^':\n]+)", stderr)
+    return any(
+        Path(name).name == Path(word).name for name in named for word in command if "{evid" not in word
+    )
+
+
+def _no_money() -> JobAccount:
+    return JobAccount(Ledger(0.0, lambda: 0.0, lambda _: None), 0.0)

@@ -1,0 +1,105 @@
+"""`search.executor = "ray"`: joins a running cluster for the length of a run. It never starts one."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from siftloop.cluster.child import Child
+from siftloop.cluster.dispatch import Dispatcher
+from siftloop.cluster.fleet import Fleet
+from siftloop.cluster.link import Link, pump
+from siftloop.cluster.node import Charter, code_digest
+from siftloop.cluster.parcels import Depot, plug_in_files
+from siftloop.cluster.remote import offer_each
+from siftloop.core.config import ModelsConfig, SearchConfig
+from siftloop.core.errors import InputError, SiftloopError
+from siftloop.core.extras import install_command
+from siftloop.executors.catalog import Supplies
+from siftloop.jobs.orders import Worker
+from siftloop.jobs.source import is_source
+
+_PASSED_ON = ("RAY_", "PYTHON", "PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "LANG", "LC_")
+_GRACE_S = 10
+
+
+@asynccontextmanager
+async def ray_worker(supplies: Supplies) -> AsyncIterator[Worker]:
+    if not find_spec("ray"):
+        command = install_command("ray")
+        raise InputError(f'search.executor = "ray" needs the ray extra. Run: {command}')
+    patience_s, depot = _patience_s(), Depot(supplies.gateway.scrub)
+    charter = await _charter(supplies, depot)
+    async with AsyncExitStack() as stack:
+        child = await Child("driver", _environment(supplies.gateway.scrub), supplies.scratch).connect()
+        stack.push_async_callback(child.end, _GRACE_S)
+        driver = Link(child.writer.write)
+        _run_beside(stack, pump(child.reader, driver, "Ray ended the connection"))
+        await _connect(driver, supplies.config.search.address or "auto", patience_s, child)
+        if os.environ.get("RAY_AUTH_MODE", "").lower() != "token":
+            supplies.warn(
+                "RAY_AUTH_MODE is not token, so whoever reaches Ray's ports may be able to run code on this "
+                "machine and read your keys. Set it for every node, and here."
+            )
+        fleet = Fleet(driver, supplies, depot, charter)
+        _run_beside(stack, fleet.watch())
+        await fleet.require_a_node(patience_s)
+        yield Dispatcher(fleet, supplies.warn, patience_s)
+
+
+async def _connect(driver: Link, address: str, patience_s: float, child: Child) -> None:
+    if address == "local":
+        raise InputError("search.address is 'local', but siftloop starts no cluster. Run `ray start` first.")
+    alarm = asyncio.get_running_loop().call_later(patience_s, driver.close, f"no answer in {patience_s:g} s")
+    try:
+        await driver.call("connect", address)
+    except SiftloopError as error:
+        said = f"; Ray said: {child.last_words()}" if driver.lost else ""
+        raise InputError(
+            f"Cannot join the Ray cluster at '{address}' ({error}{said}). Run siftloop on one of its nodes, "
+            "with its token, and set search.address to the head's host:port."
+        ) from None
+    finally:
+        alarm.cancel()
+
+
+async def _charter(supplies: Supplies, depot: Depot) -> Charter:
+    config, task_set = supplies.config, supplies.task_set
+    code_digest()  # Of the code that was loaded, whatever is installed later.
+    plug_ins = plug_in_files([task_set.kind, config.sandbox.kind], config.folder)
+    return Charter(
+        config.model_copy(update={"models": ModelsConfig(), "services": {}, "search": SearchConfig()}),
+        task_set.kind,
+        any(task.needs_image for task in (*task_set.tasks, *(task_set.others or ()))),
+        supplies.hidden,
+        await depot.offer(plug_ins, is_source),
+        await offer_each(depot, config.tasks.files),
+    )
+
+
+def _environment(scrub: Callable[[bytes], bytes]) -> dict[str, str]:
+    """Only what Ray needs. A submitted job's runtime environment would be handed to every node."""
+    wanted = {name: os.fsencode(value) for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
+    clean = {name: os.fsdecode(value) for name, value in wanted.items() if scrub(value) == value}
+    clean.pop("RAY_JOB_CONFIG_JSON_ENV_VAR", None)
+    return clean | {"RAY_USAGE_STATS_ENABLED": "0"}
+
+
+def _run_beside(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
+    async def stop() -> None:
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+    task = asyncio.create_task(work)
+    stack.push_async_callback(stop)
+
+
+def _patience_s() -> float:
+    text = os.environ.get("SIFTLOOP_CLUSTER_WAIT_S") or "120"
+    if not text.isdecimal() or not int(text):
+        raise InputError(f"SIFTLOOP_CLUSTER_WAIT_S is '{text}'. Set it to whole seconds, such as 120.")
+    return int(text)

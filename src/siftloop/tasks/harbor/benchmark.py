@@ -1,0 +1,177 @@
+"""A folder of Harbor tasks as a benchmark."""
+
+import asyncio
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from siftloop.core.cache import built_once, digest
+from siftloop.core.config import TasksConfig
+from siftloop.core.errors import GradingError
+from siftloop.core.sandbox import Box, BoxSpec, Exit, Network, Sandbox
+from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
+from siftloop.sandbox.process import in_thread
+from siftloop.tasks.harbor.folder import SOLUTION, TESTS, Folder, find_tasks, read_task
+from siftloop.tasks.harbor.manifest import Environment, filled, megabytes, user_name
+from siftloop.tasks.harbor.reward import explain, failed_tests, read_reward
+from siftloop.tasks.harbor.verifier import Verifier
+from siftloop.tasks.vetting import about, about_online_tests, vet
+
+_SOLUTION_TIMEOUT_S = 3600
+_STARTS_SERVICE = re.compile(
+    rb"^(?![ \t]*#).*(\b(nohup|setsid|tmux new|(service \S+|systemctl) (re)?start)\b|-daemonize| &[ \t]*$)",
+    re.MULTILINE,
+)
+
+
+class Harbor:
+    config_keys = ("metric", "lower_is_better", "network")
+
+    def __init__(self, config: TasksConfig) -> None:
+        self.config = config
+
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        return path.is_dir() and bool(find_tasks(path))
+
+    def load(self, path: Path) -> list[Task]:
+        return [
+            read_task(folder.resolve(), path.name if folder == path else folder.relative_to(path).as_posix())
+            for folder in find_tasks(path)
+        ]
+
+    async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
+        online, held_back = list[str](), list[str]()
+
+        async def check(task: Task) -> None:
+            folder = Folder.of(task)
+            if refusal := folder.refusal():
+                raise GradingError(refusal)
+            reach = (await self._verifier(folder)).reach()
+            await _try_out(folder, sandbox)
+            await self._require_no_service(task, sandbox)
+            if reach == "web":
+                online.append(task.id)
+            asked = folder.manifest.agent_network or ("public" if folder.has_image else "no-network")
+            if asked != "no-network" and self._agent_network(folder) != "open":
+                held_back.append(task.id)
+
+        left_out = await vet(tasks, check, own_images=True)
+        warnings = about(
+            held_back,
+            "These tasks ask for a network, but the agent reaches only its models and sandbox.allow_hosts "
+            '(tasks.network = "open" lets it out where a task allows every host)',
+        )
+        return Readiness(left_out, warnings + about_online_tests(online))
+
+    async def pose(self, task: Task) -> Setting:
+        folder = Folder.of(task)
+        return Setting(
+            box=folder.agent_box(),
+            files=folder.workspace,
+            network=self._agent_network(folder),
+            user=user_name(folder.manifest.agent.user),
+            graded_after_failure=True,
+        )
+
+    async def solve(self, task: Task, box: Box) -> Exit:
+        folder = Folder.of(task)
+        if "solve.sh" not in (solution := await in_thread(folder.files, "solution")):
+            raise GradingError(f"Task {task.id} has no solution/solve.sh, so it has no reference solution.")
+        await box.put(SOLUTION, solution)
+        return await box.exec(
+            ["bash", "-c", f"{SOLUTION}/solve.sh"],
+            env={"DEBIAN_FRONTEND": "noninteractive"} | filled(folder.manifest.solution.env),
+            timeout_s=self.config.timeout_s or task.timeout_s or _SOLUTION_TIMEOUT_S,
+            network=self._agent_network(folder),
+            user=user_name(folder.manifest.agent.user),
+        )
+
+    async def grade(self, task: Task, attempt: Attempt) -> Grade:
+        return await self._grade(task, attempt.box, attempt.sandbox)
+
+    async def _grade(self, task: Task, box: Box, sandbox: Sandbox) -> Grade:
+        verifier = await self._verifier(Folder.of(task))
+        done, written, unreached = await verifier.run(box, sandbox)
+        output = (done.stdout + done.stderr).decode(errors="replace")
+        reward = read_reward(done, written, self.config.metric) if written or not unreached else 0
+        if unreached and reward == 0 and not (written and failed_tests(output, verifier.tests)):
+            # Only names that the task spells out: the code under test could put anything into another.
+            named = [
+                h for h in sorted(unreached) if any(h.encode() in f.data for f in verifier.tests.values())
+            ]
+            raise GradingError(
+                f"Its tests could not download from {', '.join(named[:3]) or 'a host'}. Check the network. "
+                "A host that is not public must be in sandbox.allow_hosts."
+            )
+        return Grade({task.id: reward}, explain(reward, output, verifier.tests), private={"tests": output})
+
+    async def _require_no_service(self, task: Task, sandbox: Sandbox) -> None:
+        """Processes end before the tests. Where the solution starts a lasting one, see if that matters."""
+        folder = Folder.of(task)
+        script = (await in_thread(folder.files, "solution")).get("solve.sh")
+        if self.config.lower_is_better or not (script and _STARTS_SERVICE.search(script.data)):
+            return
+
+        async def build(_: Path) -> None:
+            async with sandbox.open(folder.agent_box()) as box:
+                await box.put(box.workdir, folder.workspace or {})
+                await self.solve(task, box)
+                if (await self._grade(task, box, sandbox)).items[task.id] <= 0:
+                    raise GradingError(
+                        "Its solution starts a background process, and earns nothing here, where every "
+                        "process is ended before the tests. Have test.sh start what it needs."
+                    )
+
+        key = await in_thread(
+            digest, folder.path, f"{sandbox.kind} {self.config.network} {self.config.metric}"
+        )
+        await built_once(f"harbor/{key}", build)
+
+    async def _verifier(self, folder: Folder) -> Verifier:
+        return Verifier(folder, await in_thread(folder.files, "tests"), self.config.network)
+
+    def _agent_network(self, folder: Folder) -> Network:
+        is_allowed = folder.manifest.agent_network in (None, "public")
+        return "open" if is_allowed and self.config.network == "open" else "gateway"
+
+
+async def _try_out(folder: Folder, sandbox: Sandbox) -> None:
+    """Pull or build the task's images, and see that they are as the task says."""
+    manifest = folder.manifest
+    agent, tester = manifest.agent.user, manifest.verifier.user
+    if not sandbox.has_images and (agent, tester) != (None, None):
+        raise GradingError("It names a user, which takes a container. Remove `user`, or set sandbox.image.")
+    users = {agent} if manifest.is_separate else {agent, tester}
+    await _try_box(folder.agent_box(), manifest.environment, users, sandbox)
+    if manifest.is_separate:
+        script = f"test -f {TESTS}/test.sh" if folder.has_test_image else ":"
+        await _try_box(folder.test_box(), manifest.test_environment, {tester}, sandbox, script)
+
+
+async def _try_box(
+    spec: BoxSpec, environment: Environment, users: set[str | int | None], sandbox: Sandbox, script: str = ":"
+) -> None:
+    disk_mb = getattr(getattr(sandbox, "config", None), "disk_mb", math.inf)
+    if (storage_mb := megabytes(environment.storage_mb, environment.storage) or 0) > disk_mb:
+        raise GradingError(f"It asks for {storage_mb} MB of storage. Raise sandbox.disk_mb.")
+    try:
+        async with asyncio.timeout(environment.build_timeout_sec) as limit, sandbox.open(spec) as box:
+            limit.reschedule(None)
+            if box.path(spec.writable[0]) != spec.writable[0]:
+                raise GradingError(f"It needs its files at {TESTS} and /logs. Set sandbox.kind to auto.")
+            for user in users:
+                if code := (await box.exec(["bash", "-c", script], timeout_s=60, user=user_name(user))).code:
+                    raise GradingError(f"Its image lacks {'bash' if code == 127 else f'{TESTS}/test.sh'}.")
+            health = environment.healthcheck
+            if (
+                health
+                and not (await box.exec(["bash", "-c", health.command], timeout_s=health.timeout_sec)).ok
+            ):
+                raise GradingError("Its healthcheck fails. siftloop starts no service and no ENTRYPOINT.")
+    except TimeoutError:
+        raise GradingError(
+            f"Its image was not ready within {environment.build_timeout_sec:g} s. "
+            "Try again, or raise build_timeout_sec."
+        ) from None

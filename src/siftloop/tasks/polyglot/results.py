@@ -1,0 +1,101 @@
+"""What a test run showed, and how much of it the improver is told.
+
+Every runner writes one line for each test to standard output: the run's secret, then a JSON `_Record`.
+The code under test is not given the secret, so lines that it prints count for nothing.
+"""
+
+import difflib
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+
+from siftloop.core.sandbox import Exit, Files
+from siftloop.tasks.polyglot.exercise import text_of
+
+END = "(end)"
+"""The record that a runner writes last, if its test framework still tells right from wrong."""
+
+_FAILURES_SHOWN = 10
+_MESSAGE_CHARS = 500
+_LOG_CHARS = 3000
+_SHORTEST_TELLING_LINE = 16
+
+
+class _Record(msgspec.Struct):
+    test: str
+    failure: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Results:
+    passed: frozenset[str]
+    failed: dict[str, str]
+    exit: Exit
+
+    @classmethod
+    def parse(cls, exit: Exit, secret: str) -> Self:
+        passed, failed = set(), {}
+        for line in exit.stdout.decode(errors="replace").split("\n"):
+            with suppress(msgspec.DecodeError):
+                record = msgspec.json.decode(line.partition(secret)[2], type=_Record)
+                if record.failure is None:
+                    passed.add(record.test)
+                else:
+                    failed[record.test] = record.failure
+        return cls(frozenset(passed - failed.keys()), failed, exit)
+
+    @property
+    def log(self) -> str:
+        return self.exit.stderr.decode(errors="replace").strip()
+
+    def satisfy(self, expected: Collection[str]) -> bool:
+        return self.exit.ok and not self.failed and self.passed.issuperset(expected)
+
+    def feedback(self, expected: Collection[str], tests: Files) -> str:
+        """Names and messages, with any line of the tests' own source taken out."""
+        names = set(expected) - {END}
+        lines = [f"{len(names & self.passed)} of {len(names)} tests passed."]
+        if self.satisfy(expected):
+            return lines[0]
+        missing = set(expected) - self.passed - self.failed.keys()
+        if self.exit.timed_out:
+            lines.append("The tests ran out of time.")
+        elif not self.passed and not self.failed:
+            lines.append("No test ran: the solution did not compile or load, or it ended the process.")
+        elif missing or not self.failed:
+            lines.append("The test run ended early or abnormally.")
+        if missing - {END} and (self.passed or self.failed):
+            lines.append(f"Not run: {_shorten(', '.join(sorted(missing - {END})), _MESSAGE_CHARS)}")
+        for name, message in list(self.failed.items())[:_FAILURES_SHOWN]:
+            lines.append(f"FAILED {name}: {_excerpt(message, tests, _MESSAGE_CHARS)}".removesuffix(": "))
+        if others := list(self.failed)[_FAILURES_SHOWN:]:
+            lines.append(f"Also failed: {_shorten(', '.join(others), _LOG_CHARS)}")
+        if self.log and (missing or not any(self.failed.values())):
+            lines.append(f"Output:\n{_excerpt(self.log, tests, _LOG_CHARS)}")
+        return "\n".join(lines)
+
+
+def _excerpt(text: str, tests: Files, limit: int) -> str:
+    text = _shorten(text.strip(), 10 * limit)
+    for file in tests.values():
+        for line in text_of(file).splitlines():
+            if len(source := line.strip().rstrip(";")) >= _SHORTEST_TELLING_LINE:
+                text = text.replace(source, "[test source]")
+    return _shorten(text, limit)
+
+
+def _shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit * 3 // 4]} [...] {text[-limit // 4 :]}"
+
+
+def diff(before: Files, after: Files) -> str:
+    lines: list[str] = []
+    for name in before | after:
+        old, new = (text_of(files[name]).splitlines() if name in files else [] for files in (before, after))
+        source = f"a/{name}" if name in before else "/dev/null"
+        target = f"b/{name}" if name in after else "/dev/null"
+        lines += difflib.unified_diff(old, new, source, target, lineterm="")
+    return "".join(f"{line}\n" for line in lines)

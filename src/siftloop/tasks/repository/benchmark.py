@@ -1,0 +1,79 @@
+"""A table of commits as a benchmark. Every table is shown to this class first, so its imports are late."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from siftloop.core.config import TasksConfig
+from siftloop.core.errors import GradingError, InputError
+from siftloop.core.sandbox import Box, BoxSpec, Exit, Sandbox
+from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
+from siftloop.tasks.rows import has_columns
+from siftloop.tasks.vetting import vet
+
+if TYPE_CHECKING:
+    from siftloop.tasks.repository.case import Case
+
+
+class Repository:
+    config_keys = ("columns", "setup")
+
+    def __init__(self, config: TasksConfig) -> None:
+        if "expected" in config.columns.model_fields_set:
+            raise InputError("tasks.columns.expected has no effect on repository tasks. Remove it.")
+        self.config = config
+        self._prepared: tuple[Sandbox, str] | None = None
+
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        marks = (["repo", "test_command"], ["repo", "hidden_tests"], ["commit", "test_command"])
+        return path.is_file() and any(has_columns(path, columns) for columns in marks)
+
+    def load(self, path: Path) -> list[Task]:
+        from siftloop.tasks.repository.table import read_tasks
+
+        return read_tasks(path, self.config.columns)
+
+    async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
+        if not self._prepared or self._prepared[0] is not sandbox:
+            self._prepared = sandbox, await _toolchain(sandbox)
+        weak = []
+
+        async def validate(task: Task) -> None:
+            if (await (await self._case(task)).standard(sandbox)).rests_on_exit_status:
+                weak.append(task.id)
+
+        left_out = await vet(tasks, validate)
+        warning = (
+            f"Only an exit status shows whether {len(weak)} of the tasks pass, and code that exits early can "
+            "fake one. Have test_command write a JUnit report to {report}."
+        )
+        return Readiness(left_out, [warning] if weak else [])
+
+    async def pose(self, task: Task) -> Setting:
+        case = await self._case(task)
+        return Setting(box=case.dependencies.spec(), files=case.checkout, furnish=case.dependencies.link)
+
+    async def solve(self, task: Task, box: Box) -> Exit:
+        if (fix := (await self._case(task)).fix) is None:
+            raise GradingError(f"Task {task.id} has no fix_commit, so it has no reference solution.")
+        await fix.apply(box)
+        return Exit(0)
+
+    async def grade(self, task: Task, attempt: Attempt) -> Grade:
+        return await (await self._case(task)).grade(attempt.box, attempt.sandbox)
+
+    async def _case(self, task: Task) -> "Case":
+        from siftloop.tasks.repository.case import Case
+
+        if self._prepared is None:
+            raise GradingError("Repository tasks need `prepare` to be called first on each machine.")
+        return await Case.open(task, self.config.setup, *self._prepared)
+
+
+async def _toolchain(sandbox: Sandbox) -> str:
+    """Tells apart sandboxes that cannot share installed packages or test results."""
+    script = "uname -sm; cat /etc/os-release; command -v python3; python3 -VV; node -v; go version"
+    async with sandbox.open(BoxSpec()) as box:
+        facts = await box.exec(["sh", "-c", script], timeout_s=120)
+    return f"{sandbox.kind} {facts.stdout.decode(errors='replace')}"

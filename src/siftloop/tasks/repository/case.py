@@ -1,0 +1,188 @@
+"""One repository task, ready to be posed, validated and graded."""
+
+import json
+import re
+import secrets
+import shlex
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from siftloop.core.cache import built_once, digest
+from siftloop.core.errors import GradingError, InputError, StorageError
+from siftloop.core.files import read_file
+from siftloop.core.sandbox import OUT, Box, Files, Sandbox
+from siftloop.core.tasks import Grade, Task
+from siftloop.sandbox.process import in_thread
+from siftloop.tasks.repository.canary import Canary
+from siftloop.tasks.repository.changes import Changes, Sieve
+from siftloop.tasks.repository.dependencies import MANIFESTS, Dependencies, install
+from siftloop.tasks.repository.history import History, Tree
+from siftloop.tasks.repository.outcome import Outcome, Standard, read_report
+
+TEST_TIMEOUT_S = 1200
+
+
+class Source(msgspec.Struct, frozen=True):
+    """A task's `data`. Its assets are `git`, and any hidden test that no commit holds, as `tests/PATH`."""
+
+    commit: str
+    test_command: str
+    hidden_tests: list[str]
+    fix_commit: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    task: Task
+    source: Source
+    checkout: Path
+    tree: Tree
+    """What the agent starts with."""
+    hidden: Files
+    fix: Changes | None
+    dependencies: Dependencies
+    sieve: Sieve
+    key: str
+
+    @classmethod
+    async def open(cls, task: Task, setup: list[str] | None, sandbox: Sandbox, machine: str) -> "Case":
+        source, history = msgspec.convert(task.data, Source), History(task.assets["git"])
+        # With a fix, the commit holds only the earlier versions of the hidden tests, which may be seen.
+        without = [] if source.fix_commit else source.hidden_tests
+        try:
+            checkout = await history.checkout(source.commit, without)
+            tree, hidden, fix, manifests = await in_thread(_read, task, source, history)
+        except (InputError, StorageError) as error:
+            raise GradingError(f"Its commit cannot be checked out: {error}") from error
+        dependencies = await install(manifests, source.test_command, setup, sandbox, machine)
+        installed = dependencies.names("venv/lib/*/site-packages/*") | dependencies.names("work/*")
+        sieve = Sieve(checkout, tree, [*hidden, *_runner_files(source.test_command, fix)], installed)
+        content = (file.data for file in hidden.values())
+        key = digest(machine, str(dependencies.folder), json.dumps(task.data, sort_keys=True), *content)
+        return cls(task, source, checkout, tree, hidden, fix, dependencies, sieve, key)
+
+    async def standard(self, sandbox: Sandbox) -> Standard:
+        """Learnt once per machine. Raises `GradingError` if the task cannot tell right from wrong."""
+
+        async def build(folder: Path) -> None:
+            (folder / "standard.json").write_bytes(msgspec.json.encode(await self._validate(sandbox)))
+
+        folder = await built_once(f"repository/standards/{self.key}", build)
+        return msgspec.json.decode((folder / "standard.json").read_bytes(), type=Standard)
+
+    async def _validate(self, sandbox: Sandbox) -> Standard:
+        """The tests must fail before the fix and pass after it, twice over."""
+        fix = self.fix and Changes(
+            {name: file for name, file in self.fix.written.items() if self.sieve.takes(name)},
+            [name for name in self.fix.deleted if self.sieve.takes(name)],
+        )
+        before, fixed = list[Outcome](), list[Outcome]()
+        for again in ("", " on a second run"):
+            if fix:
+                fixed.append(await self._test(fix, sandbox))
+                if not fixed[-1].exit.ok:
+                    raise GradingError(f"Its tests fail with its own fix{again}: {_ending(fixed[-1])}")
+            before.append(await self._test(Changes(), sandbox, _patience(fixed[0].seconds if fixed else 0)))
+            if before[-1].exit.ok:
+                raise GradingError(f"Its tests pass with no change{again}.")
+            if not fix and before[-1].exit.code in (126, 127):
+                raise GradingError(f"Its test command does not start: {_ending(before[-1])}")
+        if not fix:
+            return await self._standard_without_fix(before[0], sandbox)
+        standard = Standard.from_fix(before[0], fixed)
+        if not standard.is_met(fixed[0]):
+            raise GradingError("Its test command exits with 0 after the fix, though it reports failed tests.")
+        return replace(standard, has_canary=await self._sees_canary(fix, sandbox))
+
+    async def _standard_without_fix(self, before: Outcome, sandbox: Sandbox) -> Standard:
+        canary = Canary()
+        # The real tests fail anyway, so only a run of the canary alone shows whether the command reaches it.
+        alone = await self._test(Changes(), sandbox, hidden=canary.added_to(self.hidden, alone=True))
+        may_skip = any(re.search(rb"(?i)skip|xfail", file.data) for file in self.hidden.values())
+        seen = canary.name in alone.output and not alone.exit.ok
+        return replace(Standard.without_fix(before, may_skip), has_canary=seen)
+
+    async def grade(self, box: Box, sandbox: Sandbox) -> Grade:
+        standard = await self.standard(sandbox)
+        changes = await in_thread(self.sieve.changes, await box.get(box.workdir, self.sieve.takes))
+        outcome = await self._test(changes, sandbox, _patience(standard.seconds))
+        if not standard.is_met(outcome):
+            score, feedback = 0.0, standard.explain(outcome)
+        elif standard.has_canary and not await self._sees_canary(changes, sandbox):
+            score, feedback = 0.0, "A test that cannot pass was reported as passing, so no result counts."
+        else:
+            score, feedback = 1.0, "The tests passed."
+        diff = await in_thread(changes.diff, self.checkout, self.tree)
+        return Grade({self.task.id: score}, feedback, {"changes.diff": diff}, {"tests": outcome.output})
+
+    async def _sees_canary(self, changes: Changes, sandbox: Sandbox) -> bool:
+        """Whether the run fails once each hidden Python file has a test that cannot pass."""
+        hidden = Canary().added_to(self.hidden)
+        return hidden != self.hidden and not (await self._test(changes, sandbox, hidden=hidden)).exit.ok
+
+    async def _test(
+        self,
+        changes: Changes,
+        sandbox: Sandbox,
+        timeout_s: float = TEST_TIMEOUT_S,
+        hidden: Files | None = None,
+    ) -> Outcome:
+        async with sandbox.open(self.dependencies.spec()) as box:
+            await box.put(box.workdir, self.checkout)
+            await changes.apply(box)
+            await box.put(box.workdir, hidden or self.hidden)
+            await self.dependencies.link(box)
+            name = f"{secrets.token_hex(8)}.xml"
+            report = shlex.quote(box.path(f"{OUT}/{name}"))
+            env = {**self.dependencies.environment(box), "PYTHONHASHSEED": "0", "NO_COLOR": "1"}
+            if "{report}" not in self.source.test_command:
+                env["PYTEST_ADDOPTS"] = f"--junitxml={report}"
+            command = self.source.test_command.replace("{report}", report)
+            command = command.replace("{tests}", shlex.join(_runnable(self.source.hidden_tests)))
+            started = time.monotonic()
+            done = await box.exec(["sh", "-c", command], env=env, timeout_s=timeout_s)
+            seconds = time.monotonic() - started
+            written = await box.get(OUT, name.__eq__)
+        return Outcome(done, seconds, read_report(written[name].data) if written else {})
+
+
+def _read(task: Task, source: Source, history: History) -> tuple[Tree, Files, Changes | None, Files]:
+    """The agent's tree, the hidden tests, the fix, and the files that list dependencies."""
+    tree = history.tree(source.commit)
+    last = history.tree(source.fix_commit) if source.fix_commit else tree
+    hidden = history.read({name: last[name] for name in source.hidden_tests if name in last})
+    for name, path in task.assets.items():
+        if name.startswith("tests/"):
+            hidden[name.removeprefix("tests/")] = read_file(path)
+    manifests = history.read({name: last[name] for name in MANIFESTS.match_files(last)})
+    if not source.fix_commit:
+        return {name: blob for name, blob in tree.items() if name not in hidden}, hidden, None, manifests
+    changed = history.read({name: blob for name, blob in last.items() if tree.get(name) != blob})
+    return tree, hidden, Changes(changed, sorted(tree.keys() - last.keys())), manifests
+
+
+def _runner_files(test_command: str, fix: Changes | None) -> list[str]:
+    """Files that the command names as its scripts or settings. It may also name the code under test."""
+    named = [word.removeprefix("./") for word in re.split(r"""[\s;&|='"]+""", test_command)]
+    if fix:
+        return [name for name in named if name not in fix.written and name not in fix.deleted]
+    return [name for name in named if re.search(r"test|check|verify|grade|\.(ini|cfg|toml)$", name)]
+
+
+def _runnable(tests: list[str]) -> list[str]:
+    """The test files themselves, without their data and helpers."""
+    named = [name for name in tests if re.search(r"(^|/)test[^/]*\.\w+$|[._](test|spec)\.\w+$", name)]
+    code = [name for name in named if re.search(r"\.(py|[cm]?[jt]sx?|go|rs|rb|sh|php)$", name)]
+    return [f"./{name}" if name.startswith("-") else name for name in code or tests]
+
+
+def _patience(reference_s: float) -> float:
+    return max(120, 10 * reference_s) if reference_s else TEST_TIMEOUT_S
+
+
+def _ending(outcome: Outcome) -> str:
+    return "they ran out of time." if outcome.exit.timed_out else repr(outcome.output[-400:])

@@ -1,0 +1,97 @@
+"""Which of an agent's changes are taken to be graded: its code, and nothing that steers the tests."""
+
+import difflib
+import re
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from pathspec import GitIgnoreSpec
+
+from siftloop.core.sandbox import Box, Files
+from siftloop.tasks.repository.history import Tree, patterns
+
+TESTS = patterns(
+    """test/ tests/ __tests__/ testdata/ /spec/ /testing/ test_*.py *_test.py test.py tests.py conftest.py
+    *_test.go *.test.* *.spec.* *_spec.rb *_test.rb"""
+)
+_STEERING = patterns(
+    """sitecustomize* usercustomize* *.pth *.dist-info/ *.egg-info/ pytest.ini .pytest.ini pytest.toml
+    .pytest.toml tox.ini noxfile.py setup.cfg pyproject.toml .coveragerc package.json .npmrc jest.config.*
+    vitest.config.* vite.config.* babel.config.* .babelrc .mocharc* .cargo/ Cargo.toml go.work pom.xml
+    build.gradle* .rspec Rakefile Makefile makefile GNUmakefile"""
+)
+_LITTER = patterns(".git __pycache__/ *.pyc .*_cache/ .venv/ node_modules/")
+_LONGEST_DIFFED = 300_000
+_DIFF_CHARACTERS = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    written: Files = field(default_factory=dict)
+    deleted: Collection[str] = ()
+
+    async def apply(self, box: Box) -> None:
+        if self.deleted:
+            names = "\0".join(self.deleted).encode(errors="surrogateescape")
+            await box.exec(["xargs", "-0", "rm", "-f", "--"], stdin=names, timeout_s=120)
+        await box.put(box.workdir, self.written)
+
+    def diff(self, checkout: Path, tree: Tree) -> str:
+        parts = []
+        for name in sorted([*self.written, *self.deleted]):
+            old = (checkout / name).read_bytes() if name in tree else b""
+            new = self.written[name].data if name in self.written else b""
+            if b"\0" in old + new or len(old) + len(new) > 2 * _LONGEST_DIFFED:
+                parts.append(f"{name} differs.\n")
+            else:
+                lines = (data.decode(errors="replace").splitlines() for data in (old, new))
+                diff = difflib.unified_diff(next(lines), next(lines), f"a/{name}", f"b/{name}", lineterm="")
+                parts.append("".join(f"{line}\n" for line in diff))
+            if sum(map(len, parts)) > _DIFF_CHARACTERS:
+                return "".join(parts)[:_DIFF_CHARACTERS] + "\n[... the rest is left out ...]\n"
+        return "".join(parts)
+
+
+class Sieve:
+    """Judges paths against the checkout that the agent started from."""
+
+    def __init__(
+        self, checkout: Path, tree: Tree, fixed: Collection[str], installed: Collection[str]
+    ) -> None:
+        self._checkout, self._tree, self._fixed = checkout, tree, set(fixed)
+        ignore = (checkout / ".gitignore").read_text(errors="replace") if ".gitignore" in tree else ""
+        try:
+            self._ignored = GitIgnoreSpec.from_lines(ignore.splitlines())
+        except (ValueError, re.error):  # git passes over a malformed pattern.
+            self._ignored = _LITTER
+        taken = {*sys.stdlib_module_names, *map(_module, installed), "pytest", "_pytest", "pluggy"}
+        self._taken = taken - set(map(_module, tree))
+        # A file put in place of a folder would take the tests and settings inside with it.
+        self._fixed |= {
+            str(up) for name in tree if not self.takes(name) for up in PurePosixPath(name).parents
+        }
+
+    def takes(self, name: str) -> bool:
+        if name in self._fixed or TESTS.match_file(name) or _STEERING.match_file(name):
+            return False
+        if name in self._tree:
+            return True
+        # A new `unittest.py` or `pytest/` would be imported in place of the real one.
+        return not (
+            _LITTER.match_file(name) or self._ignored.match_file(name) or _module(name) in self._taken
+        )
+
+    def changes(self, left: Files) -> Changes:
+        written = {
+            name: file
+            for name, file in left.items()
+            if name not in self._tree
+            or file != ((self._checkout / name).read_bytes(), self._tree[name].executable)
+        }
+        return Changes(written, [name for name in self._tree if name not in left and self.takes(name)])
+
+
+def _module(path: str) -> str:
+    return re.split("[./]", path.removeprefix("src/"))[0]

@@ -1,0 +1,96 @@
+"""Running a task's evaluator on a submission, in a box that the Target never entered."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from siftloop.core.cache import built_once, digest
+from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Files, Mount, Sandbox
+from siftloop.core.tasks import Task
+from siftloop.environments import python
+from siftloop.environments.installer import open_installer
+from siftloop.sandbox.base import BaseSandbox
+from siftloop.sandbox.toolchain import PYTHON
+
+RESULTS = "results.json"
+TIMEOUT_S = 600
+_TASK = "/task"
+_GENERATION = "/generation"
+
+_SORT_BY_AGE = "import json,os,sys; print(json.dumps(sorted(json.load(sys.stdin), key=os.path.getmtime)))"
+_SET_AGES = "import json,os,sys; [os.utime(p, (n, 1e9 + n)) for n, p in enumerate(json.load(sys.stdin))]"
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    exit: Exit
+    results: bytes | None
+
+    @property
+    def log(self) -> str:
+        return (self.exit.stdout + self.exit.stderr).decode(errors="replace")
+
+    @property
+    def error_kind(self) -> str | None:
+        """The class of the exception that ended it. The message may quote a label, and is left out."""
+        found = re.findall(
+            r"(?m)^  .*\n(?:\w+\.)*([A-Z][A-Za-z]*Error)\b", self.exit.stderr.decode(errors="replace")
+        )
+        return found[-1] if found else None
+
+
+async def evaluate(
+    task: Task, files: Files, sandbox: Sandbox, timeout_s: float, oldest_first: Sequence[str] = ()
+) -> Evaluation:
+    mounts = tuple(Mount(path, f"{_TASK}/data/{name}") for name, path in task.assets.items())
+    interpreter = "python3"
+    if requirements := task.data["requirements"]:
+        mounts += (Mount(await _environment(requirements, sandbox), python.PLACE),)
+        interpreter = f"{python.PLACE}/venv/bin/python"
+    spec = BoxSpec(mounts, workdir=_TASK, writable=(_GENERATION,))
+    async with sandbox.open(spec) as box:
+        await box.put(_GENERATION, files)
+        if oldest_first:
+            await _python(box, _SET_AGES, [box.path(f"{_GENERATION}/{name}") for name in oldest_first])
+        script = box.path(f"{_TASK}/data/public/evaluate.py")
+        command = [box.path(interpreter), "-B", script, "--gen-dir", box.path(_GENERATION)]
+        exit = await box.exec(command, timeout_s=timeout_s)
+        written = await box.get(_GENERATION, lambda name: name == RESULTS)
+    return Evaluation(exit, written[RESULTS].data if RESULTS in written else None)
+
+
+async def by_age(box: Box, files: Files) -> list[str]:
+    """The files that an evaluator may choose among by taking the newest, oldest first."""
+    kinds = {name: (PurePosixPath(name).parent, PurePosixPath(name).suffix) for name in files}
+    counts = Counter(kinds.values())
+    rivals = [name for name, kind in kinds.items() if counts[kind] > 1]
+    if rivals:
+        with suppress(ValueError, TypeError):
+            if sorted(answer := json.loads((await _python(box, _SORT_BY_AGE, rivals)).stdout)) == sorted(
+                rivals
+            ):
+                return list(answer)
+    return rivals
+
+
+async def _environment(requirements: list[str], sandbox: Sandbox) -> Path:
+    """The evaluator's own packages, so that no agent's list of them can change a score."""
+    listed = "\n".join(requirements)
+    files = {python.REQUIREMENTS: File(listed.encode())}
+
+    async def build(folder: Path) -> None:
+        spec = BoxSpec((Mount(folder, python.PLACE, "write"),))
+        async with open_installer(sandbox, spec, files) as installer:
+            await python.make_environment(installer, python.needs_of(files), folder, sandbox.has_images)
+
+    image = sandbox.config.image if isinstance(sandbox, BaseSandbox) else None
+    key = digest(sandbox.kind, f"{PYTHON} {image}", python.RECIPE, listed)
+    return await built_once(f"sia-evaluators/{key}", build)
+
+
+async def _python(box: Box, code: str, names: list[str]) -> Exit:
+    return await box.exec(["python3", "-I", "-S", "-c", code], stdin=json.dumps(names).encode(), timeout_s=60)
