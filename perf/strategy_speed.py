@@ -10,7 +10,7 @@ from siftloop.core.events import Began, JobEnded, JobStarted, Limits, Plan, Rule
 from siftloop.core.jobs import Compare, Propose, Trial
 from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
-from siftloop.executors.simulated import SimulatedExecutor
+from siftloop.simulation.executor import SimulatedExecutor
 from siftloop.simulation.search import simulate_world
 from siftloop.simulation.spec import load_world
 from siftloop.simulation.world import World

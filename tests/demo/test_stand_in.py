@@ -10,7 +10,7 @@ from siftloop.demo.stand_in import coder, improver, judge
 from siftloop.demo.stand_in.edits import HUNCHES, REMEDIES
 from siftloop.demo.stand_in.server import serving
 from siftloop.demo.tasks import exercises
-from siftloop.jobs.compare import read_vote, show_pair
+from siftloop.jobs.judge import read_vote, show_pair
 from tests.demo.edited import PLAIN, edited
 
 EDITS = (*REMEDIES, *HUNCHES)

@@ -121,8 +121,8 @@ async def test_an_unconfirmed_verdict_names_its_cause(executor, plan, cause):
 async def test_a_crash_before_the_first_score_on_an_open_scale_is_not_the_best_result():
     errors = {"s0": Ending.CRASHED, "s1": 30.0, "s2": 50.0}
     state = await run(Scripted(lambda job: errors[job.task]), workers=1, held_out=(), lower_is_better=True)
-    assert [state.shown(trial.score) for trial in state.search.start.trials] == [50, 30, 50]
-    assert state.shown(state.search.start.score) == pytest.approx(130 / 3)
+    assert [state.objective.orient(trial.score) for trial in state.search.start.trials] == [50, 30, 50]
+    assert state.objective.orient(state.search.start.score) == pytest.approx(130 / 3)
 
 
 async def test_repeats_are_averaged_and_the_task_stays_the_unit():

@@ -21,10 +21,9 @@ from siftloop.core.jobs import Scored, Trial
 from siftloop.core.sandbox import File
 from siftloop.core.trace import Trace
 from siftloop.engine.ledger import JobAccount, Ledger
-from siftloop.executors.simulated import Quote, SimulatedExecutor
-from siftloop.jobs.foreman import carry_out
-from siftloop.jobs.meter import metered
-from siftloop.jobs.orders import EditOrder
+from siftloop.jobs.propose import EditOrder
+from siftloop.jobs.sessions import open_sessions
+from siftloop.simulation.executor import Quote, SimulatedExecutor
 from tests.support.cluster import ON_RAY, ray_cluster
 from tests.support.project import make_project
 from tests.support.provider import KEY, Failure, Provider, Reply, text_of
@@ -274,7 +273,7 @@ async def test_an_improver_gets_its_evidence_and_tools_and_hands_back_files(benc
     )
     for _ in range(3):
         account = JobAccount(Ledger(0.0, lambda: 1.0, lambda _: None), 1.0)
-        async with metered(bench.runtime.gateway, "improver", account) as meter:
-            report = await carry_out(bench.runtime.worker, order, meter)
+        async with open_sessions(bench.runtime.gateway, "improver", account) as sessions:
+            report = await sessions.send(order, bench.runtime.worker)
         assert sorted(report.files) == ["brief", "main.py", "skill.txt", "trace"]
         assert (report.files["brief"].data, report.files["trace"].data) == (b"Do better.", large)

@@ -5,7 +5,7 @@ import pytest
 
 from siftloop.core.config import AgentConfig
 from siftloop.core.errors import InputError
-from siftloop.jobs.source import MOST_BYTES, read_source
+from siftloop.store.source import MOST_BYTES, read_source
 from tests.support.project import write
 
 

@@ -7,7 +7,7 @@ import pytest
 from siftloop.core.endings import Ending
 from siftloop.core.jobs import Scored, Trial
 from siftloop.engine.loop import Engine
-from siftloop.executors.simulated import SimulatedExecutor
+from siftloop.simulation.executor import SimulatedExecutor
 from siftloop.strategies.race.strategy import Race
 from tests.support.searches import BentWorld, jobs_of, new_state
 

@@ -14,7 +14,7 @@ from tests.support.provider import KEY, Provider
 ONE_CHILD = {"max_proposals": 1}
 STRATEGY = """\
 import os
-from siftloop import Standings, Trial
+from siftloop import Propose, Standings, Trial
 
 class Faulty:
     def next(self, state):
@@ -65,7 +65,11 @@ def test_an_own_benchmark_that_always_raises_pauses_the_run(tmp_path, monkeypatc
 
 @pytest.mark.parametrize(
     ("module", "fault", "words"),
-    [("raises", "1 / 0", "raises.py, line 7"), ("invents", "Trial('c0', 'no-such')", "no-such")],
+    [
+        ("raises", "1 / 0", "raises.py, line 7"),
+        ("invents", "Trial('c0', 'no-such')", "no-such"),
+        ("cites", "Propose('c0', (99,))", "99"),
+    ],
 )
 def test_a_faulty_strategy_pauses_the_run_and_loses_nothing(tmp_path, monkeypatch, module, fault, words):
     monkeypatch.setenv("FAULTY", "1")

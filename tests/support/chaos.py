@@ -18,10 +18,10 @@ from siftloop.core.jobs import Child, Propose, Scored, Trial
 from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
 from siftloop.engine.phases import search_and_confirm
-from siftloop.executors.live import LiveExecutor
 from siftloop.gateway.server import Gateway
-from siftloop.jobs.meter import metered
-from siftloop.jobs.orders import Report
+from siftloop.jobs.runner import LiveExecutor
+from siftloop.jobs.sessions import open_sessions
+from siftloop.jobs.worker import Report
 from siftloop.store.folder import RunFolder
 from siftloop.store.journal import Journal
 from tests.support.project import adder, cli, make_project, start_cli
@@ -152,8 +152,8 @@ async def spend_it_all(folder, seed):
         return Report()
 
     async def perform(number, job, account):
-        async with metered(gateway, "agent", account) as meter:
-            report = await meter.watch(lambda: agent(meter.session))
+        async with open_sessions(gateway, "agent", account) as sessions:
+            report = await sessions.watch(agent(sessions.main))
         result = Child("commit") if isinstance(job, Propose) else Scored({job.task: 1.0})
         return JobOutcome(number, report.ending, result, report.detail)
 

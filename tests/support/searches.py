@@ -7,7 +7,7 @@ from siftloop.core.events import Began, JobEnded, JobStarted, Limits, Plan, Rule
 from siftloop.core.jobs import Child, Compare, Propose, Scored, Trial, Voted
 from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
-from siftloop.executors.simulated import SimulatedExecutor
+from siftloop.simulation.executor import SimulatedExecutor
 from siftloop.simulation.spec import load_world
 from siftloop.simulation.world import World
 from siftloop.strategies.catalog import make_strategy

@@ -106,7 +106,7 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
         cap_usd=cap_usd,
         spent_usd=exam.prober.spent_usd,
         trials=len(exam.scored),
-        score=1 - score if plan.lower_is_better and score is not None else score,
+        score=None if score is None else config.objective.orient(score),
         forecast=ahead,
     )
 

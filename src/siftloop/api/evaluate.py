@@ -20,7 +20,7 @@ from siftloop.core.search import START, Candidate
 from siftloop.core.state import JobRecord, RunState
 from siftloop.engine.loop import Engine
 from siftloop.engine.verdict import held_out_trials
-from siftloop.executors.live import Note
+from siftloop.jobs.runner import Note
 
 RIVAL = "c1"
 
@@ -119,9 +119,14 @@ async def _evaluate(
     state = engine.state
     halt, reason = engine.halt or ("finished", None)
     trials = {task: state.held_out.get((START, task), []) for task in ids}
-    known = [state.shown(s) for each in trials.values() for trial in each if (s := _score(trial)) is not None]
+    known = [
+        state.objective.orient(s)
+        for each in trials.values()
+        for trial in each
+        if (s := _score(trial)) is not None
+    ]
     # A loss has no worst value of its own, and a made-up one could pass for a good score.
-    worst = None if state.plan.lower_is_better and not known else state.shown(min([0.0, *known]))
+    worst = None if state.plan.lower_is_better and not known else state.objective.orient(min([0.0, *known]))
     short = next((f" {job.end.detail}" for job in state.jobs if job.end and job.end.sequel == "stop"), "")
     not_run = reason or f"The budget ran out before it was scored.{short} Raise search.budget_usd."
     tasks = [_task_score(task, trials[task], worst, left_out.get(task, not_run)) for task in ids]

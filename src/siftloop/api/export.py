@@ -69,9 +69,8 @@ def _message(state: RunState, candidate: Candidate) -> str:
     subject = textwrap.shorten(body.partition("\n")[0].strip("#*-` "), 72, placeholder="...")
     origin = f"Candidate {candidate.id} of a siftloop search, written by its improver."
     if candidate.score is not None:
-        origin += (
-            f"\nMean score in {len(candidate.trials)} search trials: {state.shown(candidate.score):.4g}."
-        )
+        mean = state.objective.orient(candidate.score)
+        origin += f"\nMean score in {len(candidate.trials)} search trials: {mean:.4g}."
     if (verdict := state.verdict) and verdict.interval and candidate.id == state.pick:
         low, high = verdict.interval
         origin += (

@@ -91,7 +91,7 @@ def _price(config: Config, role: Role, usage: Usage) -> float:
 def _confirmable(probes: Sequence[Probe], items: int, repeats: int) -> tuple[float | None, float | None]:
     if items < FEWEST_TO_CONFIRM:
         return None, None
-    scores = [score for probe in probes for score in probe.report.items.values()]
+    scores = [score for probe in probes for score in probe.items.values()]
     if set(scores) <= {0, 1}:
         smallest = FEWEST_TO_CONFIRM / (items * repeats)
         likely = _FOUR_IN_FIVE * math.sqrt(DISAGREEMENT / (items * repeats))

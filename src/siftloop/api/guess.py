@@ -13,7 +13,7 @@ from typing import Any
 from siftloop.core.config import AgentConfig
 from siftloop.core.errors import InputError
 from siftloop.core.plugins import find_class
-from siftloop.jobs.source import is_source, read_source
+from siftloop.store.source import is_source, read_source
 from siftloop.tasks.catalog import KINDS
 from siftloop.tasks.rows import Row, read_rows
 from siftloop.tasks.table.matching import problem_with

@@ -13,26 +13,27 @@ from siftloop.core.config_file import dump_config, load_config, parse_config
 from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import InputError
 from siftloop.core.files import files_digest
+from siftloop.core.plugins import find_class
 from siftloop.core.sandbox import Files, Sandbox
 from siftloop.core.state import RunState
 from siftloop.core.tasks import Task
 from siftloop.engine.ledger import JobAccount, Ledger
-from siftloop.executors.catalog import Supplies, open_worker
-from siftloop.executors.live import LiveExecutor, Note
 from siftloop.gateway.server import Gateway
-from siftloop.jobs.foreman import START_CHECK_TASKS, Foreman, carry_out, check_start
 from siftloop.jobs.improver import Improver
-from siftloop.jobs.meter import metered
-from siftloop.jobs.nursery import Nursery
-from siftloop.jobs.orders import EditOrder, Worker
-from siftloop.jobs.source import check_data, read_source
+from siftloop.jobs.propose import EditOrder, Proposer
+from siftloop.jobs.runner import JobRunner, LiveExecutor, Note
+from siftloop.jobs.sessions import open_sessions
+from siftloop.jobs.trial import START_CHECK_TASKS, check_start
+from siftloop.jobs.worker import Worker, WorkerConfig
 from siftloop.sandbox.choose import open_sandbox
 from siftloop.sandbox.scratch import temporary_folder
 from siftloop.store.archive import Archive
+from siftloop.store.source import check_data, read_source
 from siftloop.tasks.catalog import TaskSet, completed, load_tasks, needs_grader_model
 
 ConfigSource = Config | Path | str | Mapping[str, Any]
 CANNOT_EXECUTE = (126, 127)
+WORKERS = {"local": "siftloop.jobs.worker:local_worker", "ray": "siftloop.cluster.opener:ray_worker"}
 
 
 def as_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
@@ -111,10 +112,10 @@ class Runtime:
         return files
 
     async def require_start(self, commit: str, tasks: Sequence[str]) -> None:
-        async with metered(self.gateway, "agent", _no_money(), dry=True) as meter:
+        async with open_sessions(self.gateway, "agent", _no_money(), dry=True) as sessions:
             some = [self.tasks[task] for task in tasks[:START_CHECK_TASKS]]
-            report = await check_start(self.worker, commit, some, meter)
-        self.warnings += meter.warnings
+            report = await check_start(commit, some, self.worker, sessions)
+        self.warnings += sessions.warnings
         if POLICIES[report.ending].then != "count":
             raise InputError(self.gateway.scrub_text(f"The agent could not be tried. {report.detail}"))
         if report.ending == Ending.CRASHED:
@@ -134,8 +135,8 @@ class Runtime:
             tools=improver.tools,
             start_only=True,
         )
-        async with metered(self.gateway, "improver", _no_money(), dry=True) as meter:
-            report = await carry_out(self.worker, order, meter)
+        async with open_sessions(self.gateway, "improver", _no_money(), dry=True) as sessions:
+            report = await sessions.send(order, self.worker)
         if report.trace.exit_code in CANNOT_EXECUTE or _lacks_script(report.trace.stderr, improver.command):
             raise InputError(
                 f"The improver does not start. {report.detail}\nCheck improver.command. It runs inside a "
@@ -143,10 +144,12 @@ class Runtime:
             )
 
     def executor(
-        self, state: RunState, nursery: Nursery | None = None, note: Note | None = None
+        self, state: RunState, proposer: Proposer | None = None, note: Note | None = None
     ) -> LiveExecutor:
         return LiveExecutor(
-            Foreman(self.gateway, self.worker, self.tasks, state.search, self.sources.read, nursery).perform,
+            JobRunner(
+                self.gateway, self.worker, self.tasks, state.search, self.sources.read, proposer
+            ).perform,
             note,
         )
 
@@ -178,10 +181,11 @@ async def open_runtime(
                 folder=config.folder,
             )
         )
-        supplies = Supplies(
+        given = WorkerConfig(
             config, task_set, gateway, sandbox, sources.read, scratch, warnings.append, hidden
         )
-        worker = await stack.enter_async_context(open_worker(supplies))
+        open_worker = find_class("search.executor", config.search.executor, WORKERS, config.folder)
+        worker = await stack.enter_async_context(open_worker(given))
         yield Runtime(config, task_set, tasks, hidden, gateway, sandbox, worker, sources, warnings)
 
 

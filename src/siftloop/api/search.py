@@ -26,7 +26,7 @@ from siftloop.engine.loop import Engine
 from siftloop.engine.phases import search_and_confirm
 from siftloop.jobs.brief import Goal
 from siftloop.jobs.improver import Improver, choose_improver
-from siftloop.jobs.nursery import Nursery
+from siftloop.jobs.propose import Proposer
 from siftloop.store.folder import RunFolder, read_trace
 from siftloop.store.journal import Journal
 from siftloop.strategies.catalog import make_strategy
@@ -151,8 +151,8 @@ async def _resume(
 def _engine(
     runtime: Runtime, state: RunState, folder: RunFolder, journal: Journal, goal: Goal, improver: Improver
 ) -> Engine:
-    nursery = Nursery(runtime.config, goal, improver, state, folder.archive, partial(read_trace, journal))
-    return Engine(state, journal, runtime.executor(state, nursery))
+    proposer = Proposer(runtime.config, goal, improver, state, folder.archive, partial(read_trace, journal))
+    return Engine(state, journal, runtime.executor(state, proposer))
 
 
 async def _drive(
@@ -179,4 +179,4 @@ def read_goal(config: Config) -> Goal:
     if guidance and not guidance.is_file():
         raise InputError(f"improver.guidance: there is no file {guidance}. Write your note there.")
     text = read_text(guidance, MOST_GUIDANCE_MB) if guidance else ""
-    return Goal(config.search.objective, config.tasks.lower_is_better, text)
+    return Goal(config.objective, text)

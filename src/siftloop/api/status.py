@@ -126,8 +126,8 @@ def _status(candidate: Candidate, state: RunState) -> CandidateStatus:
         state=candidate.state,
         reason=candidate.reason,
         trials=len(candidate.trials),
-        score=None if candidate.score is None else state.shown(candidate.score),
-        estimate=state.shown(estimate.mean) if estimate else None,
+        score=None if candidate.score is None else state.objective.orient(candidate.score),
+        estimate=state.objective.orient(estimate.mean) if estimate else None,
         estimate_se=estimate.se if estimate else None,
         usd_per_trial=candidate.usd_per_trial,
     )

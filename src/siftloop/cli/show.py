@@ -52,7 +52,7 @@ def _describe(candidate: Candidate, state: RunState) -> str:
         trials = count(len(candidate.trials), "search trial")
         lines.append(
             f"Mean score {score_text(state, candidate.score)} in {trials}"
-            f"{' (lower is better)' if state.plan.lower_is_better else ''}, "
+            f"{state.objective.remark}, "
             f"at {money(candidate.usd_per_trial or 0)} each."
         )
     if (estimate := state.estimates.get(candidate.id)) and candidate.state != "rejected":

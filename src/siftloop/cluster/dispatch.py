@@ -11,7 +11,8 @@ from siftloop.cluster.remote import RemoteNode
 from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.tasks import Task
-from siftloop.jobs.orders import EditOrder, Line, Report, TrialOrder
+from siftloop.jobs.trial import TrialOrder
+from siftloop.jobs.worker import Order, Report, SessionClient
 
 JOBS_PER_CPU = 32
 """Further jobs wait, so that the nodes left after a loss are not swamped into timing agents out."""
@@ -29,7 +30,7 @@ class Dispatcher:
         self._numbers = count()
         self._said: set[tuple[str, str]] = set()
 
-    async def perform(self, order: TrialOrder | EditOrder, line: Line) -> Report:
+    async def perform(self, order: Order, line: SessionClient) -> Report:
         task = order.task if isinstance(order, TrialOrder) else None
         report = None
         while not report:
@@ -45,7 +46,7 @@ class Dispatcher:
         return report
 
     async def _perform_on(
-        self, node: RemoteNode, job: int, order: TrialOrder | EditOrder, line: Line
+        self, node: RemoteNode, job: int, order: Order, line: SessionClient
     ) -> Report | None:
         """None if the node turns out not to suit the task, before anything ran."""
         node.load += 1

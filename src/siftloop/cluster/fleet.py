@@ -10,7 +10,7 @@ from siftloop.cluster.node import Charter
 from siftloop.cluster.parcels import Depot
 from siftloop.cluster.remote import Machine, RemoteNode
 from siftloop.core.errors import InputError, SiftloopError
-from siftloop.executors.catalog import Supplies
+from siftloop.jobs.worker import WorkerConfig
 
 _POLL_S = 1.0
 _STARTING_S = 600.0
@@ -20,14 +20,14 @@ _SILENCE_S = 300.0
 
 
 class Fleet:
-    def __init__(self, driver: Link, supplies: Supplies, depot: Depot, charter: Charter) -> None:
+    def __init__(self, driver: Link, given: WorkerConfig, depot: Depot, charter: Charter) -> None:
         self.driver = driver
         self.machines: dict[str, Machine] = {}
         self.nodes: dict[str, RemoteNode] = {}
         """Those that are starting or open."""
         self.refused: dict[str, str] = {}
         """A sentence for each machine that gets no work."""
-        self._supplies, self._depot, self._charter = supplies, depot, charter
+        self._given, self._depot, self._charter = given, depot, charter
         self._news = asyncio.Event()
         self._lost: set[str] = set()
         driver.offer(self.from_node)
@@ -87,7 +87,7 @@ class Fleet:
                         for id, machine in self.machines.items():
                             if machine.cpus and id not in self.nodes and id not in self.refused:
                                 send = partial(self.driver.tell, "to_node", id)
-                                self.nodes[id] = RemoteNode(machine, send, self._supplies, self._depot)
+                                self.nodes[id] = RemoteNode(machine, send, self._given, self._depot)
                                 tending.create_task(self._tend(self.nodes[id]))
                         self.announce()
                         await asyncio.sleep(_POLL_S)
@@ -116,11 +116,11 @@ class Fleet:
         machine = node.machine
         if node.is_open:
             self._lost.add(machine.id)
-            self._supplies.warn(f"Node {machine} was lost, and its running jobs are run again: {why}.")
+            self._given.warn(f"Node {machine} was lost, and its running jobs are run again: {why}.")
             return
         self.refused[machine.id] = f"Node {machine} gets no work: {why}."
         if machine.id not in self._lost:
-            self._supplies.warn(self.refused[machine.id])
+            self._given.warn(self.refused[machine.id])
 
 
 async def _listen(node: RemoteNode) -> None:

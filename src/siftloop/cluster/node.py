@@ -1,4 +1,4 @@
-"""The process that works on a node: a `Workshop`, whose supplies come over a link."""
+"""The process that works on a node: a `LocalWorker`, whose given come over a link."""
 
 import asyncio
 import os
@@ -21,8 +21,9 @@ from siftloop.core.config import Config
 from siftloop.core.errors import SandboxError
 from siftloop.core.sandbox import File, Files
 from siftloop.core.tasks import Task
-from siftloop.jobs.orders import EditOrder, Report, TrialOrder
-from siftloop.jobs.workshop import Workshop
+from siftloop.jobs.propose import EditOrder
+from siftloop.jobs.trial import TrialOrder
+from siftloop.jobs.worker import LocalWorker, Order, Report
 from siftloop.sandbox.choose import open_sandbox
 from siftloop.sandbox.process import in_thread
 from siftloop.sandbox.scratch import Scratch
@@ -65,7 +66,7 @@ class Node:
     def __init__(self, link: Link, closing: AsyncExitStack) -> None:
         self._link, self._closing = link, closing
         self._tunnels = Tunnels(link)
-        self._workshops: dict[str | None, Workshop] = {}
+        self._workshops: dict[str | None, LocalWorker] = {}
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._cores = asyncio.Semaphore(os.cpu_count() or 1)
         link.offer(self.code, self.open, self.prepare, self.perform)
@@ -100,14 +101,12 @@ class Node:
             readiness = await self._benchmark.prepare([_moved(task, places) for task in tasks], self._sandbox)
         return dict(readiness.left_out)
 
-    async def perform(
-        self, job: int, order: TrialOrder | EditOrder, assets: Hashes, data: str | None
-    ) -> Report:
+    async def perform(self, job: int, order: Order, assets: Hashes, data: str | None) -> Report:
         try:
             if isinstance(order, TrialOrder):
                 places = {path: await self._local(path, assets) for path in assets}
                 order = replace(order, task=_moved(order.task, places))
-            else:
+            elif isinstance(order, EditOrder):
                 evidence, tools = [await self._filled(job, files) for files in (order.evidence, order.tools)]
                 order = replace(order, evidence=evidence, tools=tools)
             workshop = await self._workshop(data)
@@ -118,14 +117,14 @@ class Node:
     async def _local(self, path: Path, hashes: Hashes) -> Path:
         return await parcels.fetch(self._link, hashes[path]) / path.name
 
-    async def _workshop(self, data: str | None) -> Workshop:
+    async def _workshop(self, data: str | None) -> LocalWorker:
         """`data` is the parcel with `agent.data`, which then stands in for the agent's folder."""
         config = self._config
         if data and config.agent and data not in self._workshops:
             agent = config.agent.in_version(await parcels.fetch(self._link, data))
             config = config.model_copy(update={"agent": agent})
         if data not in self._workshops:
-            self._workshops[data] = Workshop(
+            self._workshops[data] = LocalWorker(
                 config, self._benchmark, self._sandbox, self._read_commit, self._scratch
             )
         return self._workshops[data]

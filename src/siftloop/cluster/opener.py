@@ -17,36 +17,35 @@ from siftloop.cluster.remote import offer_each
 from siftloop.core.config import ModelsConfig, SearchConfig
 from siftloop.core.errors import InputError, SiftloopError
 from siftloop.core.extras import install_command
-from siftloop.executors.catalog import Supplies
-from siftloop.jobs.orders import Worker
-from siftloop.jobs.source import is_source
+from siftloop.jobs.worker import Worker, WorkerConfig
+from siftloop.store.source import is_source
 
 _PASSED_ON = ("RAY_", "PYTHON", "PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "LANG", "LC_")
 _GRACE_S = 10
 
 
 @asynccontextmanager
-async def ray_worker(supplies: Supplies) -> AsyncIterator[Worker]:
+async def ray_worker(given: WorkerConfig) -> AsyncIterator[Worker]:
     if not find_spec("ray"):
         command = install_command("ray")
         raise InputError(f'search.executor = "ray" needs the ray extra. Run: {command}')
-    patience_s, depot = _patience_s(), Depot(supplies.gateway.scrub)
-    charter = await _charter(supplies, depot)
+    patience_s, depot = _patience_s(), Depot(given.gateway.scrub)
+    charter = await _charter(given, depot)
     async with AsyncExitStack() as stack:
-        child = await Child("driver", _environment(supplies.gateway.scrub), supplies.scratch).connect()
+        child = await Child("driver", _environment(given.gateway.scrub), given.scratch).connect()
         stack.push_async_callback(child.end, _GRACE_S)
         driver = Link(child.writer.write)
         _run_beside(stack, pump(child.reader, driver, "Ray ended the connection"))
-        await _connect(driver, supplies.config.search.address or "auto", patience_s, child)
+        await _connect(driver, given.config.search.address or "auto", patience_s, child)
         if os.environ.get("RAY_AUTH_MODE", "").lower() != "token":
-            supplies.warn(
+            given.warn(
                 "RAY_AUTH_MODE is not token, so whoever reaches Ray's ports may be able to run code on this "
                 "machine and read your keys. Set it for every node, and here."
             )
-        fleet = Fleet(driver, supplies, depot, charter)
+        fleet = Fleet(driver, given, depot, charter)
         _run_beside(stack, fleet.watch())
         await fleet.require_a_node(patience_s)
-        yield Dispatcher(fleet, supplies.warn, patience_s)
+        yield Dispatcher(fleet, given.warn, patience_s)
 
 
 async def _connect(driver: Link, address: str, patience_s: float, child: Child) -> None:
@@ -65,15 +64,15 @@ async def _connect(driver: Link, address: str, patience_s: float, child: Child) 
         alarm.cancel()
 
 
-async def _charter(supplies: Supplies, depot: Depot) -> Charter:
-    config, task_set = supplies.config, supplies.task_set
+async def _charter(given: WorkerConfig, depot: Depot) -> Charter:
+    config, task_set = given.config, given.task_set
     code_digest()  # Of the code that was loaded, whatever is installed later.
     plug_ins = plug_in_files([task_set.kind, config.sandbox.kind], config.folder)
     return Charter(
         config.model_copy(update={"models": ModelsConfig(), "services": {}, "search": SearchConfig()}),
         task_set.kind,
         any(task.needs_image for task in (*task_set.tasks, *(task_set.others or ()))),
-        supplies.hidden,
+        given.hidden,
         await depot.offer(plug_ins, is_source),
         await offer_each(depot, config.tasks.files),
     )

@@ -16,8 +16,9 @@ from siftloop.cluster.tunnel import Tunnels
 from siftloop.core.errors import InputError, SandboxError, SiftloopError
 from siftloop.core.sandbox import File, Files
 from siftloop.core.tasks import Task
-from siftloop.executors.catalog import Supplies
-from siftloop.jobs.orders import EditOrder, Line, Report, TrialOrder
+from siftloop.jobs.propose import EditOrder
+from siftloop.jobs.trial import TrialOrder
+from siftloop.jobs.worker import Order, Report, SessionClient, WorkerConfig
 from siftloop.tasks.catalog import prepares_together
 
 
@@ -33,7 +34,7 @@ class Machine(NamedTuple):
 
 class RemoteNode:
     def __init__(
-        self, machine: Machine, send: Callable[[bytes], None], supplies: Supplies, depot: Depot
+        self, machine: Machine, send: Callable[[bytes], None], given: WorkerConfig, depot: Depot
     ) -> None:
         self.machine, self.link = machine, Link(send)
         self.is_open = False
@@ -41,12 +42,12 @@ class RemoteNode:
         self.failed_at = -math.inf
         self.cannot_grade: dict[str, str] = {}
         """Why, by task."""
-        self._supplies, self._depot = supplies, depot
-        self._tunnels = Tunnels(self.link, supplies.gateway.accept)
+        self._given, self._depot = given, depot
+        self._tunnels = Tunnels(self.link, given.gateway.accept)
         self._prepared: set[str] = set()
         self._commits: set[str | None] = set()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._jobs: dict[int, tuple[Line, dict[bytes, bytes]]] = {}
+        self._jobs: dict[int, tuple[SessionClient, dict[bytes, bytes]]] = {}
         self.link.offer(depot.listing, depot.piece, self.read_commit, self.blobs, self.excused_s, self.ask)
 
     async def open(self, charter: Charter) -> None:
@@ -61,7 +62,7 @@ class RemoteNode:
 
     async def prepare(self, task: Task) -> str | None:
         """Have the task's files and shared work there. Gives the reason if the node cannot grade it."""
-        task_set = self._supplies.task_set
+        task_set = self._given.task_set
         together = prepares_together(task_set.benchmark)
         async with self._turns["" if together else task.id]:
             if task.id not in self._prepared and task.id not in self.cannot_grade:
@@ -79,8 +80,8 @@ class RemoteNode:
                 self._prepared |= {each.id for each in tasks} - left_out.keys()
         return self.cannot_grade.get(task.id)
 
-    async def perform(self, job: int, order: TrialOrder | EditOrder, line: Line) -> Report:
-        agent, blobs = self._supplies.config.agent, dict[bytes, bytes]()
+    async def perform(self, job: int, order: Order, line: SessionClient) -> Report:
+        agent, blobs = self._given.config.agent, dict[bytes, bytes]()
         data = None
         if order.commit and agent and agent.data:
             data = await self._depot.offer(
@@ -100,7 +101,7 @@ class RemoteNode:
     async def read_commit(self, commit: str) -> Files:
         if commit not in self._commits:
             raise SandboxError("The node asked for a candidate that no job of its own names.")
-        return await self._supplies.read_commit(commit)
+        return await self._given.read_commit(commit)
 
     async def blobs(self, job: int, hashes: Sequence[bytes]) -> list[bytes]:
         return [self._jobs[job][1][hash] for hash in hashes]

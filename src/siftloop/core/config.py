@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
+from siftloop.core.objective import Objective
+
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
@@ -178,3 +180,7 @@ class Config(Section):
     improver: ImproverConfig = ImproverConfig()
     services: dict[str, ServiceConfig] = {}
     sandbox: SandboxConfig = SandboxConfig()
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.search.objective, self.tasks.lower_is_better, self.search.tolerance)

@@ -105,9 +105,34 @@ class JobEnded(Record, frozen=True):
     sequel: Sequel = "count"
     result: Result | None = None
     usd: float = 0.0
+    """What was billed."""
     detail: str = ""
     trace: str | None = None
     """The hash of the job's stored `Trace`."""
+    saved_usd: float = 0.0
+    """What the calls that were answered from the record would have cost."""
+    unconfirmed_usd: float = 0.0
+    """The worst case of calls that were dropped, and may have been billed."""
+
+    @property
+    def nominal_usd(self) -> float:
+        """What the job would cost on its own."""
+        return self.usd + self.saved_usd
+
+
+class Added(Record, frozen=True):
+    """The user's own version of the agent enters the search, as a child of the start."""
+
+    at: float
+    commit: str
+    rationale: str = ""
+
+
+class Noted(Record, frozen=True):
+    """The user's advice for every later proposal."""
+
+    at: float
+    text: str
 
 
 class Ruled(Record, frozen=True):
@@ -151,4 +176,17 @@ class Halted(Record, frozen=True):
     verdict: Verdict | None = None
 
 
-Event = Began | Resumed | JobStarted | JobEnded | Ruled | Allowed | Ranked | Warned | LookBegan | Halted
+Event = (
+    Began
+    | Resumed
+    | JobStarted
+    | JobEnded
+    | Added
+    | Noted
+    | Ruled
+    | Allowed
+    | Ranked
+    | Warned
+    | LookBegan
+    | Halted
+)

@@ -20,6 +20,8 @@ class Propose(Record, frozen=True):
     evidence: tuple[int, ...] = ()
     theme: str = ""
     """What the brief asks for, where it is not the usual diagnosis of failures."""
+    donor: str | None = None
+    """A second parent, whose changes are merged into the first's."""
 
     @property
     def kind(self) -> Kind:
@@ -76,6 +78,8 @@ class Checked(Record, frozen=True):
 class Scored(Record, frozen=True):
     items: dict[str, float] = {}
     """Scores by item, as the grader gave them. Empty where the agent failed before it could be graded."""
+    metrics: dict[str, dict[str, float]] = {}
+    """Further measures, by item and then by name."""
 
 
 class Voted(Record, frozen=True):

@@ -25,6 +25,7 @@ class Measurement(NamedTuple):
     task: str
     score: float
     usd: float
+    """What it would cost on its own, whatever was billed."""
     ending: Ending
     label: str
 
@@ -49,7 +50,9 @@ class Candidate:
     reason: str | None = None
     rationale: str = ""
     job: int | None = None
-    """The number of the job that proposed it."""
+    """The number of the job that proposed it. None for the start, and for what the user added."""
+    donor: Candidate | None = field(default=None, repr=False)
+    """A merged child's second parent."""
     checked: bool = False
     """A `Prepare` job has found that it starts."""
     children: list[Candidate] = field(default_factory=list, repr=False)
@@ -69,8 +72,12 @@ class Candidate:
     def usd_per_trial(self) -> float | None:
         return self.total_usd / len(self.trials) if self.trials else None
 
+    @property
+    def parents(self) -> list[Candidate]:
+        return [each for each in (self.parent, self.donor) if each]
+
     def lineage(self) -> list[Candidate]:
-        """Itself, then its ancestors back to the start."""
+        """Itself, then its first parents back to the start."""
         line = [self]
         while parent := line[-1].parent:
             line.append(parent)

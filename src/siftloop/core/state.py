@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from siftloop.core import events as ev
 from siftloop.core.jobs import Checked, Child, Compare, Job, Prepare, Propose, Scored, Trial, Voted
+from siftloop.core.objective import Objective
 from siftloop.core.search import START, Candidate, Measurement, SearchState, Vote
 
 VERDICT_SHARE = 0.25
@@ -39,6 +40,7 @@ class Lead:
 class RunState:
     def __init__(self, began: ev.Began) -> None:
         self.plan = began.plan
+        self.objective = Objective(began.plan.objective, began.plan.lower_is_better, began.plan.tolerance)
         self.limits = began.limits
         self.config: dict[str, Any] = began.config
         self.scored_config: dict[str, Any] | None = None
@@ -55,12 +57,14 @@ class RunState:
         self.unfinished: dict[int, Job] = {}
         self.spent_usd = 0.0
         self.spent_by = dict.fromkeys(("propose", "judge", "trial", "verdict"), 0.0)
+        self.saved_usd = 0.0
         self.allowed_usd = 0.0
         self.pick = START
         self.estimates: dict[str, ev.Estimate] = {}
         self.other_picks: dict[str, str] = {}
         self.leads: list[Lead] = []
         self.warnings: list[str] = []
+        self.notes: list[ev.Noted] = []
         self.looks: list[ev.LookBegan] = []
         self.searching = True
         self.held_out: dict[tuple[str, str], list[JobRecord]] = {}
@@ -79,10 +83,6 @@ class RunState:
     def baseline(self) -> str:
         """What the verdict compares with: the start, or its first heir if the strategy set it aside."""
         return next((each.id for each in self.search.candidates if each.state == "admitted"), START)
-
-    def shown(self, score: float) -> float:
-        """A strategy's higher-is-better score on the task's own scale, or the other way round."""
-        return 1 - score if self.plan.lower_is_better else score
 
     def estimate(self, candidate: str) -> ev.Estimate | None:
         """The strategy's view of a candidate, or else the mean of its trials."""
@@ -125,6 +125,7 @@ class RunState:
         record.attempts += 1
         record.usd += event.usd
         self._spend(_ACCOUNTS[job.kind], event.usd)
+        self.saved_usd += event.saved_usd
         if event.sequel in ("retry", "pause"):
             return
         record.end = event
@@ -154,40 +155,57 @@ class RunState:
             before = len(search.measurements)
             search.votes.append(Vote(end.number, job.judge, job.first, job.second, result.winner, before))
         elif isinstance(job, Propose) and isinstance(result, Child):
-            number, parent = len(search.candidates), search.by_id[job.parent]
-            child = Candidate(
-                f"c{number}", number, parent, result.commit, rationale=result.rationale, job=end.number
-            )
+            child = self._add_child(search.by_id[job.parent], result.commit, result.rationale)
+            child.job, child.donor = end.number, search.by_id[job.donor] if job.donor else None
             if result.rejection:
                 child.state, child.reason = "rejected", result.rejection
             search.barren_proposals = search.barren_proposals + 1 if result.rejection else 0
-            search.candidates.append(child)
-            search.by_id[child.id] = child
-            parent.children.append(child)
         elif isinstance(job, Prepare) and isinstance(result, Checked):
             candidate = search.by_id[job.candidate]
             candidate.checked = result.problem is None
             if result.problem:
                 candidate.state, candidate.reason = "rejected", result.problem
 
+    def _add_child(self, parent: Candidate, commit: str | None, rationale: str) -> Candidate:
+        search = self.search
+        number = len(search.candidates)
+        child = Candidate(f"c{number}", number, parent, commit, rationale=rationale)
+        search.candidates.append(child)
+        search.by_id[child.id] = child
+        parent.children.append(child)
+        return child
+
+    def _added(self, event: ev.Added) -> None:
+        self._add_child(self.search.start, event.commit, event.rationale)
+        self.search.step += 1
+
+    def _noted(self, event: ev.Noted) -> None:
+        self.notes.append(event)
+
     def _measure(self, job: Trial, result: Scored, end: ev.JobEnded) -> None:
         search, sealed = self.search, self.plan.sealed_items
         self.scored_config = self.scored_config or self.config
         scores = [score for item, score in result.items.items() if item not in sealed]
         # A failure takes the worst score known, which on an open scale need not be 0.
-        score = self.shown(scores[0] if len(scores) == 1 else fmean(scores)) if scores else search.lowest
+        score = (
+            self.objective.orient(scores[0] if len(scores) == 1 else fmean(scores))
+            if scores
+            else search.lowest
+        )
         if score < search.lowest:
             self._lower_failures(score)
         elif score > search.highest:
             search.highest = score
-        measurement = Measurement(end.number, job.candidate, job.task, score, end.usd, end.ending, job.label)
+        measurement = Measurement(
+            end.number, job.candidate, job.task, score, end.nominal_usd, end.ending, job.label
+        )
         candidate = search.by_id[job.candidate]
         if not scores:
             self._failures.append((len(search.measurements), candidate, len(candidate.trials)))
         search.measurements.append(measurement)
         candidate.trials.append(measurement)
         candidate.total_score += score
-        candidate.total_usd += end.usd
+        candidate.total_usd += end.nominal_usd
         self._keep_verdict_money()
 
     def _lower_failures(self, lowest: float) -> None:
@@ -263,6 +281,8 @@ _HANDLERS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
     ev.Resumed: RunState._resumed,
     ev.JobStarted: RunState._job_started,
     ev.JobEnded: RunState._job_ended,
+    ev.Added: RunState._added,
+    ev.Noted: RunState._noted,
     ev.Ruled: RunState._ruled,
     ev.Allowed: RunState._allowed,
     ev.Ranked: RunState._ranked,

@@ -76,6 +76,8 @@ class Grade:
     """Kept in the trace for the user alone, such as an evaluator's whole output."""
     failure: str = ""
     """Why the agent's work has no score, through its own fault. It then counts as the worst score known."""
+    metrics: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """Further measures beside the score, by item and then by name."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,7 +47,11 @@ def _is_possible(decision: object, state: SearchState, tasks: Container[str]) ->
     match decision:
         case Ruling(candidate):
             return candidate in state.by_id
-        case Propose(parent=candidate) | Prepare(candidate=candidate):
+        case Propose():
+            parents = (decision.parent, decision.donor or decision.parent)
+            trials = {trial.job for trial in state.measurements} if decision.evidence else set()
+            return all(_has_files(each, state) for each in parents) and trials.issuperset(decision.evidence)
+        case Prepare(candidate=candidate):
             return _has_files(candidate, state)
         case Trial():
             on_search_task = decision.task in tasks and not decision.held_out

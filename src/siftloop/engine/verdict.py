@@ -127,8 +127,8 @@ def describe(
     return Verdict(
         outcome=_outcome(state, pairs, interval, level),
         tasks=len(pairs.before),
-        before_score=state.shown(fmean(pairs.before)),
-        after_score=state.shown(fmean(pairs.after)),
+        before_score=state.objective.orient(fmean(pairs.before)),
+        after_score=state.objective.orient(fmean(pairs.after)),
         gain=fmean(pairs.gains),
         interval=(max(interval[0], -span), min(interval[1], span)),
         before_usd_per_task=fmean(pairs.before_usd),
@@ -157,4 +157,4 @@ def sealed_scores(state: RunState, record: JobRecord) -> dict[str, float]:
     assert record.end and isinstance(record.end.result, Scored)
     items, sealed = record.end.result.items, state.plan.sealed_items
     held_out = [item for item in items if item in sealed] or items
-    return {item: state.shown(items[item]) for item in held_out}
+    return {item: state.objective.orient(items[item]) for item in held_out}

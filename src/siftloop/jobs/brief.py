@@ -3,10 +3,11 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from siftloop.core.config import AgentConfig, Config
 from siftloop.core.excerpt import shorten
+from siftloop.core.objective import Objective
 from siftloop.core.sandbox import Files
 from siftloop.core.search import Candidate
 from siftloop.environments.installer import SetupError
@@ -53,17 +54,14 @@ _DIAGNOSES = {
 class Goal:
     """What the user wants, for the improver and the judge alike."""
 
-    objective: str = "score"
-    lower_is_better: bool = False
+    objective: Objective = field(default_factory=Objective)
     guidance: str = ""
 
     @property
     def aim(self) -> str:
-        if self.objective == "cost":
+        if self.objective.kind == "cost":
             return "spends less money on model calls while scoring as well as it does now"
-        return "does better on new tasks of the same kind" + (
-            " (a lower score is better)" if self.lower_is_better else ""
-        )
+        return f"scores better{self.objective.remark} on new tasks of the same kind"
 
     @property
     def note(self) -> str:
@@ -95,7 +93,7 @@ def write_brief(
         editable=_editable(agent.editable),
         files=_list_files(files),
     )
-    method = _METHOD.format(diagnosis=theme or _DIAGNOSES[goal.objective])
+    method = _METHOD.format(diagnosis=theme or _DIAGNOSES[goal.objective.kind])
     sections = [role, _trials(trials, parent, evidence_folder), _attempts(attempts, evidence_folder)]
     return "\n\n".join(section for section in (*sections, goal.note, method) if section) + "\n"
 

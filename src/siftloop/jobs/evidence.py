@@ -34,6 +34,8 @@ class ShownTrial:
 def shown_trials(job: Propose, state: RunState, read_trace: Callable[[str], Trace]) -> list[ShownTrial]:
     shown: list[ShownTrial] = []
     for number in dict.fromkeys(job.evidence):
+        if not 0 <= number < len(state.jobs):  # A run of format 1 may have journalled one.
+            continue
         record = state.jobs[number]
         trial, end = record.job, record.end
         # Whatever a strategy names, a held-out trial is never shown.
@@ -42,7 +44,9 @@ def shown_trials(job: Propose, state: RunState, read_trace: Callable[[str], Trac
         measurement = next(m for m in state.search.by_id[trial.candidate].trials if m.job == number)
         folder = f"trials/{len(shown) + 1}-{_plain(trial.task)}"
         trace = read_trace(end.trace) if end.trace else Trace()
-        shown.append(ShownTrial(folder, measurement, state.shown(measurement.score), end.detail, trace))
+        shown.append(
+            ShownTrial(folder, measurement, state.objective.orient(measurement.score), end.detail, trace)
+        )
     return shown
 
 

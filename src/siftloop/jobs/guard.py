@@ -9,7 +9,7 @@ from pathspec import GitIgnoreSpec
 
 from siftloop.core.errors import SiftloopError
 from siftloop.core.sandbox import File, Files
-from siftloop.jobs.source import MOST_BYTES, MOST_FILES
+from siftloop.store.source import MOST_BYTES, MOST_FILES
 
 
 class RejectedError(SiftloopError):

@@ -10,12 +10,9 @@ from siftloop.core.errors import TooLargeError
 from siftloop.core.excerpt import shorten
 from siftloop.core.sandbox import AGENT, EVIDENCE, OUT, Box, Exit, File, Network
 from siftloop.core.trace import Trace
-from siftloop.jobs.orders import EditOrder, Line, Order, Report
+from siftloop.jobs.worker import Order, Report, SessionClient
 
 IMPROVER = "/improver"
-START_CHECK_S = 20.0
-IMPROVER_CHECK_S = 2.0
-"""An agent may crash after slow imports. Of an improver we ask only whether its program is there."""
 MOST_LOG_FILES = 50
 MOST_LOG_CHARS = 200_000
 
@@ -39,7 +36,7 @@ class Launch:
     user: str | None = None
 
 
-async def run_agent(box: Box, launch: Launch, order: Order, line: Line) -> tuple[Exit, Report]:
+async def run_agent(box: Box, launch: Launch, order: Order, client: SessionClient) -> tuple[Exit, Report]:
     words = {
         "agent": box.path(AGENT),
         "workspace": box.path(box.workdir),
@@ -62,18 +59,16 @@ async def run_agent(box: Box, launch: Launch, order: Order, line: Line) -> tuple
     instruction = launch.instruction.encode(errors="replace")
     if "instruction_file" in used:
         await box.put(_INSTRUCTION_FOLDER, {_INSTRUCTION_FILE: File(instruction)})
-    check_s = IMPROVER_CHECK_S if isinstance(order, EditOrder) else START_CHECK_S
-    timeout_s = min(launch.timeout_s, check_s) if order.start_only else launch.timeout_s
     exit = await box.exec(
         argv,
         stdin=instruction,
         env=env,
-        timeout_s=timeout_s,
+        timeout_s=launch.timeout_s,
         network=launch.network,
         user=launch.user,
-        excused_s=line.excused_s,
+        excused_s=client.excused_s,
     )
-    report = report_exit(exit, launch.instruction, timeout_s)
+    report = report_exit(exit, launch.instruction, launch.timeout_s)
     if launch.network == "gateway":
         report.warnings = [
             f"A connection to {host} was blocked, and its client ignores HTTPS_PROXY. Give the address as "

@@ -1,37 +1,76 @@
-"""One agent on one task: pose it, run the agent, grade what it left."""
+"""One agent on one task, from top to bottom: pose it, run the agent, grade what it left."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from siftloop.core.config import Config
 from siftloop.core.endings import Ending
 from siftloop.core.errors import GradingError, SiftloopError, TooLargeError, describe_bug
-from siftloop.core.sandbox import Box, BoxSpec, Exit, Sandbox
-from siftloop.core.tasks import Attempt, Benchmark, Grade, Setting
-from siftloop.jobs.equipment import Equipment
+from siftloop.core.jobs import Checked, Scored
+from siftloop.core.sandbox import Box, BoxSpec, Exit
+from siftloop.core.tasks import Attempt, Grade, Setting, Task
+from siftloop.environments.agent import AgentEnvironment
 from siftloop.jobs.launch import Launch, report_exit, run_agent
-from siftloop.jobs.orders import Line, Report, TrialOrder
+from siftloop.jobs.sessions import JobSessions
+from siftloop.jobs.worker import LocalWorker, Order, Report, SessionClient, Worker
 
 DEFAULT_TIMEOUT_S = 600.0
+START_CHECK_S = 20.0
+"""An agent may crash after slow imports."""
+START_CHECK_TASKS = 3
+"""A sound agent may crash on one task, so it is broken only if it crashes on all of these."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TrialOrder(Order):
+    """With no commit, the task's own solution stands in for an agent."""
+
+    task: Task
+    idle: bool = False
+    """With no commit, grade the task untouched instead."""
+
+    async def execute(self, worker: LocalWorker, client: SessionClient) -> Report:
+        return await _TrialRun(self, worker, client).perform()
+
+
+async def run_trial(order: TrialOrder, worker: Worker, sessions: JobSessions) -> Report:
+    report = await sessions.send(order, worker)
+    return report if report.result else replace(report, result=Scored())
+
+
+async def check_start(
+    commit: str, tasks: Sequence[Task], worker: Worker, sessions: JobSessions, ancestor: str | None = None
+) -> Report:
+    """Free, in a dry session: an agent has started once it calls its model, finishes or keeps running."""
+    report = Report()
+    for task in tasks[:START_CHECK_TASKS]:
+        order = TrialOrder(commit=commit, ancestor=ancestor, task=task, start_only=True)
+        report = await sessions.send(order, worker)
+        if report.ending not in (Ending.CRASHED, Ending.GRADER_FAILED):
+            break
+    if report.ending in (Ending.TIMED_OUT, Ending.GRADER_FAILED):
+        report = Report(trace=report.trace)
+    report.result = Checked(
+        f"It does not start. {report.detail}" if report.ending == Ending.CRASHED else None
+    )
+    return report
 
 
 @dataclass(frozen=True, slots=True)
-class TrialRun:
-    order: TrialOrder
-    line: Line
-    config: Config
-    benchmark: Benchmark
-    sandbox: Sandbox
+class _TrialRun:
+    """The worker's side."""
 
-    async def perform(self, equip: Callable[[BoxSpec], Awaitable[Equipment]] | None) -> Report:
-        """With no way to equip one, the task's own solution stands in for an agent."""
+    order: TrialOrder
+    worker: LocalWorker
+    client: SessionClient
+
+    async def perform(self) -> Report:
         task = self.order.task
-        setting = await self.benchmark.pose(task)
-        equipment = await equip(setting.box) if equip else None
-        async with self._posed(setting, equipment.added_to(setting.box) if equipment else setting.box) as box:
-            exit, report = await self._attempt(box, setting, equipment)
+        setting = await self.worker.benchmark.pose(task)
+        agent = await self.worker.environment(self.order, setting.box) if self.order.commit else None
+        async with self._posed(setting, agent.added_to(setting.box) if agent else setting.box) as box:
+            exit, report = await self._attempt(box, setting, agent)
             report.trace.expected = task.expected
             if self.order.start_only or not (exit.ok or setting.graded_after_failure):
                 return report
@@ -43,35 +82,37 @@ class TrialRun:
             return Report(Ending.BROKE_GRADING, f"What it left could not be graded: {grade}", report.trace)
         if grade.failure and report.ending == Ending.OK:
             report.ending, report.detail = Ending.BROKE_GRADING, grade.failure
-        report.items = dict(grade.items)
+        report.result = Scored(dict(grade.items), {item: dict(each) for item, each in grade.metrics.items()})
         trace = report.trace
         trace.feedback, trace.work, trace.private = grade.feedback, dict(grade.work), dict(grade.private)
         return report
 
     @asynccontextmanager
     async def _posed(self, setting: Setting, spec: BoxSpec) -> AsyncIterator[Box]:
-        async with self.sandbox.open(spec) as box:
+        async with self.worker.sandbox.open(spec) as box:
             if setting.files:
                 await box.put(box.workdir, setting.files)
             if setting.furnish:
                 await setting.furnish(box)
             yield box
 
-    async def _attempt(self, box: Box, setting: Setting, equipment: Equipment | None) -> tuple[Exit, Report]:
-        task = self.order.task
-        timeout_s = self.config.tasks.timeout_s or task.timeout_s or DEFAULT_TIMEOUT_S
-        if not (equipment and self.config.agent):
-            exit = await self.benchmark.solve(task, box)
+    async def _attempt(
+        self, box: Box, setting: Setting, agent: AgentEnvironment | None
+    ) -> tuple[Exit, Report]:
+        task, config = self.order.task, self.worker.config
+        timeout_s = config.tasks.timeout_s or task.timeout_s or DEFAULT_TIMEOUT_S
+        if not (agent and config.agent):
+            exit = Exit(0) if self.order.idle else await self.worker.benchmark.solve(task, box)
             return exit, report_exit(exit, task.instruction, timeout_s)
         launch = Launch(
-            command=self.config.agent.command,
+            command=config.agent.command,
             instruction=task.instruction,
-            timeout_s=timeout_s,
-            env=equipment.environment(box, setting.box),
+            timeout_s=min(timeout_s, START_CHECK_S) if self.order.start_only else timeout_s,
+            env=agent.variables(box, setting.box),
             network=setting.network,
             user=setting.user,
         )
-        return await run_agent(box, launch, self.order, self.line)
+        return await run_agent(box, launch, self.order, self.client)
 
     async def _grade_fairly(self, setting: Setting, box: Box, exit: Exit) -> Grade | str:
         """The grade, or why the agent's work broke a grader that is seen to work on this task."""
@@ -92,7 +133,7 @@ class TrialRun:
                 return True
         with suppress(GradingError, NotImplementedError):
             async with self._posed(setting, setting.box) as solved:
-                exit = await self.benchmark.solve(self.order.task, solved)
+                exit = await self.worker.benchmark.solve(self.order.task, solved)
                 return isinstance(await self._grade_or_error(solved, exit), Grade)
         return False
 
@@ -108,7 +149,9 @@ class TrialRun:
 
     async def _grade(self, box: Box, exit: Exit) -> Grade:
         task = self.order.task
-        grade = await self.benchmark.grade(task, Attempt(box, exit, self.sandbox, self.line.ask))
+        grade = await self.worker.benchmark.grade(
+            task, Attempt(box, exit, self.worker.sandbox, self.client.ask)
+        )
         for item in () if grade.failure else task.items or (task.id,):
             if not math.isfinite(grade.items.get(item, math.nan)):
                 raise GradingError(f"The grader gave no finite score for {item}.")

@@ -115,4 +115,4 @@ def _leads(state: RunState) -> list[tuple[object, ...]]:
 
 def _shown(state: RunState, score: float | None) -> float | None:
     """Without the last digits, which `1 - (1 - s)` disturbs and which would only add weight."""
-    return None if score is None else float(f"{state.shown(score):.9g}")
+    return None if score is None else float(f"{state.objective.orient(score):.9g}")

@@ -25,7 +25,7 @@ def export_trials(run: Run | Path | str, file: Path | str) -> int:
         assert isinstance(trial, Trial) and end
         parent = state.search.by_id[trial.candidate].parent
         names = (trial.candidate, parent.id if parent else "", trial.task)
-        figures = (state.shown(score), record.usd, round(end.at - record.started, 3))
+        figures = (state.objective.orient(score), record.usd, round(end.at - record.started, 3))
         rows.append(
             [
                 number,

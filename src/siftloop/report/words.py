@@ -46,7 +46,7 @@ def scores_are_shares(state: RunState) -> bool:
 
 def score_text(state: RunState, score: float, se: float | None = None) -> str:
     """`score` is as a strategy sees it, and the text is on the task's own scale."""
-    shown = state.shown(score)
+    shown = state.objective.orient(score)
     if scores_are_shares(state):
         return f"{shown:.1%}" + (f" ± {100 * se:.1f}" if se else "")
     return f"{shown:.4g}" + (f" ± {se:.2g}" if se else "")

@@ -8,7 +8,6 @@ from siftloop.core.errors import GradingError, InputError
 from siftloop.core.files import read_file, write_files
 from siftloop.core.sandbox import Files
 from siftloop.core.text_file import read_text
-from siftloop.jobs.source import is_source
 from siftloop.sia.generations import (
     EXECUTION,
     IMPROVEMENT,
@@ -21,6 +20,7 @@ from siftloop.sia.generations import (
     text_file,
 )
 from siftloop.sia.project import BUNDLED, Project
+from siftloop.store.source import is_source
 from siftloop.tasks.sia.benchmark import EVALUATOR_RESULTS
 from siftloop.tasks.sia.evaluator import RESULTS
 from siftloop.tasks.sia.results import NoScoreError, Reading, read_results

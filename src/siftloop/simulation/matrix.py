@@ -12,7 +12,7 @@ from siftloop.core.errors import InputError
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import Checked, Job, Scored, Trial
 from siftloop.core.text_file import read_text
-from siftloop.executors.simulated import Quote
+from siftloop.simulation.executor import Quote
 
 POOL = 16
 MAX_MATRIX_MB = 20

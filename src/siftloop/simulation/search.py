@@ -15,7 +15,7 @@ from siftloop.core.search import START
 from siftloop.core.state import RunState
 from siftloop.core.strategy import Strategy
 from siftloop.engine.loop import Engine
-from siftloop.executors.simulated import SimulatedExecutor
+from siftloop.simulation.executor import SimulatedExecutor
 from siftloop.simulation.matrix import Matrix, Pool
 from siftloop.simulation.spec import WorldSpec
 from siftloop.simulation.world import World

@@ -11,7 +11,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import Checked, Child, Compare, Job, Judge, Prepare, Propose, Scored, Trial, Voted
 from siftloop.core.search import START
-from siftloop.executors.simulated import Quote
+from siftloop.simulation.executor import Quote
 from siftloop.simulation.spec import WorldSpec
 
 QUIRK_KEPT = 0.9

@@ -12,7 +12,8 @@ import msgspec
 from siftloop.core.errors import InputError, StorageError
 from siftloop.core.events import Event
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 adds events and fields to format 1, which is therefore read as it is."""
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY, body TEXT NOT NULL);
@@ -37,7 +38,7 @@ class Journal:
             self._db = sqlite3.connect(uri, uri=True, timeout=30, check_same_thread=False)
             if is_new:
                 self._db.executescript(_SCHEMA)
-            self._check_version()
+            self._version = self._known_version()
             if writable:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
         except sqlite3.OperationalError as error:
@@ -86,16 +87,20 @@ class Journal:
             with self._db:
                 self._db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs)
                 self._db.executemany("INSERT INTO events (body) VALUES (?)", events)
+                if self._version < FORMAT_VERSION:  # An older release then refuses the run by name.
+                    self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            self._version = FORMAT_VERSION
         except sqlite3.OperationalError as error:
             raise self._storage_error(error) from error
 
-    def _check_version(self) -> None:
+    def _known_version(self) -> int:
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise InputError(
                 f"{self._path} has format {version}, and this siftloop reads up to {FORMAT_VERSION}. "
                 "Upgrade siftloop."
             )
+        return int(version)
 
     def _storage_error(self, cause: Exception) -> StorageError:
         return StorageError(f"Cannot use {self._path}: {cause}. Free some disk space or check permissions.")

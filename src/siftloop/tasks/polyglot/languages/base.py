@@ -57,7 +57,7 @@ class Run:
 
 
 @dataclass(frozen=True, slots=True)
-class Workshop:
+class LocalWorker:
     """Where a kit is built. Scripts start in the kit's folder, and raise `GradingError` when they fail."""
 
     box: Box
@@ -114,7 +114,7 @@ class Language(ABC):
         """What the kit is made from. The agent sees the kit, so this is given no test and no solution."""
         return {}
 
-    async def build_kit(self, shop: Workshop) -> None:  # noqa: B027
+    async def build_kit(self, shop: LocalWorker) -> None:  # noqa: B027
         """Complete the kit, which starts as the `framework` files."""
 
     def recipe(self) -> str:

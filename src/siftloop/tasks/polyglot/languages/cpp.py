@@ -5,7 +5,7 @@ from functools import cache
 
 from siftloop.core.sandbox import Exit, File, Files
 from siftloop.tasks.polyglot.exercise import as_files, text_of
-from siftloop.tasks.polyglot.languages.base import Language, Run, Workshop, runner
+from siftloop.tasks.polyglot.languages.base import Language, LocalWorker, Run, runner
 
 _CATCH = "test/catch.hpp"
 _COMPILE = (
@@ -45,7 +45,7 @@ class Cpp(Language):
     def framework(self, support: Files) -> Files:
         return {name: file for name, file in support.items() if name == _CATCH}
 
-    async def build_kit(self, shop: Workshop) -> None:
+    async def build_kit(self, shop: LocalWorker) -> None:
         await shop.write(as_files({"catch_main.cpp": runner("catch_main.cpp")}))
         await shop.run(_BUILD_KIT)
 

@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath
 
 from siftloop.core.sandbox import Exit, Files
 from siftloop.tasks.polyglot.exercise import Exercise, as_files
-from siftloop.tasks.polyglot.languages.base import KIT, Language, Run, Workshop, ask_host, runner
+from siftloop.tasks.polyglot.languages.base import KIT, Language, LocalWorker, Run, ask_host, runner
 
 _DEBIAN_JARS = " ".join(
     f"/usr/share/java/{name}.jar"
@@ -71,7 +71,7 @@ class Java(Language):
     def host_folders(self) -> list[Path]:
         return ask_host("sh", "-c", "java -XshowSettings:properties 2>&1 | sed -n 's/^ *java.home = //p'")
 
-    async def build_kit(self, shop: Workshop) -> None:
+    async def build_kit(self, shop: LocalWorker) -> None:
         texts = {
             "pom.xml": _POM,
             "RunJUnit.java": runner("RunJUnit.java"),

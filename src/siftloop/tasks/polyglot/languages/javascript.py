@@ -7,7 +7,7 @@ from pathlib import Path
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import Exit, Files, Mount
 from siftloop.tasks.polyglot.exercise import as_files, text_of
-from siftloop.tasks.polyglot.languages.base import KIT, Language, Run, Workshop, ask_host, runner
+from siftloop.tasks.polyglot.languages.base import KIT, Language, LocalWorker, Run, ask_host, runner
 
 _INSTALL = """
 npm install --ignore-scripts --no-audit --no-fund --no-package-lock --include=dev --prefix . --loglevel=error
@@ -38,7 +38,7 @@ class JavaScript(Language):
         needed = {name: wanted[name] for name in sorted(wanted) if not re.search("eslint|^@types/", name)}
         return as_files({"package.json": json.dumps({"private": True, "devDependencies": needed})})
 
-    async def build_kit(self, shop: Workshop) -> None:
+    async def build_kit(self, shop: LocalWorker) -> None:
         await shop.install(_INSTALL)
         await shop.write(as_files({name: runner(name) for name in self.runners}))
 

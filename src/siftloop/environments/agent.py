@@ -15,10 +15,10 @@ from siftloop.environments.indexes import Indexes, respelled
 from siftloop.environments.installer import open_installer
 from siftloop.environments.registries import Registries
 from siftloop.gateway.proxy import Proxy
-from siftloop.jobs.source import is_source
 from siftloop.sandbox import files as disk
 from siftloop.sandbox.process import in_thread
 from siftloop.sandbox.toolchain import PYTHON
+from siftloop.store.source import is_source
 
 _USES_PYTHON = re.compile(r"\b(python|pip)[\d.]*\b")
 _USES_NODE = re.compile(r"\b(node|npm|npx|tsx)\b")
@@ -27,7 +27,7 @@ _TOOLS = 'cat /etc/os-release; uname -m; for tool; do ls -lLn "$(command -v "$to
 
 
 @dataclass(frozen=True, slots=True)
-class Equipment:
+class AgentEnvironment:
     mounts: tuple[Mount, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     has_python: bool = False
@@ -37,7 +37,7 @@ class Equipment:
     def added_to(self, spec: BoxSpec) -> BoxSpec:
         return replace(spec, mounts=spec.mounts + self.mounts)
 
-    def environment(self, box: Box, task: BoxSpec) -> dict[str, str]:
+    def variables(self, box: Box, task: BoxSpec) -> dict[str, str]:
         """The agent's variables in a box that was opened for `task`."""
         if not self.mounts:
             return {}
@@ -56,9 +56,9 @@ class Equipment:
         return env
 
 
-async def equip(
+async def build_environment(
     source: Files, folder: Path, config: Config, sandbox: Sandbox, task: BoxSpec, is_child: bool = False
-) -> Equipment:
+) -> AgentEnvironment:
     """Install what `source` needs, and lay it out in the new `folder`.
 
     `task` lends its image where the user has named none. A child, which a model wrote, installs from
@@ -77,7 +77,7 @@ async def equip(
         if has_python:
             mounts.append(Mount(await site.install_python(needs, machine), python.PLACE))
         if setup or needs.with_source:
-            build = await site.set_up(source, needs, Equipment(tuple(mounts), {}, has_python), machine)
+            build = await site.set_up(source, needs, AgentEnvironment(tuple(mounts), {}, has_python), machine)
     large = await in_thread(_lay_out, source, build, folder)
     libraries = (*mounts, *(Mount(path, f"{WORKSPACE}/{n}") for n, path in large.items() if not is_source(n)))
     large |= {Path(name).as_posix(): config.agent.data_path(name) for name in config.agent.data}
@@ -86,7 +86,7 @@ async def equip(
         mounts.append(_NODE_PROXY)
     allowed = config.sandbox.allow_hosts
     shown, env = Indexes().for_agent(Proxy(allowed, {}).allows) if allowed else ((), {})
-    return Equipment((*mounts, *shown), env | config.agent.env, has_python, libraries)
+    return AgentEnvironment((*mounts, *shown), env | config.agent.env, has_python, libraries)
 
 
 def _lay_out(source: Files, build: Build | None, folder: Path) -> dict[str, Path]:
@@ -130,17 +130,19 @@ class _Site:
         asked = repr([needs.arguments, sorted(needs.files.items()), needs.project])
         return await built_once(f"agents/python/{digest(machine, python.RECIPE, asked)}", build)
 
-    async def set_up(self, source: Files, needs: python.Needs, tools: Equipment, machine: str) -> Build:
+    async def set_up(
+        self, source: Files, needs: python.Needs, tools: AgentEnvironment, machine: str
+    ) -> Build:
         assert self.config.agent
         steps = [["python", "-m", "pip", "install", "--quiet", *each] for each in needs.with_source]
         steps += [self.config.agent.setup] if self.config.agent.setup else []
 
         async def work(tree: Path) -> None:
-            equipment = replace(tools, mounts=(*tools.mounts, Mount(tree, AGENT, "write")))
-            spec = replace(equipment.added_to(self.base), workdir=AGENT)
+            environment = replace(tools, mounts=(*tools.mounts, Mount(tree, AGENT, "write")))
+            spec = replace(environment.added_to(self.base), workdir=AGENT)
             what = "what the agent needs"
             async with open_installer(self.sandbox, spec, source, what, self.only) as installer:
-                env = equipment.environment(installer.box, BoxSpec()) | {"SIFTLOOP_SETUP": "1"}
+                env = environment.variables(installer.box, BoxSpec()) | {"SIFTLOOP_SETUP": "1"}
                 await installer.box.exec(["cat", CANARY], timeout_s=60)
                 for step in steps:
                     await installer.run(

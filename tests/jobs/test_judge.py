@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from siftloop.core.jobs import Compare
 from siftloop.core.sandbox import File
 from siftloop.jobs.brief import Goal
-from siftloop.jobs.compare import MOST_FILE_CHARS, compare, read_vote, show_pair
+from siftloop.jobs.judge import MOST_FILE_CHARS, compare, read_vote, show_pair
 
 
 @given(

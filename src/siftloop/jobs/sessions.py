@@ -1,8 +1,9 @@
 """One job's dealings with the gateway: its sessions, what they recorded, and the fault that ends it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 from siftloop.core.config import Role
@@ -10,30 +11,36 @@ from siftloop.core.endings import Fault
 from siftloop.core.money import Account
 from siftloop.gateway.server import Gateway
 from siftloop.gateway.session import Session, SessionEnded
-from siftloop.jobs.orders import Report
+from siftloop.jobs.worker import Order, Report, Worker
 
 
-class Meter:
-    """The `Line` of a job, on the coordinator's side."""
+class JobSessions:
+    """The coordinator's end of a job's `SessionClient`."""
 
-    def __init__(self, gateway: Gateway, session: Session, account: Account) -> None:
-        self.session = session
-        self._gateway, self._account = gateway, account
+    def __init__(self, gateway: Gateway, main: Session, account: Account) -> None:
+        self.gateway, self.main = gateway, main
+        self._account = account
         self._grading: list[Session] = []
 
     async def excused_s(self) -> float:
-        return self.session.excused_s
+        return self.main.excused_s
 
     async def ask(self, system: str, user: str) -> str:
-        async with self._gateway.open("grader", self._account) as grading:
+        async with self.gateway.open("grader", self._account) as grading:
             self._grading.append(grading)
             return await grading.ask(system, user)
 
-    async def watch(self, work: Callable[[], Awaitable[Report]]) -> Report:
+    async def send(self, order: Order, worker: Worker) -> Report:
+        """Have an order carried out with this job's tokens."""
+        return await self.watch(
+            worker.perform(replace(order, model=self.main.model, env=self.main.env), self)
+        )
+
+    async def watch(self, work: Awaitable[Report]) -> Report:
         """Do the work, unless a fault ends it first. A fault outranks whatever the agent made of it."""
-        task = asyncio.ensure_future(work())
+        task = asyncio.ensure_future(work)
         try:
-            either: list[asyncio.Future[Any]] = [task, self.session.fault]
+            either: list[asyncio.Future[Any]] = [task, self.main.fault]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             if not task.done():
@@ -42,25 +49,26 @@ class Meter:
         cut_short = task.cancelled() or isinstance(task.exception(), SessionEnded)
         report = Report() if cut_short else task.result()
         for warning in report.warnings:
-            self.session.warn(warning)
+            self.main.warn(warning)
         if fault := self._fault():
             report = Report(fault.ending, fault.detail, report.trace)
-        report.trace.calls = self.session.calls
+        report.detail = report.detail and self.gateway.scrub_text(report.detail)
+        report.trace.calls = self.main.calls
         report.trace.grader_calls = [call for grading in self._grading for call in grading.calls]
         return report
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(warning for session in (self.session, *self._grading) for warning in session.warnings)
+        return tuple(warning for session in (self.main, *self._grading) for warning in session.warnings)
 
     def _fault(self) -> Fault | None:
-        ended = (session.fault for session in (self.session, *self._grading))
+        ended = (session.fault for session in (self.main, *self._grading))
         return next((fault.result() for fault in ended if fault.done() and not fault.cancelled()), None)
 
 
 @asynccontextmanager
-async def metered(
+async def open_sessions(
     gateway: Gateway, role: Role, account: Account, *, dry: bool = False
-) -> AsyncIterator[Meter]:
+) -> AsyncIterator[JobSessions]:
     async with gateway.open(role, account, dry=dry) as session:
-        yield Meter(gateway, session, account)
+        yield JobSessions(gateway, session, account)

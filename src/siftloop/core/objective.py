@@ -1,0 +1,21 @@
+"""What counts as a better agent."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Objective(Struct, frozen=True):
+    kind: Literal["score", "cost"] = "score"
+    lower_is_better: bool = False
+    tolerance: float = 0.02
+    """The score that a cheaper agent may lose."""
+
+    def orient(self, score: float) -> float:
+        """A task's own score on the scale where higher is better, or the other way round."""
+        return 1 - score if self.lower_is_better else score
+
+    @property
+    def remark(self) -> str:
+        """What follows a score's name wherever a reader could take it the wrong way."""
+        return " (lower is better)" if self.lower_is_better else ""

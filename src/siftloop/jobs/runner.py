@@ -1,0 +1,135 @@
+"""Real jobs on the real clock: each gets its sessions, goes to the file of its kind, and comes back clean."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from siftloop.core.config import Role
+from siftloop.core.endings import POLICIES
+from siftloop.core.executor import JobOutcome
+from siftloop.core.jobs import Compare, Job, Prepare, Propose, Trial
+from siftloop.core.money import Account
+from siftloop.core.search import SearchState
+from siftloop.core.tasks import Task
+from siftloop.gateway.server import Gateway
+from siftloop.jobs.judge import run_comparison
+from siftloop.jobs.propose import Proposer
+from siftloop.jobs.sessions import JobSessions, open_sessions
+from siftloop.jobs.trial import START_CHECK_TASKS, TrialOrder, check_start, run_trial
+from siftloop.jobs.worker import ReadCommit, Report, Worker
+
+HEARTBEAT_S = 0.25
+GATHER_S = 0.015
+"""Jobs that end within this of the last batch share the next one, and so one sync of the journal."""
+
+Note = Callable[[Job, JobOutcome], None]
+"""Sees each outcome with its trace, which only a journal would keep."""
+
+
+@dataclass(slots=True)
+class JobRunner:
+    gateway: Gateway
+    worker: Worker
+    tasks: Mapping[str, Task]
+    search: SearchState
+    read_commit: ReadCommit
+    proposer: Proposer | None = None
+    """Needed only where there is proposing or judging."""
+
+    async def perform(self, number: int, job: Job, account: Account) -> JobOutcome:
+        async with open_sessions(self.gateway, _role(job), account, dry=isinstance(job, Prepare)) as sessions:
+            report = await self._perform(number, job, sessions)
+        trace = self.gateway.scrub(msgspec.json.encode(report.trace))
+        result = report.result if POLICIES[report.ending].then == "count" else None
+        return JobOutcome(number, report.ending, result, report.detail, trace, sessions.warnings)
+
+    async def _perform(self, number: int, job: Job, sessions: JobSessions) -> Report:
+        match job:
+            case Trial():
+                commit, ancestor = self.search.by_id[job.candidate].commit, self._ancestor(job.candidate)
+                order = TrialOrder(commit=commit, ancestor=ancestor, task=self.tasks[job.task])
+                return await run_trial(order, self.worker, sessions)
+            case Prepare():
+                tasks = [self.tasks[task] for task in self.search.tasks[:START_CHECK_TASKS]]
+                commit, ancestor = self._commit(job.candidate), self._ancestor(job.candidate)
+                return await check_start(commit, tasks, self.worker, sessions, ancestor)
+            case Propose():
+                assert self.proposer
+                return await self.proposer.propose(number, job, self.worker, sessions)
+            case Compare():
+                assert self.proposer
+                first, second = [await self.read_commit(self._commit(id)) for id in (job.first, job.second)]
+                return await run_comparison(job, first, second, self.proposer.goal, sessions)
+
+    def _commit(self, candidate: str) -> str:
+        commit = self.search.by_id[candidate].commit
+        assert commit, f"{candidate} has no files"
+        return commit
+
+    def _ancestor(self, candidate: str) -> str | None:
+        """With no proposer, every candidate is a folder that the user named."""
+        start = self.search.start
+        return start.commit if self.proposer and candidate != start.id else None
+
+
+def _role(job: Job) -> Role:
+    if isinstance(job, Compare):
+        return job.judge
+    return "improver" if isinstance(job, Propose) else "agent"
+
+
+class LiveExecutor:
+    def __init__(
+        self, perform: Callable[[int, Job, Account], Awaitable[JobOutcome]], note: Note | None = None
+    ) -> None:
+        self._perform, self._note = perform, note
+        self._running: set[asyncio.Task[JobOutcome]] = set()
+        self._ended: list[asyncio.Task[JobOutcome]] = []
+        self._news = asyncio.Event()
+        self._collected_at = 0.0
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def submit(self, number: int, job: Job, account: Account, delay_s: float = 0.0) -> None:
+        task = asyncio.create_task(self._run(number, job, account, delay_s))
+        self._running.add(task)
+        task.add_done_callback(self._end)
+
+    async def collect(self) -> list[JobOutcome]:
+        heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_S, self._news.set)
+        try:
+            await self._news.wait()
+        finally:
+            heartbeat.cancel()
+        if self._running and (early_s := self._collected_at + GATHER_S - self.now()) > 0:
+            await asyncio.sleep(early_s)
+        self._collected_at = self.now()
+        self._news.clear()
+        ended, self._ended = self._ended, []
+        return [task.result() for task in ended]
+
+    async def cancel(self) -> None:
+        tasks = [*self._running, *self._ended]
+        self._running.clear()
+        self._ended.clear()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _run(self, number: int, job: Job, account: Account, delay_s: float) -> JobOutcome:
+        if delay_s:
+            await asyncio.sleep(delay_s)
+        outcome = await self._perform(number, job, account)
+        if self._note:
+            self._note(job, outcome)
+        return outcome
+
+    def _end(self, task: asyncio.Task[JobOutcome]) -> None:
+        if task in self._running:
+            self._running.remove(task)
+            self._ended.append(task)
+            self._news.set()
