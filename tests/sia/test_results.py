@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import File
-from siftloop.tasks.sia.results import NoScoreError, read_results
-from siftloop.tasks.sia.samples import Samples, count_answers, find_samples, without_repeats
+from siftloop.sia.benchmark.results import NoScoreError, read_results
+from siftloop.sia.benchmark.samples import Samples, count_answers, find_samples, without_repeats
 
 FOUR = Samples(("1", "2", "3", "4"), "id")
 

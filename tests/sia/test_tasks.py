@@ -7,8 +7,8 @@ import pytest
 import siftloop
 from siftloop.api.evaluate import evaluate
 from siftloop.core.errors import InputError
-from siftloop.tasks.sia import evaluator as evaluating
-from siftloop.tasks.sia.script import Script
+from siftloop.sia.benchmark import evaluator as evaluating
+from siftloop.sia.benchmark.script import Script
 from tests.support.project import write
 from tests.support.sia import (
     AGENT,

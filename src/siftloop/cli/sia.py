@@ -73,8 +73,8 @@ def execute(args: Namespace) -> int:
 
 
 def _validate(args: Namespace) -> int:
+    from siftloop.sia.benchmark.folder import TaskFolder
     from siftloop.sia.project import find_task
-    from siftloop.tasks.sia.folder import TaskFolder
 
     task = TaskFolder(find_task(args.task, Path()))
     problems = task.problems()

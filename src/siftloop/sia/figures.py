@@ -13,8 +13,8 @@ from matplotlib.patches import FancyBboxPatch
 from matplotlib.ticker import MaxNLocator
 
 from siftloop.core.sandbox import File, Files
+from siftloop.sia.benchmark.results import Reading
 from siftloop.sia.generations import Loop, json_file
-from siftloop.tasks.sia.results import Reading
 
 BLUE, ORANGE, INK, GREY = "#0072B2", "#D55E00", "#222222", "#777777"
 MOST_LABELLED = 10

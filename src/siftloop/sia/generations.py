@@ -15,9 +15,9 @@ from typing import Any
 
 from siftloop.core.events import Verdict
 from siftloop.core.sandbox import File, Files
-from siftloop.tasks.sia.benchmark import EVALUATOR_LOG, EVALUATOR_RESULTS
-from siftloop.tasks.sia.evaluator import RESULTS
-from siftloop.tasks.sia.results import Reading
+from siftloop.sia.benchmark.benchmark import EVALUATOR_LOG, EVALUATOR_RESULTS
+from siftloop.sia.benchmark.evaluator import RESULTS
+from siftloop.sia.benchmark.results import Reading
 
 EXECUTION, IMPROVEMENT, STDOUT = "agent_execution.json", "improvement.md", "target_agent_stdout.log"
 META_PROMPT, FEEDBACK_PROMPT = "meta_agent_prompt.txt", "feedback_agent_prompt.txt"

@@ -16,12 +16,12 @@ from siftloop.core.search import START, Candidate
 from siftloop.core.state import RunState
 from siftloop.core.trace import Trace
 from siftloop.sia import generations as names
+from siftloop.sia.benchmark.benchmark import LEFT, READING
+from siftloop.sia.benchmark.evaluator import RESULTS
+from siftloop.sia.benchmark.metrics import is_share
+from siftloop.sia.benchmark.results import Reading
 from siftloop.sia.generations import Generation, Loop, is_agent_file, json_file, results_of, text_file
 from siftloop.store.folder import RunFolder
-from siftloop.tasks.sia.benchmark import LEFT, READING
-from siftloop.tasks.sia.evaluator import RESULTS
-from siftloop.tasks.sia.metrics import is_share
-from siftloop.tasks.sia.results import Reading
 
 NO_MODEL = (
     "No model is configured, so the reference agent was run as it is, and there is no later generation. "

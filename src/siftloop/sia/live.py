@@ -11,12 +11,12 @@ from siftloop.api.status import Run
 from siftloop.core.config import Config
 from siftloop.core.config_file import dump_config, parse_config, parse_section
 from siftloop.core.errors import InputError
+from siftloop.sia.benchmark.target import reference_folder
 from siftloop.sia.output import holds_a_live_run, set_replay_aside
 from siftloop.sia.project import Project
 from siftloop.store.folder import RunFolder
 from siftloop.strategies.chain import Chain
 from siftloop.tasks.catalog import load_tasks
-from siftloop.tasks.sia.target import reference_folder
 from siftloop.tasks.split import tasks_digest
 
 GENERATIONS = 3

@@ -25,11 +25,11 @@ from siftloop.core.files import write_files
 from siftloop.core.sandbox import File, Files
 from siftloop.core.text_file import read_text
 from siftloop.sia import texts
+from siftloop.sia.benchmark.evaluator import RESULTS
+from siftloop.sia.benchmark.target import TARGET
 from siftloop.sia.generations import EXECUTION, IMPROVEMENT, Generation, Loop, json_file, text_file
 from siftloop.sia.project import Project
 from siftloop.store.folder import RunFolder
-from siftloop.tasks.sia.evaluator import RESULTS
-from siftloop.tasks.sia.target import TARGET
 
 SUMMARY = "run_summary.json"
 MOST_MANUSCRIPT_MB = 20

@@ -14,7 +14,7 @@ from siftloop.core.config import Config, Count, Positive, Section, Seed
 from siftloop.core.config_file import MAX_CONFIG_MB, parse_config, parse_section, with_overrides
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.text_file import read_text
-from siftloop.tasks.sia.folder import TaskFolder
+from siftloop.sia.benchmark.folder import TaskFolder
 
 BUNDLED = Path(__file__).parent / "tasks"
 TEMPLATE_CONFIG = "manuscript/config.yaml"

@@ -8,6 +8,10 @@ from siftloop.core.errors import GradingError, InputError
 from siftloop.core.files import read_file, write_files
 from siftloop.core.sandbox import Files
 from siftloop.core.text_file import read_text
+from siftloop.sia.benchmark.benchmark import EVALUATOR_RESULTS
+from siftloop.sia.benchmark.evaluator import RESULTS
+from siftloop.sia.benchmark.results import NoScoreError, Reading, read_results
+from siftloop.sia.benchmark.target import TARGET
 from siftloop.sia.generations import (
     EXECUTION,
     IMPROVEMENT,
@@ -21,10 +25,6 @@ from siftloop.sia.generations import (
 )
 from siftloop.sia.project import BUNDLED, Project
 from siftloop.store.source import is_source
-from siftloop.tasks.sia.benchmark import EVALUATOR_RESULTS
-from siftloop.tasks.sia.evaluator import RESULTS
-from siftloop.tasks.sia.results import NoScoreError, Reading, read_results
-from siftloop.tasks.sia.target import TARGET
 
 MOST_GENERATION_MB = 200
 _SETTLED = ("metric_name", "metric_value", "n_samples", "lower_is_better")

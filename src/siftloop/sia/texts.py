@@ -2,9 +2,9 @@
 
 import re
 
+from siftloop.sia.benchmark.target import TARGET
 from siftloop.sia.generations import EXECUTION, IMPROVEMENT, Generation, Loop, four_places
 from siftloop.sia.project import Project
-from siftloop.tasks.sia.target import TARGET
 
 VARIABLE = re.compile(r"\{\{([A-Z][A-Z0-9_]*)\}\}")
 

@@ -17,10 +17,10 @@ from siftloop.core.errors import InputError
 from siftloop.core.jobs import Scored
 from siftloop.core.search import START
 from siftloop.engine.verdict import held_out_trials
+from siftloop.sia.benchmark.script import Script
+from siftloop.sia.benchmark.target import TARGET, agent_table, with_requirements
 from siftloop.sia.generations import Loop
 from siftloop.sia.project import Project
-from siftloop.tasks.sia.script import Script
-from siftloop.tasks.sia.target import TARGET, agent_table, with_requirements
 
 TOLERANCE = 5e-5 + 1e-12
 """Recordings may give only four decimal places."""

@@ -19,7 +19,7 @@ KINDS = {
     "repository": "siftloop.tasks.repository.benchmark:Repository",
     "table": "siftloop.tasks.table.benchmark:Table",
     "polyglot": "siftloop.tasks.polyglot.benchmark:Polyglot",
-    "sia": "siftloop.tasks.sia.benchmark:Sia",
+    "sia": "siftloop.sia.benchmark.benchmark:Sia",
     "harbor": "siftloop.tasks.harbor.benchmark:Harbor",
 }
 """The first class whose `recognises(path)` is true gets the set. `table` takes any file, so a kind that

@@ -10,8 +10,8 @@ from siftloop.core.cache import cache_folder
 from siftloop.core.files import files_digest, write_files
 from siftloop.core.sandbox import File, Files
 from siftloop.core.text_file import read_text
-from siftloop.tasks.sia.folder import MOST_TEXT_MB, TaskFolder
-from siftloop.tasks.sia.script import Script
+from siftloop.sia.benchmark.folder import MOST_TEXT_MB, TaskFolder
+from siftloop.sia.benchmark.script import Script
 
 TARGET = "target_agent.py"
 REQUIREMENTS = "requirements.txt"

@@ -5,8 +5,8 @@ from typing import Any
 from siftloop.core.config import Config
 from siftloop.core.config_file import dump_config, parse_config
 from siftloop.core.errors import InputError
-from siftloop.tasks.sia.folder import TaskFolder
-from siftloop.tasks.sia.target import agent_table, meta_notes, reference_folder
+from siftloop.sia.benchmark.folder import TaskFolder
+from siftloop.sia.benchmark.target import agent_table, meta_notes, reference_folder
 
 
 def complete(config: Config) -> Config:

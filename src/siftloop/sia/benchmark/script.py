@@ -9,8 +9,8 @@ from pathlib import Path
 
 from siftloop.core.errors import InputError
 from siftloop.core.text_file import read_text
-from siftloop.tasks.sia.metrics import is_row_list, is_share, row_fields
-from siftloop.tasks.sia.samples import is_id_key
+from siftloop.sia.benchmark.metrics import is_row_list, is_share, row_fields
+from siftloop.sia.benchmark.samples import is_id_key
 
 MOST_SCRIPT_MB = 2
 PACKAGES = {

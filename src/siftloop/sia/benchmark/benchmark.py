@@ -12,12 +12,12 @@ from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import WORKSPACE, Box, BoxSpec, Exit, File, Files, Mount, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 from siftloop.environments.installer import SetupError
-from siftloop.tasks.sia import defaults, evaluator
-from siftloop.tasks.sia.evaluator import RESULTS, Evaluation
-from siftloop.tasks.sia.folder import TaskFolder, leaks
-from siftloop.tasks.sia.results import NoScoreError, Reading, read_results
-from siftloop.tasks.sia.samples import Samples, count_answers, without_repeats
-from siftloop.tasks.sia.target import DATASET, instruction
+from siftloop.sia.benchmark import defaults, evaluator
+from siftloop.sia.benchmark.evaluator import RESULTS, Evaluation
+from siftloop.sia.benchmark.folder import TaskFolder, leaks
+from siftloop.sia.benchmark.results import NoScoreError, Reading, read_results
+from siftloop.sia.benchmark.samples import Samples, count_answers, without_repeats
+from siftloop.sia.benchmark.target import DATASET, instruction
 
 TIMEOUT_S = 3600
 READING, EVALUATOR_RESULTS, EVALUATOR_LOG = "reading.json", "evaluator_results.json", "evaluation.log"

@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from siftloop.core.errors import GradingError, SiftloopError, suggest
-from siftloop.tasks.sia import metrics
-from siftloop.tasks.sia.metrics import RIGHT, TOTALS, UNANSWERED
-from siftloop.tasks.sia.samples import Samples, id_key, plain_id
+from siftloop.sia.benchmark import metrics
+from siftloop.sia.benchmark.metrics import RIGHT, TOTALS, UNANSWERED
+from siftloop.sia.benchmark.samples import Samples, id_key, plain_id
 
 _ROUNDING = 0.0051
 

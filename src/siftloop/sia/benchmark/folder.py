@@ -12,9 +12,9 @@ from pathlib import Path
 
 from siftloop.core.errors import InputError
 from siftloop.core.text_file import read_text
-from siftloop.tasks.sia.metrics import is_loss, possible_metrics
-from siftloop.tasks.sia.samples import Samples, find_samples, is_id_key, public_copy
-from siftloop.tasks.sia.script import PACKAGES, Script
+from siftloop.sia.benchmark.metrics import is_loss, possible_metrics
+from siftloop.sia.benchmark.samples import Samples, find_samples, is_id_key, public_copy
+from siftloop.sia.benchmark.script import PACKAGES, Script
 
 MOST_TEXT_MB = 2
 WORKING = "working"
