@@ -1,0 +1,177 @@
+"""The failure digest: a candidate's failed trials in groups, for the user and the improver alike."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from siftloop.core.endings import Ending
+from siftloop.core.trace import Trace
+
+Grouping = Literal["slice", "label", "shape", "ending", "error"]
+HEADINGS: dict[Grouping, str] = {
+    "slice": "By slice",
+    "label": "By confused labels",
+    "shape": "By the shape of the expected answer (9 is a digit, a and A are letters)",
+    "ending": "By ending",
+    "error": "By error",
+}
+MOST_LABELS = 200
+MOST_SHAPES = 12
+LABEL_CHARS = 60
+ERROR_CHARS = 160
+
+_ENDINGS = {
+    Ending.OK: "finished, but scored low",
+    Ending.CRASHED: "crashed",
+    Ending.TIMED_OUT: "ran out of time",
+    Ending.OVER_JOB_CAP: "spent more than one job may",
+    Ending.BROKE_GRADING: "left work that could not be graded",
+}
+_ERROR_LINE = re.compile(r"(?:Error|Exception)\b|\b(?:error|ERROR|fatal|FATAL|panic|panicked)\b")
+_PATH = re.compile(r"(?<![\w.~@+:/-])(?:\w+://)?[\w.~@+:-]*(?:/[\w.~@+-]+)+/?")
+_NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|(?=[a-f-]*\d)[0-9a-f-]{8,})\b|(?<![A-Za-z\d])\d+(?:\.\d+)?")
+
+
+class GradedTrial(NamedTuple):
+    """What the digest needs of one trial. `score` is on the scale where higher is better."""
+
+    task: str
+    score: float
+    ending: Ending = Ending.OK
+    detail: str = ""
+    answer: str = ""
+    expected: str | None = None
+    error: str = ""
+    """The agent's standard error, or its end."""
+    slice: str | None = None
+
+    def with_trace(self, trace: Trace) -> "GradedTrial":
+        answer = trace.work.get("answer", trace.stdout)
+        return self._replace(answer=answer[-2000:], expected=trace.expected, error=trace.stderr[-4000:])
+
+
+class FailureGroup(Struct, frozen=True):
+    by: Grouping
+    name: str
+    failed: int
+    """In trials."""
+    of: int | None
+    """The trials that could have failed this way, where that is not all of them."""
+    tasks: tuple[str, ...]
+    """Every task with such a failure, the most often failed first."""
+
+
+class FailureDigest(Struct, frozen=True):
+    trials: int
+    failed: int
+    groups: tuple[FailureGroup, ...]
+    """In the order of `HEADINGS`, then the largest first. A failure stands in one group of each kind."""
+
+    def by(self, grouping: Grouping) -> list[FailureGroup]:
+        return [group for group in self.groups if group.by == grouping]
+
+
+def digest_failures(trials: Sequence[GradedTrial], full_score: float = 1.0) -> FailureDigest:
+    """Give it the passed trials too: they show the labels, and how large each slice is."""
+    failures = [trial for trial in trials if trial.score < full_score]
+    groups = _groups("slice", failures, lambda t: t.slice, Counter(t.slice for t in trials))
+    expected = {t.task: _one_line(t.expected) for t in trials if t.expected is not None}
+    answered = [t for t in failures if t.task in expected and t.ending == Ending.OK]
+    if _are_few(expected.values(), MOST_LABELS):
+        labels = set(expected.values())
+        groups += _groups("label", answered, lambda t: _confusion(expected[t.task], t.answer, labels))
+    else:
+        shapes = {task: _shape(text) for task, text in expected.items()}
+        if len(set(shapes.values())) > 1 and _are_few(shapes.values(), MOST_SHAPES):
+            sizes = Counter(shapes.get(t.task) for t in trials)
+            groups += _groups("shape", answered, lambda t: shapes[t.task], sizes)
+    groups += _groups("ending", failures, lambda t: _ENDINGS.get(t.ending, t.ending.replace("_", " ")))
+    groups += _groups("error", failures, _error)
+    return FailureDigest(len(trials), len(failures), tuple(groups))
+
+
+def render_failures(digest: FailureDigest, most_groups: int = 6, most_examples: int = 3) -> str:
+    """Plain text that also reads as Markdown. Empty if nothing failed."""
+    if not digest.failed:
+        return ""
+    lines = [f"{digest.failed} of {digest.trials} trials fell short of the full score."]
+    for grouping, heading in HEADINGS.items():
+        groups = digest.by(grouping)
+        if not groups or (grouping == "ending" and [g.name for g in groups] == [_ENDINGS[Ending.OK]]):
+            continue
+        lines.append(f"{heading}:")
+        for group in groups[:most_groups]:
+            count = f"{group.failed} of {group.of}" if group.of else str(group.failed)
+            more = ", ..." if len(group.tasks) > most_examples else ""
+            examples = f" ({', '.join(group.tasks[:most_examples])}{more})" if most_examples else ""
+            lines.append(f"- {group.name}: {count}{examples}")
+        if rest := groups[most_groups:]:
+            lines.append(f"- {len(rest)} more: {sum(group.failed for group in rest)}")
+    return "\n".join(lines)
+
+
+def _groups(
+    by: Grouping,
+    failures: Iterable[GradedTrial],
+    name_of: Callable[[GradedTrial], str | None],
+    sizes: Counter[str | None] | None = None,
+) -> list[FailureGroup]:
+    members: dict[str, Counter[str]] = {}
+    for trial in failures:
+        if name := name_of(trial):
+            members.setdefault(name, Counter())[trial.task] += 1
+    groups = [
+        FailureGroup(
+            by, name, tasks.total(), sizes[name] if sizes else None, tuple(dict(tasks.most_common()))
+        )
+        for name, tasks in members.items()
+    ]
+    return sorted(groups, key=lambda group: (-group.failed, group.of or 0, group.name))
+
+
+def _are_few(texts: Iterable[str], most: int) -> bool:
+    """Whether these are short and recur, as labels do: most tasks share theirs with another."""
+    counts = Counter(texts)
+    alone = sum(count == 1 for count in counts.values())
+    return 0 < len(counts) <= most and 2 * alone < counts.total() and max(map(len, counts)) <= LABEL_CHARS
+
+
+def _confusion(expected: str, answer: str, labels: set[str]) -> str:
+    answer = _one_line(answer)
+    if not answer:
+        return "gave no answer"
+    if answer not in labels:
+        if re.search(rf"(?<!\w){re.escape(expected)}(?!\w)", answer, re.IGNORECASE):
+            return "gave the right label in another case or among other text"
+        if len(answer) > LABEL_CHARS:
+            return "gave a long answer that is no label"
+    return f'expected "{expected}", answered "{answer}"'
+
+
+def _shape(text: str) -> str:
+    lettered = re.sub(
+        r"[^\W\d_]+", lambda word: "A" if word[0][0].isupper() else "a", text[: 4 * LABEL_CHARS]
+    )
+    return re.sub(r"\d", "9", lettered)
+
+
+def _error(trial: GradedTrial) -> str | None:
+    """The line that names the error, less what differs from one trial to the next."""
+    lines = [line.strip()[: 4 * ERROR_CHARS] for line in trial.error.splitlines() if line.strip()]
+    # A stack frame is indented, and may well mention an error.
+    unindented = (line for line in reversed(trial.error.splitlines()) if not line[:1].isspace())
+    line = next((line for line in unindented if _ERROR_LINE.search(line)), None)
+    if line is None and trial.ending == Ending.CRASHED and lines:
+        line = lines[-1]
+    if trial.ending == Ending.BROKE_GRADING or (line is None and trial.ending == Ending.CRASHED):
+        line = trial.detail
+    if not line:
+        return None
+    return _NUMBER.sub("N", _PATH.sub("PATH", _one_line(line[: 4 * ERROR_CHARS])))[:ERROR_CHARS]
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
