@@ -80,6 +80,7 @@ def test_a_mistake_gets_a_sentence(tmp_path, command, line):
 
 
 def test_import_and_help_load_nothing_heavy():
-    code = "import sys, siftloop.cli.main as m; m._parser('--help').format_help(); print(*sys.modules)"
+    code = "import atexit, sys, siftloop.cli.main as m; atexit.register(lambda: print(*sys.modules)); "
+    code += "m.main(['--help'])"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert loaded.isdisjoint({"pydantic", "msgspec", "numpy", "aiohttp", "rich", "asyncio", "siftloop.core"})

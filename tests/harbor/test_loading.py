@@ -6,7 +6,7 @@ from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import Exit, File
 from siftloop.tasks.catalog import load_tasks
-from siftloop.tasks.harbor.folder import Folder
+from siftloop.tasks.harbor.folder import HarborTask
 from siftloop.tasks.harbor.reward import read_reward
 from tests.support.harbor import write_task
 
@@ -80,7 +80,7 @@ def test_a_malformed_task_is_named(tasks, manifest, files, message):
 )
 def test_what_cannot_be_honoured_is_refused_by_name(tasks, manifest, files, named):
     write_task(tasks / "sum", manifest, files)
-    assert named in Folder.of(load(tasks)[0]).refusal()
+    assert named in HarborTask.of(load(tasks)[0]).refusal()
 
 
 def test_a_link_brings_in_no_file_of_the_host(tasks, tmp_path):
@@ -89,7 +89,7 @@ def test_a_link_brings_in_no_file_of_the_host(tasks, tmp_path):
     (tasks / "sum/instruction.md").symlink_to(tmp_path / "private")
     (task,) = load(tasks)
     assert not task.instruction
-    assert "instruction.md" in Folder.of(task).refusal()
+    assert "instruction.md" in HarborTask.of(task).refusal()
 
 
 @given(st.sampled_from(["reward.txt", "reward.json"]), st.binary() | st.floats().map(lambda x: b"%r" % x))

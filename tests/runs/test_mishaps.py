@@ -27,9 +27,9 @@ class Faulty:
 """
 BENCHMARK = """\
 from siftloop import Grade
-from siftloop.tasks.table.benchmark import Table
+from siftloop.tasks.table.benchmark import TaskTable
 
-class Faulty(Table):
+class Faulty(TaskTable):
     async def grade(self, task, attempt):
         return Grade({{task.id: {score}}})
 """

@@ -12,7 +12,7 @@ from siftloop.api.runtime import as_config, open_runtime
 from siftloop.core.config_file import FILE_NAME
 from siftloop.core.errors import InputError, suggest
 from siftloop.sandbox.choose import open_sandbox
-from siftloop.tasks.repository.from_git import Harvest, tasks_from_git
+from siftloop.tasks.repository.from_git import MinedTasks, tasks_from_git
 
 PUBLIC = {"polyglot": "siftloop.tasks.polyglot.fetch:fetch_polyglot"}
 
@@ -59,13 +59,13 @@ def mine_history(
     max_commits: int,
     overrides: Sequence[str],
     tell: Callable[[str], None],
-) -> Harvest:
+) -> MinedTasks:
     for override in overrides:
         if not override.strip().startswith(("sandbox.", "tasks.setup")):
             raise InputError(f"--set {override} has no effect here. Set tasks.setup or sandbox.* keys.")
     config = as_config({"tasks": {"path": str(out)}}, overrides)
 
-    async def mine(_: Interrupts) -> Harvest:
+    async def mine(_: Interrupts) -> MinedTasks:
         async with open_sandbox(config.sandbox, folder=config.folder) as sandbox:
             setup = config.tasks.setup
             return await tasks_from_git(

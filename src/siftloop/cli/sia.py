@@ -12,7 +12,7 @@ from siftloop.core.errors import InputError
 
 if TYPE_CHECKING:
     from siftloop.sia.generations import Loop
-    from siftloop.sia.project import Project
+    from siftloop.sia.project import SiaProject
     from siftloop.sia.verify import Check
 
 CHECK_FAILED = 1
@@ -106,7 +106,7 @@ def _run(args: Namespace) -> int:
     return _run_live(project, args) if live else _replay(project, args)
 
 
-def _replay(project: "Project", args: Namespace) -> int:
+def _replay(project: "SiaProject", args: Namespace) -> int:
     from siftloop.sia.output import require_replaceable
     from siftloop.sia.recordings import replay
 
@@ -115,7 +115,7 @@ def _replay(project: "Project", args: Namespace) -> int:
     return _present(project, replay(project, folder), folder, args)
 
 
-def _run_live(project: "Project", args: Namespace) -> int:
+def _run_live(project: "SiaProject", args: Namespace) -> int:
     from siftloop.cli.progress import progress
     from siftloop.cli.summary import print_summary
     from siftloop.sia import recordings
@@ -141,7 +141,7 @@ def _run_live(project: "Project", args: Namespace) -> int:
     return _present(project, loop, run.path, args)
 
 
-def _present(project: "Project", loop: "Loop", source: Path, args: Namespace) -> int:
+def _present(project: "SiaProject", loop: "Loop", source: Path, args: Namespace) -> int:
     from siftloop.sia.output import summary, write_output
     from siftloop.sia.texts import conclusions, metrics_table
 

@@ -15,6 +15,10 @@ class Objective(Struct, frozen=True):
         """A task's own score on the scale where higher is better, or the other way round."""
         return 1 - score if self.lower_is_better else score
 
+    def prefers(self, score: float, other: float) -> bool:
+        """Whether one score on a task's own scale is better than another."""
+        return score < other if self.lower_is_better else score > other
+
     @property
     def remark(self) -> str:
         """What follows a score's name wherever a reader could take it the wrong way."""

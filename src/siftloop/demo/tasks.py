@@ -14,7 +14,7 @@ SOURCES = Path(__file__).with_name("exercises")
 RULE_MARK = "  # rule"
 
 
-class Exercise(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class DemoTask(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     about: str
     rule: str
@@ -66,9 +66,9 @@ class Exercise(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @cache
-def exercises() -> tuple[Exercise, ...]:
+def exercises() -> tuple[DemoTask, ...]:
     return tuple(
-        msgspec.convert({"name": name, **table}, Exercise)
+        msgspec.convert({"name": name, **table}, DemoTask)
         for source in sorted(SOURCES.glob("*.toml"))
         for name, table in tomllib.loads(source.read_text(encoding="utf-8")).items()
     )

@@ -82,7 +82,7 @@ def _heatmap(axes: Axes, loop: Loop) -> None:
     values, counts = [each.value for each in readings], [each.n_samples or 0 for each in readings]
     low, high = (0.0, 1.0) if _is_share(readings) else (min(values), max(values))
     shares = [(value - low) / (high - low) if high > low else 0.5 for value in values]
-    rows = [[1 - s if loop.lower_is_better else s for s in shares], [n / (max(counts) or 1) for n in counts]]
+    rows = [[loop.objective.orient(s) for s in shares], [n / (max(counts) or 1) for n in counts]]
     mesh = axes.pcolormesh(
         rows, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=24 / (len(values) + 9)
     )
@@ -100,9 +100,8 @@ def _heatmap(axes: Axes, loop: Loop) -> None:
     axes.set(xlabel="Generation", ylim=(2, 0), frame_on=False)
     axes.tick_params(length=0)
     bar = axes.figure.colorbar(mesh, ax=axes, aspect=12, pad=0.02, ticks=[0, 0.5, 1])
-    bar.set_label(
-        "Share of maximum" if _is_share(readings) and not loop.lower_is_better else "Worst to best", size=8
-    )
+    is_share = _is_share(readings) and not loop.objective.lower_is_better
+    bar.set_label("Share of maximum" if is_share else "Worst to best", size=8)
 
 
 def _progression(axes: Axes, loop: Loop) -> None:
@@ -130,7 +129,7 @@ def _progression(axes: Axes, loop: Loop) -> None:
     axes.margins(y=0.25)
     if _is_share(list(loop.scored.values())):
         axes.set_ylim(0, 1.12 if max(values) > 0.9 else 1)
-    axes.set_ylabel(_metric(loop) + " (lower is better)" * loop.lower_is_better)
+    axes.set_ylabel(_metric(loop) + loop.objective.remark)
     _finish(axes, numbers)
 
 
@@ -138,7 +137,7 @@ def _delta(axes: Axes, loop: Loop) -> None:
     numbers, values = list(loop.scored), [each.value for each in loop.scored.values()]
     steps = dict(zip(numbers[1:], (after - before for before, after in pairwise(values)), strict=True))
     for is_loss, colour, label in ((False, "#8fc1e0", "Step"), (True, "#eeb48a", "Step for the worse")):
-        own = {n: s for n, s in steps.items() if (s > 0 if loop.lower_is_better else s < 0) is is_loss}
+        own = {n: s for n, s in steps.items() if loop.objective.prefers(0, s) is is_loss}
         if own:
             bars = axes.bar(list(own), list(own.values()), 0.5, color=colour, label=label)
             for bar, (number, step) in zip(bars, own.items(), strict=True):

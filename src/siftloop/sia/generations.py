@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from siftloop.core.events import Verdict
+from siftloop.core.objective import Objective
 from siftloop.core.sandbox import File, Files
 from siftloop.sia.benchmark.benchmark import EVALUATOR_LOG, EVALUATOR_RESULTS
 from siftloop.sia.benchmark.evaluator import RESULTS
@@ -25,16 +26,7 @@ VIEWER_RESULTS = "evaluation_results.json"
 REVEALING = (EVALUATOR_LOG, EVALUATOR_RESULTS)
 """The evaluator's own output, which may hold the answer key."""
 
-_ABOUT_A_RUN = (
-    EXECUTION,
-    IMPROVEMENT,
-    STDOUT,
-    META_PROMPT,
-    FEEDBACK_PROMPT,
-    RESULTS,
-    VIEWER_RESULTS,
-    *REVEALING,
-)
+_ABOUT_A_RUN = {EXECUTION, IMPROVEMENT, STDOUT, META_PROMPT, FEEDBACK_PROMPT, RESULTS, VIEWER_RESULTS}
 _LEFT_BY_A_RUN = re.compile(r"(working|agent_execution|openhands_trajectory)/.*")
 
 
@@ -65,7 +57,7 @@ class Loop:
     generations: list[Generation]
     live: bool
     max_generations: int
-    lower_is_better: bool
+    objective: Objective
     best: int | None
     verdict: Verdict | None = None
     notes: list[str] = field(default_factory=list)
@@ -85,7 +77,7 @@ class Loop:
 
 
 def is_agent_file(name: str) -> bool:
-    return name not in _ABOUT_A_RUN and not _LEFT_BY_A_RUN.fullmatch(name)
+    return name not in _ABOUT_A_RUN and name not in REVEALING and not _LEFT_BY_A_RUN.fullmatch(name)
 
 
 def results_of(reading: Reading) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def read_loop(folder: RunFolder) -> Loop:
         generations,
         live=True,
         max_generations=asked,
-        lower_is_better=state.plan.lower_is_better,
+        objective=state.objective,
         best=numbers.get(state.pick),
         verdict=state.verdict,
         notes=_notes(state, len(generations), asked),
@@ -76,7 +76,7 @@ def _generation(
     reading = msgspec.json.decode(trace.private[READING], type=Reading) if READING in trace.private else None
     if reading:
         results = results_of(reading) | {"evaluator_value": reading.reported, "parent_generation": parent}
-        results["lower_is_better"] = state.plan.lower_is_better
+        results["lower_is_better"] = state.objective.lower_is_better
         files[RESULTS] = json_file(results | _by_sample(reading, trial.task, state.plan.sealed_items))
     return Generation(number, files, reading, parent, end.detail)
 

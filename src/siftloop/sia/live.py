@@ -13,7 +13,7 @@ from siftloop.core.config_file import dump_config, parse_config, parse_section
 from siftloop.core.errors import InputError
 from siftloop.sia.benchmark.target import reference_folder
 from siftloop.sia.output import holds_a_live_run, set_replay_aside
-from siftloop.sia.project import Project
+from siftloop.sia.project import SiaProject
 from siftloop.store.folder import RunFolder
 from siftloop.strategies.chain import Chain
 from siftloop.tasks.catalog import load_tasks
@@ -24,7 +24,7 @@ TRIES_PER_GENERATION = 3
 """An answer that changes nothing, or does not start, is no generation, and is asked for again."""
 
 
-def run_live(project: Project, watch: Watch | None = None) -> Run:
+def run_live(project: SiaProject, watch: Watch | None = None) -> Run:
     """Starts the loop, or goes on with the one that the run's folder holds."""
     if holds_a_live_run(project):
         return resume(project.run_folder, overrides=_changes(project), watch=watch)
@@ -48,7 +48,7 @@ def _limited(config: Config, generations: int | None) -> Config:
     return parse_config(data, config.folder)
 
 
-def _changes(project: Project) -> list[str]:
+def _changes(project: SiaProject) -> list[str]:
     """What this command asks for that the run does not have yet. `resume` refuses what would spoil it."""
     state = RunFolder(project.run_folder).state()
     before, generations = recorded_config(state), project.settings.max_generations

@@ -28,7 +28,7 @@ from siftloop.sia import texts
 from siftloop.sia.benchmark.evaluator import RESULTS
 from siftloop.sia.benchmark.target import TARGET
 from siftloop.sia.generations import EXECUTION, IMPROVEMENT, Generation, Loop, json_file, text_file
-from siftloop.sia.project import Project
+from siftloop.sia.project import SiaProject
 from siftloop.store.folder import RunFolder
 
 SUMMARY = "run_summary.json"
@@ -36,7 +36,7 @@ MOST_MANUSCRIPT_MB = 20
 _REGENERATED = re.compile(r"gen_\d+|context\.md|run_summary\.json")
 
 
-def write_output(project: Project, loop: Loop) -> list[str]:
+def write_output(project: SiaProject, loop: Loop) -> list[str]:
     """Gives a warning for each part of the manuscript that names a variable with no value."""
     from siftloop.sia.figures import FIGURES, draw
 
@@ -69,7 +69,7 @@ def write_output(project: Project, loop: Loop) -> list[str]:
     return warnings
 
 
-def summary(project: Project, loop: Loop) -> dict[str, Any]:
+def summary(project: SiaProject, loop: Loop) -> dict[str, Any]:
     mode = "live" if loop.live else "fixture_replay"
 
     def describe(generation: Generation) -> dict[str, Any]:
@@ -98,20 +98,20 @@ def summary(project: Project, loop: Loop) -> dict[str, Any]:
         "task_dir": project.spelt(project.task.path),
         "generations": [describe(each) for each in loop.generations],
         "metric_delta": loop.delta,
-        "lower_is_better": loop.lower_is_better,
+        "lower_is_better": loop.objective.lower_is_better,
         "best_generation": loop.best,
         "verdict": msgspec.to_builtins(loop.verdict),
         "notes": loop.notes,
     }
 
 
-def holds_a_live_run(project: Project) -> bool:
+def holds_a_live_run(project: SiaProject) -> bool:
     with suppress(InputError):
         return bool(RunFolder(project.run_folder).state())
     return False
 
 
-def require_replaceable(project: Project) -> None:
+def require_replaceable(project: SiaProject) -> None:
     """Only a replay may be written over, since it can be made again."""
     is_replay = not _regenerated(project)
     with suppress(InputError, ValueError, LookupError, TypeError):
@@ -121,7 +121,7 @@ def require_replaceable(project: Project) -> None:
 
 
 @contextmanager
-def set_replay_aside(project: Project) -> Iterator[None]:
+def set_replay_aside(project: SiaProject) -> Iterator[None]:
     """Makes room for a live run. The replay comes back if that run never begins."""
     require_replaceable(project)
     if not (paths := _regenerated(project)):
@@ -137,7 +137,7 @@ def set_replay_aside(project: Project) -> Iterator[None]:
                 Path(aside, path.name).rename(path)
 
 
-def _regenerated(project: Project) -> list[Path]:
+def _regenerated(project: SiaProject) -> list[Path]:
     return [path for path in project.run_folder.glob("*") if _REGENERATED.fullmatch(path.name)]
 
 

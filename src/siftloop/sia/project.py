@@ -40,7 +40,7 @@ class Settings(Section):
 
 
 @dataclass(frozen=True, slots=True)
-class Project:
+class SiaProject:
     root: Path
     settings: Settings
     task: TaskFolder
@@ -70,7 +70,7 @@ class Project:
         )
 
 
-def load_project(root: Path, task: str | None, files: Sequence[Path], overrides: Sequence[str]) -> Project:
+def load_project(root: Path, task: str | None, files: Sequence[Path], overrides: Sequence[str]) -> SiaProject:
     """Of `files`, YAML is the template's and TOML is siftloop's. Overrides under `sia.` are the former's."""
     root = root.resolve()
     if not root.is_dir():
@@ -100,7 +100,7 @@ def load_project(root: Path, task: str | None, files: Sequence[Path], overrides:
         models["agent"] = served_by_ollama | _table(models, "agent")
     _table(data, "search").setdefault("strategy", "chain")
     config = parse_config(data, folder)
-    return Project(root, settings, TaskFolder(config.tasks.path), config)
+    return SiaProject(root, settings, TaskFolder(config.tasks.path), config)
 
 
 def find_task(name: str, root: Path) -> Path:

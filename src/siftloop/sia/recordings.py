@@ -6,6 +6,7 @@ from pathlib import Path
 
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.files import read_file, write_files
+from siftloop.core.objective import Objective
 from siftloop.core.sandbox import Files
 from siftloop.core.text_file import read_text
 from siftloop.sia.benchmark.benchmark import EVALUATOR_RESULTS
@@ -23,7 +24,7 @@ from siftloop.sia.generations import (
     results_of,
     text_file,
 )
-from siftloop.sia.project import BUNDLED, Project
+from siftloop.sia.project import BUNDLED, SiaProject
 from siftloop.store.source import is_source
 
 MOST_GENERATION_MB = 200
@@ -32,7 +33,7 @@ _SETTLED = ("metric_name", "metric_value", "n_samples", "lower_is_better")
 WIRING_ONLY = "mini_classify has six samples: it shows that the loop is wired, and nothing more."
 
 
-def replay(project: Project, folder: Path) -> Loop:
+def replay(project: SiaProject, folder: Path) -> Loop:
     if not folder.is_dir():
         raise InputError(
             f"--recordings: {folder} is not a folder. Name one that holds gen_1, gen_2 and so on."
@@ -47,12 +48,13 @@ def replay(project: Project, folder: Path) -> Loop:
     else:
         stated = [each.lower_is_better for each in scored.values() if each.lower_is_better is not None]
         lower = stated[0] if stated else project.task.lower_is_better(tasks.metric)
-    best = (min if lower else max)(scored, key=lambda number: scored[number].value, default=None)
+    objective = Objective(lower_is_better=lower)
+    best = max(scored, key=lambda number: objective.orient(scored[number].value), default=None)
     notes = ["These scores are replayed from recordings, and no agent produced them in this run."]
-    return Loop(generations, False, count, lower, best, notes=notes + about_the_task(project))
+    return Loop(generations, False, count, objective, best, notes=notes + about_the_task(project))
 
 
-def about_the_task(project: Project) -> list[str]:
+def about_the_task(project: SiaProject) -> list[str]:
     return [WIRING_ONLY] if project.task.path.is_relative_to(BUNDLED.resolve()) else []
 
 
@@ -69,7 +71,7 @@ def save(loop: Loop, folder: Path) -> None:
         write_files(files, folder / generation.name)
 
 
-def _generation(project: Project, recordings: Path, number: int) -> Generation:
+def _generation(project: SiaProject, recordings: Path, number: int) -> Generation:
     folder = recordings / f"gen_{number}"
     if not folder.is_dir():
         fix = (

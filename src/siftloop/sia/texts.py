@@ -4,7 +4,7 @@ import re
 
 from siftloop.sia.benchmark.target import TARGET
 from siftloop.sia.generations import EXECUTION, IMPROVEMENT, Generation, Loop, four_places
-from siftloop.sia.project import Project
+from siftloop.sia.project import SiaProject
 
 VARIABLE = re.compile(r"\{\{([A-Z][A-Z0-9_]*)\}\}")
 
@@ -23,8 +23,7 @@ def metrics_table(loop: Loop) -> str:
 def conclusions(loop: Loop) -> list[str]:
     lines = [f"Generation {each.number}: {each.status}" for each in loop.generations if each.status]
     if len(loop.scored) > 1:
-        direction = " (lower is better)" if loop.lower_is_better else ""
-        lines.append(f"Delta, last generation less first: {four_places(loop.delta)}{direction}.")
+        lines.append(f"Delta, last generation less first: {four_places(loop.delta)}{loop.objective.remark}.")
         lines.append(f"Best generation: {loop.best}.")
     return lines + _verdict(loop) + loop.notes
 
@@ -49,7 +48,7 @@ def _verdict(loop: Loop) -> list[str]:
     ]
 
 
-def context(project: Project, loop: Loop) -> str:
+def context(project: SiaProject, loop: Loop) -> str:
     """Hexo's viewer reads the `**Key**: value` lines that come before the first section."""
     facts = {
         "Task": project.task.name,
@@ -82,7 +81,7 @@ def _generation_section(generation: Generation, loop: Loop) -> str:
     return "\n".join(lines)
 
 
-def report(project: Project, loop: Loop) -> str:
+def report(project: SiaProject, loop: Loop) -> str:
     facts = {
         "Task": project.task.name,
         "Run": project.settings.run_id,
@@ -94,7 +93,7 @@ def report(project: Project, loop: Loop) -> str:
     return "\n\n".join(["# SIA loop report", listed, "## Metrics", metrics_table(loop), _bullets(loop)])
 
 
-def variables(project: Project, loop: Loop) -> dict[str, str]:
+def variables(project: SiaProject, loop: Loop) -> dict[str, str]:
     """They describe the run that was made, whatever the configuration says now."""
     found = {
         "CONFIG_TITLE": project.settings.title,

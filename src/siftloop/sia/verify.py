@@ -20,7 +20,7 @@ from siftloop.engine.verdict import held_out_trials
 from siftloop.sia.benchmark.script import Script
 from siftloop.sia.benchmark.target import TARGET, agent_table, with_requirements
 from siftloop.sia.generations import Loop
-from siftloop.sia.project import Project
+from siftloop.sia.project import SiaProject
 
 TOLERANCE = 5e-5 + 1e-12
 """Recordings may give only four decimal places."""
@@ -34,7 +34,7 @@ class Check(Struct, frozen=True):
     note: str = ""
 
 
-def verify(project: Project, recordings: Path, loop: Loop) -> list[Check]:
+def verify(project: SiaProject, recordings: Path, loop: Loop) -> list[Check]:
     for each in [] if project.config.models.agent else loop.generations:
         if (path := recordings / each.name / TARGET).is_file() and Script.read(path).calls_a_model:
             raise InputError(
@@ -42,7 +42,7 @@ def verify(project: Project, recordings: Path, loop: Loop) -> list[Check]:
             )
     data = dump_config(project.config)
     data.setdefault("agent", agent_table(project.task, recordings.absolute()))
-    data["tasks"].setdefault("lower_is_better", loop.lower_is_better)
+    data["tasks"].setdefault("lower_is_better", loop.objective.lower_is_better)
     return run_blocking(
         partial(_verify, as_config(parse_config(data, project.config.folder)), recordings, loop)
     )

@@ -1,15 +1,14 @@
 """Candidates as commits in a bare git repository."""
 
 import asyncio
-import io
 import os
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from siftloop.core.sandbox import File, Files
-from siftloop.store.git import git
+from siftloop.core.sandbox import Files
+from siftloop.store.git import git, list_tree, read_tree
 
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv")  # A shared run's settings must not run programs.
 
@@ -45,14 +44,7 @@ class Archive:
         return self._git("fast-import", "--quiet", "--force", stdin=b"".join(script)).decode().strip()
 
     def files(self, commit: str) -> Files:
-        entries = [line.split(b"\t", 1) for line in self._git("ls-tree", "-rz", commit).split(b"\0")[:-1]]
-        wanted = b"".join(facts.split()[2] + b"\n" for facts, _ in entries)
-        blobs = io.BytesIO(self._git("cat-file", "--batch", stdin=wanted))
-        files = {}
-        for facts, name in entries:
-            size = int(blobs.readline().split()[2])
-            files[os.fsdecode(name)] = File(blobs.read(size + 1)[:-1], facts.startswith(b"100755"))
-        return files
+        return read_tree(self.path, list_tree(self.path, commit))
 
     async def read(self, commit: str) -> Files:
         """`files`, off the event loop and shared between callers, who must not change them."""

@@ -9,16 +9,10 @@ from pathlib import Path, PurePosixPath
 from siftloop.core.errors import InputError, StorageError
 from siftloop.core.files import write_files
 from siftloop.core.sandbox import Files
-from siftloop.store.git import git
+from siftloop.store.git import NOBODY, Tree, git, list_tree
 
 MOST_BASES_TRIED = 50
 _PLAIN_INDEX = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.fsmonitor=")
-_NOBODY = {
-    f"GIT_{role}_{fact}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for fact, value in (("NAME", "siftloop"), ("EMAIL", "siftloop@localhost"))
-}
-_LINK, _SUBMODULE = "120000", "160000"
 
 
 class UserRepository:
@@ -54,7 +48,7 @@ class UserRepository:
         The first version is how the folder stood on `date`. Files that no version holds are left alone.
         """
         self._require_new_branch(name)
-        identity = {} if self._ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT") else _NOBODY
+        identity = {} if self._ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT") else NOBODY
         with tempfile.TemporaryDirectory(prefix="siftloop-") as scratch:
             start = Path(scratch, "0")
             base = self._base(start, versions[0][0], date)
@@ -65,10 +59,8 @@ class UserRepository:
                 if number or tree != self._tree(base):
                     parent = ["-p", tip] if tip else []
                     text = message.encode(errors="replace")
-                    tip, commits = (
-                        self._git("commit-tree", *parent, tree, stdin=text, env=identity),
-                        commits + 1,
-                    )
+                    tip = self._git("commit-tree", *parent, tree, stdin=text, env=identity)
+                    commits += 1
         self._git("branch", "--no-track", "--", name, str(tip))
         return base, commits
 
@@ -91,13 +83,13 @@ class UserRepository:
 
     def _lay_over(self, work: Path, commit: str | None, files: Files) -> str:
         """The archive holds links and submodules as plain files, which must not replace them."""
-        kept = {name for name, mode in self._modes(commit).items() if mode in (_LINK, _SUBMODULE)}
+        kept = {name for name, entry in self._entries(commit).items() if not entry.is_file}
         paths = {name: self.place / name for name in files}
         plain = [name for name, path in paths.items() if kept.isdisjoint(map(str, (path, *path.parents)))]
         return self._write_tree(work, commit, {name: files[name] for name in plain}, ())
 
     def _change(self, work: Path, tree: str, old: Files, new: Files) -> str:
-        tracked = self._modes(tree)
+        tracked = self._entries(tree)
         if taken := [name for name in new if name not in old and str(self.place / name) in tracked]:
             raise InputError(
                 f"The search made a new {taken[0]}, but the repository has one that was no part of the "
@@ -118,9 +110,9 @@ class UserRepository:
     def _tree(self, commit: str | None) -> str | None:
         return commit and self._git("rev-parse", f"{commit}^{{tree}}")
 
-    def _modes(self, tree: str | None) -> dict[str, str]:
-        listing = self._git("ls-tree", "-rz", tree, "--", f":(literal){self.place}") if tree else ""
-        return {entry.split("\t", 1)[1]: entry[:6] for entry in listing.split("\0") if entry}
+    def _entries(self, tree: str | None) -> Tree:
+        place = "/".join(self.place.parts)
+        return list_tree(self._git_folder, tree, f":(top,literal){place}") if tree else {}
 
     def _in(self, work: Path, *args: str, stdin: bytes = b"") -> str:
         """With a throwaway work tree and index, and the user's own line-end rules and filters."""

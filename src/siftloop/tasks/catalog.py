@@ -17,7 +17,7 @@ from siftloop.core.text_file import read_text
 KINDS = {
     "swebench": "siftloop.tasks.swebench.benchmark:SweBench",
     "repository": "siftloop.tasks.repository.benchmark:Repository",
-    "table": "siftloop.tasks.table.benchmark:Table",
+    "table": "siftloop.tasks.table.benchmark:TaskTable",
     "polyglot": "siftloop.tasks.polyglot.benchmark:Polyglot",
     "sia": "siftloop.sia.benchmark.benchmark:Sia",
     "harbor": "siftloop.tasks.harbor.benchmark:Harbor",

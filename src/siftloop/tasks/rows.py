@@ -37,13 +37,9 @@ class Row(NamedTuple):
     def text(self, column: str) -> str:
         """The cell as text: empty if it is missing, and JSON if it is no string."""
         value = self.get(column)
-        return (
-            ""
-            if value is None
-            else value
-            if isinstance(value, str)
-            else json.dumps(value, ensure_ascii=False)
-        )
+        if isinstance(value, str | None):
+            return value or ""
+        return json.dumps(value, ensure_ascii=False)
 
     def need(self, column: str) -> str:
         if not (text := self.text(column)).strip():

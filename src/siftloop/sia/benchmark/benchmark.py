@@ -13,7 +13,7 @@ from siftloop.core.sandbox import WORKSPACE, Box, BoxSpec, Exit, File, Files, Mo
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 from siftloop.environments.installer import SetupError
 from siftloop.sia.benchmark import defaults, evaluator
-from siftloop.sia.benchmark.evaluator import RESULTS, Evaluation
+from siftloop.sia.benchmark.evaluator import RESULTS, EvaluatorRun
 from siftloop.sia.benchmark.folder import TaskFolder, leaks
 from siftloop.sia.benchmark.results import NoScoreError, Reading, read_results
 from siftloop.sia.benchmark.samples import Samples, count_answers, without_repeats
@@ -170,7 +170,7 @@ class Sia:
         return reading
 
 
-def _results(evaluation: Evaluation, submission: Files) -> object:
+def _results(evaluation: EvaluatorRun, submission: Files) -> object:
     if not evaluation.exit.ok or evaluation.results is None:
         cause = (
             "it timed out" if evaluation.exit.timed_out else evaluation.error_kind or "it wrote no results"

@@ -26,7 +26,7 @@ _SET_AGES = "import json,os,sys; [os.utime(p, (n, 1e9 + n)) for n, p in enumerat
 
 
 @dataclass(frozen=True, slots=True)
-class Evaluation:
+class EvaluatorRun:
     exit: Exit
     results: bytes | None
 
@@ -45,7 +45,7 @@ class Evaluation:
 
 async def evaluate(
     task: Task, files: Files, sandbox: Sandbox, timeout_s: float, oldest_first: Sequence[str] = ()
-) -> Evaluation:
+) -> EvaluatorRun:
     mounts = tuple(Mount(path, f"{_TASK}/data/{name}") for name, path in task.assets.items())
     interpreter = "python3"
     if requirements := task.data["requirements"]:
@@ -60,7 +60,7 @@ async def evaluate(
         command = [box.path(interpreter), "-B", script, "--gen-dir", box.path(_GENERATION)]
         exit = await box.exec(command, timeout_s=timeout_s)
         written = await box.get(_GENERATION, lambda name: name == RESULTS)
-    return Evaluation(exit, written[RESULTS].data if RESULTS in written else None)
+    return EvaluatorRun(exit, written[RESULTS].data if RESULTS in written else None)
 
 
 async def by_age(box: Box, files: Files) -> list[str]:

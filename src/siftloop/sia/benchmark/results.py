@@ -19,7 +19,7 @@ class NoScoreError(SiftloopError):
     """The submission, not the evaluator, is why there is no score. The message holds no private label."""
 
 
-class Row(Struct, frozen=True):
+class SampleResult(Struct, frozen=True):
     score: float
     answered: bool
     domain: str | None = None
@@ -36,7 +36,7 @@ class Reading(Struct, frozen=True):
     """The evaluator's own figure, on its own scale."""
     unanswered: int = 0
     lower_is_better: bool | None = None
-    rows: dict[str, Row] = {}
+    rows: dict[str, SampleResult] = {}
 
 
 def read_results(
@@ -125,7 +125,7 @@ def _headline(flat: dict[str, Any], metric: str | None) -> tuple[str, str]:
     return known[0], known[0]
 
 
-def _rows(flat: dict[str, Any], samples: Samples, name: str, reported: float) -> dict[str, Row]:
+def _rows(flat: dict[str, Any], samples: Samples, name: str, reported: float) -> dict[str, SampleResult]:
     """A row for each sample, from its first result. Empty unless the metric is the mean of listed results."""
     for key, listed in flat.items():
         if not (metrics.is_row_list(key) and isinstance(listed, list)):
@@ -142,18 +142,20 @@ def _rows(flat: dict[str, Any], samples: Samples, name: str, reported: float) ->
             scale = _scale(sum(row.score for _, row in rows), totals, reported)
             if scale and not first.keys().isdisjoint(samples.ids):
                 scale = 1 if metrics.is_share(name) else scale
-                found = {id: first.get(id, Row(0.0, False)) for id in samples.ids}
-                return {id: Row(scale * row.score, row.answered, row.domain) for id, row in found.items()}
+                found = {id: first.get(id, SampleResult(0.0, False)) for id in samples.ids}
+                return {
+                    id: SampleResult(scale * row.score, row.answered, row.domain) for id, row in found.items()
+                }
     return {}
 
 
-def _row(row: dict[str, Any], field: str) -> Row:
+def _row(row: dict[str, Any], field: str) -> SampleResult:
     given, domain = row[field], row.get("domain")
     score = _number(given)
     if score is None and isinstance(given, bool | str):
         score = float(str(given).lower() in ("true", "correct", "pass", "passed", "success"))
     answered = score is not None and str(row.get("status")).lower() not in UNANSWERED
-    return Row(score or 0.0, answered, str(domain) if domain else None)
+    return SampleResult(score or 0.0, answered, str(domain) if domain else None)
 
 
 def _at(flat: dict[str, Any], key: str) -> Any:

@@ -12,7 +12,7 @@ from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import Box, BoxSpec, Exit, Network, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 from siftloop.sandbox.process import in_thread
-from siftloop.tasks.harbor.folder import SOLUTION, TESTS, Folder, find_tasks, read_task
+from siftloop.tasks.harbor.folder import SOLUTION, TESTS, HarborTask, find_tasks, read_task
 from siftloop.tasks.harbor.manifest import Environment, filled, megabytes, user_name
 from siftloop.tasks.harbor.reward import explain, failed_tests, read_reward
 from siftloop.tasks.harbor.verifier import Verifier
@@ -45,7 +45,7 @@ class Harbor:
         online, held_back = list[str](), list[str]()
 
         async def check(task: Task) -> None:
-            folder = Folder.of(task)
+            folder = HarborTask.of(task)
             if refusal := folder.refusal():
                 raise GradingError(refusal)
             reach = (await self._verifier(folder)).reach()
@@ -66,7 +66,7 @@ class Harbor:
         return Readiness(left_out, warnings + about_online_tests(online))
 
     async def pose(self, task: Task) -> Setting:
-        folder = Folder.of(task)
+        folder = HarborTask.of(task)
         return Setting(
             box=folder.agent_box(),
             files=folder.workspace,
@@ -76,7 +76,7 @@ class Harbor:
         )
 
     async def solve(self, task: Task, box: Box) -> Exit:
-        folder = Folder.of(task)
+        folder = HarborTask.of(task)
         if "solve.sh" not in (solution := await in_thread(folder.files, "solution")):
             raise GradingError(f"Task {task.id} has no solution/solve.sh, so it has no reference solution.")
         await box.put(SOLUTION, solution)
@@ -92,7 +92,7 @@ class Harbor:
         return await self._grade(task, attempt.box, attempt.sandbox)
 
     async def _grade(self, task: Task, box: Box, sandbox: Sandbox) -> Grade:
-        verifier = await self._verifier(Folder.of(task))
+        verifier = await self._verifier(HarborTask.of(task))
         done, written, unreached = await verifier.run(box, sandbox)
         output = (done.stdout + done.stderr).decode(errors="replace")
         reward = read_reward(done, written, self.config.metric) if written or not unreached else 0
@@ -109,7 +109,7 @@ class Harbor:
 
     async def _require_no_service(self, task: Task, sandbox: Sandbox) -> None:
         """Processes end before the tests. Where the solution starts a lasting one, see if that matters."""
-        folder = Folder.of(task)
+        folder = HarborTask.of(task)
         script = (await in_thread(folder.files, "solution")).get("solve.sh")
         if self.config.lower_is_better or not (script and _STARTS_SERVICE.search(script.data)):
             return
@@ -129,15 +129,15 @@ class Harbor:
         )
         await built_once(f"harbor/{key}", build)
 
-    async def _verifier(self, folder: Folder) -> Verifier:
+    async def _verifier(self, folder: HarborTask) -> Verifier:
         return Verifier(folder, await in_thread(folder.files, "tests"), self.config.network)
 
-    def _agent_network(self, folder: Folder) -> Network:
+    def _agent_network(self, folder: HarborTask) -> Network:
         is_allowed = folder.manifest.agent_network in (None, "public")
         return "open" if is_allowed and self.config.network == "open" else "gateway"
 
 
-async def _try_out(folder: Folder, sandbox: Sandbox) -> None:
+async def _try_out(folder: HarborTask, sandbox: Sandbox) -> None:
     """Pull or build the task's images, and see that they are as the task says."""
     manifest = folder.manifest
     agent, tester = manifest.agent.user, manifest.verifier.user

@@ -41,7 +41,7 @@ def find_tasks(path: Path) -> list[Path]:
 
 def read_task(path: Path, id: str) -> Task:
     manifest = read_manifest(path / "task.toml")
-    folder, instruction = Folder(path, manifest), ""
+    folder, instruction = HarborTask(path, manifest), ""
     if not folder.refusal():
         instruction = _CANARY.sub("", read_text(path / "instruction.md", 10))
         if not instruction.strip():
@@ -62,12 +62,12 @@ def read_task(path: Path, id: str) -> Task:
 
 
 @dataclass(frozen=True, slots=True)
-class Folder:
+class HarborTask:
     path: Path
     manifest: Manifest
 
     @classmethod
-    def of(cls, task: Task) -> "Folder":
+    def of(cls, task: Task) -> "HarborTask":
         data = msgspec.json.encode(task.data)
         return cls(task.assets["task"], msgspec.json.decode(data, type=Manifest))
 

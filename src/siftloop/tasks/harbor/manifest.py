@@ -60,13 +60,13 @@ class Environment(Struct):
         return "public" if self.allow_internet else "no-network"
 
 
-class Agent(Struct):
+class AgentSection(Struct):
     timeout_sec: Positive | None = None
     user: str | int | None = None
     network_mode: NetworkMode | None = None
 
 
-class Verifier(Struct):
+class VerifierSection(Struct):
     timeout_sec: Positive = 600
     user: str | int | None = None
     network_mode: NetworkMode | None = None
@@ -81,8 +81,8 @@ class Solution(Struct):
 
 
 class Manifest(Struct):
-    agent: Agent = msgspec.field(default_factory=Agent)
-    verifier: Verifier = msgspec.field(default_factory=Verifier)
+    agent: AgentSection = msgspec.field(default_factory=AgentSection)
+    verifier: VerifierSection = msgspec.field(default_factory=VerifierSection)
     environment: Environment = msgspec.field(default_factory=Environment)
     solution: Solution = msgspec.field(default_factory=Solution)
     artifacts: list[str | Artifact] = []

@@ -11,7 +11,7 @@ from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import OUT, Box, Exit, Files, Sandbox
 from siftloop.environments.web import Reach, exec_reaching
 from siftloop.sandbox.files import is_below
-from siftloop.tasks.harbor.folder import REWARDS, TESTS, Folder
+from siftloop.tasks.harbor.folder import REWARDS, TESTS, HarborTask
 from siftloop.tasks.harbor.manifest import Artifact, filled, user_name
 
 REWARD_FILES = ("reward.json", "reward.txt")
@@ -28,7 +28,7 @@ _RUN = f"chmod +x {TESTS}/test.sh 2>/dev/null; {TESTS}/test.sh 2>&1"
 
 @dataclass(frozen=True, slots=True)
 class Verifier:
-    folder: Folder
+    folder: HarborTask
     tests: Files
     setting: str
     """`tasks.network`."""

@@ -18,7 +18,7 @@ from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Files, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 from siftloop.tasks.polyglot.added_files import is_added_source, without_programs
 from siftloop.tasks.polyglot.exercise import PRACTICE, Exercise, read_task
-from siftloop.tasks.polyglot.languages.base import Run, Toolchain
+from siftloop.tasks.polyglot.languages.base import SuiteRun, Toolchain
 from siftloop.tasks.polyglot.results import END, Results, diff
 from siftloop.tasks.polyglot.toolchains import LANGUAGES, set_up
 from siftloop.tasks.vetting import about, vet
@@ -174,7 +174,7 @@ class Polyglot:
         secret = secrets.token_hex(12)
         async with sandbox.open((await self._toolchain(task, sandbox)).spec) as box:
             await box.put(box.workdir, exercise.support | solution)
-            run = Run(box, exercise, solution, secret, time.monotonic() + self._test_timeout_s)
+            run = SuiteRun(box, exercise, solution, secret, time.monotonic() + self._test_timeout_s)
             return Results.parse(await LANGUAGES[language].test(run), secret)
 
 

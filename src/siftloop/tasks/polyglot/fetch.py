@@ -2,42 +2,38 @@
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 from filelock import FileLock
 
 from siftloop.core.cache import cache_folder
-from siftloop.core.errors import InputError
+from siftloop.core.errors import InputError, StorageError
+from siftloop.store.git import git
 
 URL = "https://github.com/Aider-AI/polyglot-benchmark"
 COMMIT = "7e0611e77b54e2dea774cdc0aa00cf9f7ed6144f"
+_FOR_REACHING = ("GIT_SSL_", "GIT_SSH", "GIT_CONFIG_", "GIT_PROXY_")
 
 
 def fetch_polyglot(url: str = URL, commit: str = COMMIT) -> Path:
     """The cache's checkout of one commit, which is fetched unless it is there."""
     folder = cache_folder() / "polyglot" / "checkouts" / commit
     folder.parent.mkdir(parents=True, exist_ok=True)
+    env = {name: value for name, value in os.environ.items() if name.startswith(_FOR_REACHING)}
+    env["GIT_TERMINAL_PROMPT"] = "0"
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             try:
-                _git("init", "--quiet", str(partial))
-                inside = (f"--git-dir={partial / '.git'}", f"--work-tree={partial}")
-                _git(*inside, "fetch", "--quiet", "--depth=1", "--", url, commit)
-                _git(*inside, "-c", "core.autocrlf=false", "checkout", "--quiet", "FETCH_HEAD")
-            except (OSError, subprocess.CalledProcessError) as error:
-                cause = " ".join(str(getattr(error, "stderr", error)).split())
+                git("init", "--quiet", partial)
+                git("fetch", "--quiet", "--depth=1", "--", url, commit, cwd=partial, as_user=True, env=env)
+                git("checkout", "--quiet", "FETCH_HEAD", cwd=partial)
+            except StorageError as error:
+                cause = " ".join(str(error).removeprefix("git failed:").split())
                 raise InputError(
                     f"git could not fetch commit {commit[:7]} of {url}: {cause} "
                     "Try again, or clone it yourself and give that folder's path."
                 ) from error
             partial.rename(folder)
     return folder
-
-
-def _git(*arguments: str) -> None:
-    env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
-    env["GIT_TERMINAL_PROMPT"] = "0"
-    subprocess.run(["git", *arguments], env=env, capture_output=True, text=True, check=True)

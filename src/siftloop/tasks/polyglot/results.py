@@ -12,6 +12,7 @@ from typing import Self
 
 import msgspec
 
+from siftloop.core.excerpt import shorten
 from siftloop.core.sandbox import Exit, Files
 from siftloop.tasks.polyglot.exercise import text_of
 
@@ -68,27 +69,23 @@ class Results:
         elif missing or not self.failed:
             lines.append("The test run ended early or abnormally.")
         if missing - {END} and (self.passed or self.failed):
-            lines.append(f"Not run: {_shorten(', '.join(sorted(missing - {END})), _MESSAGE_CHARS)}")
+            lines.append(f"Not run: {shorten(', '.join(sorted(missing - {END})), _MESSAGE_CHARS)}")
         for name, message in list(self.failed.items())[:_FAILURES_SHOWN]:
             lines.append(f"FAILED {name}: {_excerpt(message, tests, _MESSAGE_CHARS)}".removesuffix(": "))
         if others := list(self.failed)[_FAILURES_SHOWN:]:
-            lines.append(f"Also failed: {_shorten(', '.join(others), _LOG_CHARS)}")
+            lines.append(f"Also failed: {shorten(', '.join(others), _LOG_CHARS)}")
         if self.log and (missing or not any(self.failed.values())):
             lines.append(f"Output:\n{_excerpt(self.log, tests, _LOG_CHARS)}")
         return "\n".join(lines)
 
 
 def _excerpt(text: str, tests: Files, limit: int) -> str:
-    text = _shorten(text.strip(), 10 * limit)
+    text = shorten(text.strip(), 10 * limit)
     for file in tests.values():
         for line in text_of(file).splitlines():
             if len(source := line.strip().rstrip(";")) >= _SHORTEST_TELLING_LINE:
                 text = text.replace(source, "[test source]")
-    return _shorten(text, limit)
-
-
-def _shorten(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit * 3 // 4]} [...] {text[-limit // 4 :]}"
+    return shorten(text, limit)
 
 
 def diff(before: Files, after: Files) -> str:

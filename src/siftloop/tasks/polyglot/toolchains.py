@@ -6,7 +6,7 @@ from pathlib import Path
 from siftloop.core.cache import built_once, digest
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import BoxSpec, Files, Mount, Sandbox
-from siftloop.tasks.polyglot.languages.base import KIT, Language, LocalWorker, Toolchain
+from siftloop.tasks.polyglot.languages.base import KIT, KitBuilder, Language, Toolchain
 from siftloop.tasks.polyglot.languages.cpp import Cpp
 from siftloop.tasks.polyglot.languages.go import Go
 from siftloop.tasks.polyglot.languages.java import Java
@@ -44,7 +44,7 @@ async def set_up(name: str, framework: Files, sandbox: Sandbox) -> Toolchain:
         spec = BoxSpec(mounts=(*mounts, Mount(folder, KIT, "write")), env=env)
         async with sandbox.open(spec) as box:
             await box.put(KIT, framework)
-            await language.build_kit(LocalWorker(box, folder, sandbox, spec))
+            await language.build_kit(KitBuilder(box, folder, sandbox, spec))
 
     key = digest(
         sandbox.kind, found.stdout, found.stderr, language.recipe(), *(f.data for f in framework.values())

@@ -17,11 +17,12 @@ from siftloop.core.files import read_file
 from siftloop.core.sandbox import OUT, Box, Files, Sandbox
 from siftloop.core.tasks import Grade, Task
 from siftloop.sandbox.process import in_thread
+from siftloop.store.git import Tree, read_tree
 from siftloop.tasks.repository.canary import Canary
-from siftloop.tasks.repository.changes import Changes, Sieve
+from siftloop.tasks.repository.changes import ChangeFilter, Changes
 from siftloop.tasks.repository.dependencies import MANIFESTS, Dependencies, install
-from siftloop.tasks.repository.history import History, Tree
-from siftloop.tasks.repository.outcome import Outcome, Standard, read_report
+from siftloop.tasks.repository.history import GitHistory
+from siftloop.tasks.repository.outcome import PassRule, SuiteResult, read_report
 
 TEST_TIMEOUT_S = 1200
 
@@ -45,12 +46,12 @@ class Case:
     hidden: Files
     fix: Changes | None
     dependencies: Dependencies
-    sieve: Sieve
+    sieve: ChangeFilter
     key: str
 
     @classmethod
     async def open(cls, task: Task, setup: list[str] | None, sandbox: Sandbox, machine: str) -> "Case":
-        source, history = msgspec.convert(task.data, Source), History(task.assets["git"])
+        source, history = msgspec.convert(task.data, Source), GitHistory(task.assets["git"])
         # With a fix, the commit holds only the earlier versions of the hidden tests, which may be seen.
         without = [] if source.fix_commit else source.hidden_tests
         try:
@@ -60,27 +61,27 @@ class Case:
             raise GradingError(f"Its commit cannot be checked out: {error}") from error
         dependencies = await install(manifests, source.test_command, setup, sandbox, machine)
         installed = dependencies.names("venv/lib/*/site-packages/*") | dependencies.names("work/*")
-        sieve = Sieve(checkout, tree, [*hidden, *_runner_files(source.test_command, fix)], installed)
+        sieve = ChangeFilter(checkout, tree, [*hidden, *_runner_files(source.test_command, fix)], installed)
         content = (file.data for file in hidden.values())
         key = digest(machine, str(dependencies.folder), json.dumps(task.data, sort_keys=True), *content)
         return cls(task, source, checkout, tree, hidden, fix, dependencies, sieve, key)
 
-    async def standard(self, sandbox: Sandbox) -> Standard:
+    async def standard(self, sandbox: Sandbox) -> PassRule:
         """Learnt once per machine. Raises `GradingError` if the task cannot tell right from wrong."""
 
         async def build(folder: Path) -> None:
             (folder / "standard.json").write_bytes(msgspec.json.encode(await self._validate(sandbox)))
 
         folder = await built_once(f"repository/standards/{self.key}", build)
-        return msgspec.json.decode((folder / "standard.json").read_bytes(), type=Standard)
+        return msgspec.json.decode((folder / "standard.json").read_bytes(), type=PassRule)
 
-    async def _validate(self, sandbox: Sandbox) -> Standard:
+    async def _validate(self, sandbox: Sandbox) -> PassRule:
         """The tests must fail before the fix and pass after it, twice over."""
         fix = self.fix and Changes(
             {name: file for name, file in self.fix.written.items() if self.sieve.takes(name)},
             [name for name in self.fix.deleted if self.sieve.takes(name)],
         )
-        before, fixed = list[Outcome](), list[Outcome]()
+        before, fixed = list[SuiteResult](), list[SuiteResult]()
         for again in ("", " on a second run"):
             if fix:
                 fixed.append(await self._test(fix, sandbox))
@@ -93,18 +94,18 @@ class Case:
                 raise GradingError(f"Its test command does not start: {_ending(before[-1])}")
         if not fix:
             return await self._standard_without_fix(before[0], sandbox)
-        standard = Standard.from_fix(before[0], fixed)
+        standard = PassRule.from_fix(before[0], fixed)
         if not standard.is_met(fixed[0]):
             raise GradingError("Its test command exits with 0 after the fix, though it reports failed tests.")
         return replace(standard, has_canary=await self._sees_canary(fix, sandbox))
 
-    async def _standard_without_fix(self, before: Outcome, sandbox: Sandbox) -> Standard:
+    async def _standard_without_fix(self, before: SuiteResult, sandbox: Sandbox) -> PassRule:
         canary = Canary()
         # The real tests fail anyway, so only a run of the canary alone shows whether the command reaches it.
         alone = await self._test(Changes(), sandbox, hidden=canary.added_to(self.hidden, alone=True))
         may_skip = any(re.search(rb"(?i)skip|xfail", file.data) for file in self.hidden.values())
         seen = canary.name in alone.output and not alone.exit.ok
-        return replace(Standard.without_fix(before, may_skip), has_canary=seen)
+        return replace(PassRule.without_fix(before, may_skip), has_canary=seen)
 
     async def grade(self, box: Box, sandbox: Sandbox) -> Grade:
         standard = await self.standard(sandbox)
@@ -130,7 +131,7 @@ class Case:
         sandbox: Sandbox,
         timeout_s: float = TEST_TIMEOUT_S,
         hidden: Files | None = None,
-    ) -> Outcome:
+    ) -> SuiteResult:
         async with sandbox.open(self.dependencies.spec()) as box:
             await box.put(box.workdir, self.checkout)
             await changes.apply(box)
@@ -147,21 +148,23 @@ class Case:
             done = await box.exec(["sh", "-c", command], env=env, timeout_s=timeout_s)
             seconds = time.monotonic() - started
             written = await box.get(OUT, name.__eq__)
-        return Outcome(done, seconds, read_report(written[name].data) if written else {})
+        return SuiteResult(done, seconds, read_report(written[name].data) if written else {})
 
 
-def _read(task: Task, source: Source, history: History) -> tuple[Tree, Files, Changes | None, Files]:
+def _read(task: Task, source: Source, history: GitHistory) -> tuple[Tree, Files, Changes | None, Files]:
     """The agent's tree, the hidden tests, the fix, and the files that list dependencies."""
     tree = history.tree(source.commit)
     last = history.tree(source.fix_commit) if source.fix_commit else tree
-    hidden = history.read({name: last[name] for name in source.hidden_tests if name in last})
+    hidden = read_tree(history.git_folder, {name: last[name] for name in source.hidden_tests if name in last})
     for name, path in task.assets.items():
         if name.startswith("tests/"):
             hidden[name.removeprefix("tests/")] = read_file(path)
-    manifests = history.read({name: last[name] for name in MANIFESTS.match_files(last)})
+    manifests = read_tree(history.git_folder, {name: last[name] for name in MANIFESTS.match_files(last)})
     if not source.fix_commit:
         return {name: blob for name, blob in tree.items() if name not in hidden}, hidden, None, manifests
-    changed = history.read({name: blob for name, blob in last.items() if tree.get(name) != blob})
+    changed = read_tree(
+        history.git_folder, {name: blob for name, blob in last.items() if tree.get(name) != blob}
+    )
     return tree, hidden, Changes(changed, sorted(tree.keys() - last.keys())), manifests
 
 
@@ -184,5 +187,5 @@ def _patience(reference_s: float) -> float:
     return max(120, 10 * reference_s) if reference_s else TEST_TIMEOUT_S
 
 
-def _ending(outcome: Outcome) -> str:
+def _ending(outcome: SuiteResult) -> str:
     return "they ran out of time." if outcome.exit.timed_out else repr(outcome.output[-400:])

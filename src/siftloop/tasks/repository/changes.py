@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 from pathspec import GitIgnoreSpec
 
 from siftloop.core.sandbox import Box, Files
-from siftloop.tasks.repository.history import Tree, patterns
+from siftloop.store.git import Tree
+from siftloop.tasks.repository.history import patterns
 
 TESTS = patterns(
     """test/ tests/ __tests__/ testdata/ /spec/ /testing/ test_*.py *_test.py test.py tests.py conftest.py
@@ -54,7 +55,7 @@ class Changes:
         return "".join(parts)
 
 
-class Sieve:
+class ChangeFilter:
     """Judges paths against the checkout that the agent started from."""
 
     def __init__(

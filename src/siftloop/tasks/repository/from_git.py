@@ -19,7 +19,7 @@ from siftloop.core.tasks import Task
 from siftloop.tasks.repository.benchmark import Repository
 from siftloop.tasks.repository.case import Source
 from siftloop.tasks.repository.changes import TESTS
-from siftloop.tasks.repository.history import History
+from siftloop.tasks.repository.history import GitHistory
 
 MAX_CHANGED_FILES = 30
 HOPELESS_AFTER = 25
@@ -30,7 +30,7 @@ _OPENING = "Change the repository in your working directory as follows. Hidden t
 
 
 @dataclass(frozen=True, slots=True)
-class Harvest:
+class MinedTasks:
     path: Path
     kept: list[str]
     dropped: dict[str, str]
@@ -47,10 +47,10 @@ async def tasks_from_git(
     max_commits: int = 2000,
     setup: list[str] | None = None,
     progress: Callable[[str], None] = lambda line: None,
-) -> Harvest:
+) -> MinedTasks:
     """Try commits from the newest back, until `limit` are kept. `out` is a new .csv or .jsonl file."""
     _check(test_command, out, min(limit, max_commits))
-    history = History.at(repo)
+    history = GitHistory.at(repo)
     if not history.find(["HEAD"], "commit"):
         raise InputError(f"{repo} has no commit on its current branch. Check out the branch to read.")
     benchmark = Repository(TasksConfig(path=out, setup=setup))
@@ -73,7 +73,7 @@ async def tasks_from_git(
             f"None of the {len(dropped)} commits tried makes a task. Check the test command. {name}: {reason}"
         )
     _write(kept, repo, out)
-    return Harvest(out, [task.id for task in kept], dropped)
+    return MinedTasks(out, [task.id for task in kept], dropped)
 
 
 def _check(test_command: str, out: Path, count: int) -> None:
@@ -89,7 +89,7 @@ def _check(test_command: str, out: Path, count: int) -> None:
         raise InputError(f"{out.parent} is not a folder that can be written. Name another place.")
 
 
-def _candidates(history: History, test_command: str, max_commits: int) -> Iterator[Task]:
+def _candidates(history: GitHistory, test_command: str, max_commits: int) -> Iterator[Task]:
     """Commits of modest size that change both code and tests. Their messages are the instructions."""
     log = history.git(
         "rev-list", "--no-merges", "--min-parents=1", "--parents", f"-n{max_commits}", "HEAD", "--"

@@ -1,33 +1,17 @@
 """Reading a user's repository, which is never changed."""
 
-import io
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
 from siftloop.core.cache import built_once, digest
 from siftloop.core.errors import InputError, StorageError
-from siftloop.core.sandbox import File, Files
 from siftloop.sandbox.process import in_thread
-from siftloop.store.git import git
+from siftloop.store.git import NOBODY, Tree, git, list_tree
 
-_AUTHOR = {
-    f"GIT_{role}_{fact}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for fact, value in (("NAME", "siftloop"), ("EMAIL", "siftloop@localhost"), ("DATE", "@0 +0000"))
-}
-
-
-class Blob(NamedTuple):
-    id: str
-    executable: bool
-
-
-Tree = dict[str, Blob]
-"""A commit's regular files by path."""
+_AUTHOR = NOBODY | dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@0 +0000")
 
 
 def patterns(text: str) -> GitIgnoreSpec:
@@ -35,12 +19,12 @@ def patterns(text: str) -> GitIgnoreSpec:
     return GitIgnoreSpec.from_lines(text.split())
 
 
-class History:
+class GitHistory:
     def __init__(self, git_folder: Path) -> None:
         self.git_folder = git_folder
 
     @classmethod
-    def at(cls, path: Path) -> "History":
+    def at(cls, path: Path) -> "GitHistory":
         """The repository whose top folder this is."""
         try:
             facts = git("-C", path, "rev-parse", "--git-common-dir", "--show-prefix", as_user=True)
@@ -77,23 +61,8 @@ class History:
         return eras
 
     def tree(self, commit: str) -> Tree:
-        tree = {}
-        for entry in self.git("ls-tree", "-rz", commit).split(b"\0")[:-1]:
-            facts, name = entry.split(b"\t", 1)
-            mode, _, blob = facts.decode().split()
-            if mode.startswith("100"):
-                tree[os.fsdecode(name)] = Blob(blob, mode == "100755")
-        return tree
-
-    def read(self, blobs: Mapping[str, Blob]) -> Files:
-        wanted = "".join(f"{blob.id}\n" for blob in blobs.values()).encode()
-        stream, files = io.BytesIO(self.git("cat-file", "--batch", stdin=wanted)), {}
-        for name, blob in blobs.items():
-            size = stream.readline().split()[-1]
-            if not size.isdigit():
-                raise StorageError(f"{self.git_folder} lacks the content of {name}. Use a full clone.")
-            files[name] = File(stream.read(int(size) + 1)[:-1], blob.executable)
-        return files
+        """A commit's regular files."""
+        return {name: entry for name, entry in list_tree(self.git_folder, commit).items() if entry.is_file}
 
     async def checkout(self, commit: str, without: Collection[str]) -> Path:
         """A cached folder with this commit's files, as a new repository that knows no other commit."""
@@ -112,13 +81,8 @@ class History:
         borrowed = folder / ".git/objects/info/alternates"
         borrowed.write_bytes(os.fsencode(self.git_folder / "objects"))
         there("read-tree", commit)
-        there(
-            "update-index",
-            "--force-remove",
-            "-z",
-            "--stdin",
-            stdin="".join(f"{n}\0" for n in without).encode(),
-        )
+        listing = "".join(f"{name}\0" for name in without).encode()
+        there("update-index", "--force-remove", "-z", "--stdin", stdin=listing)
         start = there("commit-tree", "-m", "Start", there("write-tree").decode().strip())
         there("update-ref", "HEAD", start.decode().strip())
         there("repack", "-adq")  # Copies what the one commit reaches, and nothing else.

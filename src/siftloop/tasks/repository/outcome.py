@@ -15,7 +15,7 @@ _UNITTEST_END = "Ran # tests in #s"
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class SuiteResult:
     exit: Exit
     seconds: float
     tests: dict[str, str]
@@ -53,7 +53,7 @@ def read_report(xml: bytes) -> dict[str, str]:
     return tests
 
 
-class Standard(Struct, frozen=True, kw_only=True):
+class PassRule(Struct, frozen=True, kw_only=True):
     """An exit status of 0 proves little, since code under test can end the process as it loads."""
 
     passing: frozenset[str] = frozenset()
@@ -67,7 +67,7 @@ class Standard(Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
 
     @classmethod
-    def from_fix(cls, before: Outcome, fixed: Sequence[Outcome]) -> "Standard":
+    def from_fix(cls, before: SuiteResult, fixed: Sequence[SuiteResult]) -> "PassRule":
         seconds = max(outcome.seconds for outcome in fixed)
         if passing := set.intersection(*(outcome.named("passed") for outcome in fixed)):
             return cls(passing=frozenset(passing), has_report=True, seconds=seconds)
@@ -76,7 +76,7 @@ class Standard(Struct, frozen=True, kw_only=True):
         return cls(closing_line=closing, most_skips=max(outcome.skips for outcome in fixed), seconds=seconds)
 
     @classmethod
-    def without_fix(cls, before: Outcome, may_skip: bool) -> "Standard":
+    def without_fix(cls, before: SuiteResult, may_skip: bool) -> "PassRule":
         """`may_skip` says that the hidden tests have skips of their own, which `before` may not reach."""
         # A file that cannot be imported yet is reported in place of its tests, with no class.
         known = {name for name in before.tests.keys() - before.named("skipped") if "::" in name}
@@ -91,7 +91,7 @@ class Standard(Struct, frozen=True, kw_only=True):
     def rests_on_exit_status(self) -> bool:
         return not (self.has_report or self.closing_line or self.has_canary)
 
-    def is_met(self, outcome: Outcome) -> bool:
+    def is_met(self, outcome: SuiteResult) -> bool:
         passed = outcome.named("passed")
         return (
             outcome.exit.ok
@@ -102,7 +102,7 @@ class Standard(Struct, frozen=True, kw_only=True):
             and (self.closing_line is None or self.closing_line in outcome.lines())
         )
 
-    def explain(self, outcome: Outcome) -> str:
+    def explain(self, outcome: SuiteResult) -> str:
         """Names alone: messages and parameters quote the hidden tests."""
         if outcome.exit.timed_out:
             return "The tests ran out of time."

@@ -12,7 +12,7 @@ from siftloop.core.errors import InputError
 from siftloop.core.tasks import Task
 from siftloop.tasks import row_tasks
 from siftloop.tasks.repository.case import Source
-from siftloop.tasks.repository.history import History
+from siftloop.tasks.repository.history import GitHistory
 from siftloop.tasks.rows import Row, read_rows
 
 
@@ -31,7 +31,7 @@ def _tasks(repo: str, rows: list[Row], columns: Columns) -> list[Task]:
     if re.match(r"\w+://|\w+@[\w.-]+:", repo):
         raise rows[0].error("'repo' is an address. Clone it, and give the clone's path from the table.")
     try:
-        history = History.at(folder / Path(repo).expanduser())
+        history = GitHistory.at(folder / Path(repo).expanduser())
     except (InputError, RuntimeError) as error:
         raise rows[0].error(str(error)) from None
     names = {row.text(column) for row in rows for column in ("commit", "fix_commit")}

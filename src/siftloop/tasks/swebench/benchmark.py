@@ -14,7 +14,7 @@ from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import Box, Exit, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 from siftloop.tasks.swebench import official, testbed
-from siftloop.tasks.swebench.records import Record, holds_records, read_tasks
+from siftloop.tasks.swebench.records import Instance, holds_records, read_tasks
 from siftloop.tasks.vetting import about_online_tests, vet
 
 if TYPE_CHECKING:
@@ -120,8 +120,8 @@ class SweBench:
         )
 
 
-def _record(task: Task) -> Record:
-    return msgspec.convert(task.data, Record)
+def _record(task: Task) -> Instance:
+    return msgspec.convert(task.data, Instance)
 
 
 def _explain(status: dict[str, dict[str, list[str]]] | None) -> str:

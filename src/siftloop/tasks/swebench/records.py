@@ -20,7 +20,7 @@ _MARKS = ("FAIL_TO_PASS", "test_patch")
 _FOOTER_BYTES = 4 << 20
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True):
+class Instance(msgspec.Struct, frozen=True, kw_only=True):
     """A task's `data`, under the official names. The hints are never read."""
 
     instance_id: str
@@ -66,7 +66,7 @@ def official_image(instance_id: str) -> str:
     return f"swebench/sweb.eval.x86_64.{instance_id.lower().replace('__', '_1776_')}:latest"
 
 
-def _record(row: Row) -> Record:
+def _record(row: Row) -> Instance:
     name, repo, commit = (row.need(key).strip() for key in ("instance_id", "repo", "base_commit"))
     if not re.fullmatch("[0-9a-f]{7,64}", commit):
         raise row.error("'base_commit' is no commit id. Write it in hexadecimal.")
@@ -82,7 +82,7 @@ def _record(row: Row) -> Record:
         refusal = "Its tests need files from the web (image_assets), which siftloop does not fetch."
     if not (to_fix := _test_ids(row, "FAIL_TO_PASS")):
         refusal = "Its FAIL_TO_PASS is empty, so nothing tells a fix from none."
-    return Record(
+    return Instance(
         instance_id=name,
         repo=repo,
         version=version,
@@ -125,7 +125,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
                 raise InputError(
                     f"{path} is past the limit of {MAX_ROWS:,} rows or {MAX_PARQUET_MB} MB. Use a part of it."
                 )
-            wanted = {*_REQUIRED, *Record.__struct_fields__, "test_patch", "image_assets"}
+            wanted = {*_REQUIRED, *Instance.__struct_fields__, "test_patch", "image_assets"}
             batches = file.iter_batches(256, columns=[n for n in file.schema_arrow.names if n in wanted])
             for number, record in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
                 yield Row(path, number, {column_key(name): value for name, value in record.items()})

@@ -10,6 +10,7 @@ from typing import Any
 
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
+from siftloop.core.objective import Objective
 from siftloop.core.sandbox import Box, Exit, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 from siftloop.tasks import row_tasks
@@ -19,7 +20,7 @@ from siftloop.tasks.table import answers, matching
 _SHOWN_CHARACTERS = 20_000
 
 
-class Table:
+class TaskTable:
     config_keys = (
         *("grader", "columns", "answer", "tolerance", "rubric"),
         *("command", "files", "metric", "lower_is_better"),
@@ -108,9 +109,8 @@ class Table:
                 problem = error
         if not scores:
             raise InputError(f"On a first try with task {task.id}, {problem}")
-        if len(scores) < 2 or (
-            scores[1] < scores[0] if self.config.lower_is_better else scores[1] > scores[0]
-        ):
+        objective = Objective(lower_is_better=self.config.lower_is_better)
+        if len(scores) < 2 or objective.prefers(scores[1], scores[0]):
             return []
         return [
             f"On task {task.id} the expected answer scores {scores[1]:g}, no better than an empty one "

@@ -24,7 +24,7 @@ _BUILD_TIMEOUT_S = 1800
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class SuiteRun:
     """One test run, in a fresh box whose working directory holds the solution and no test."""
 
     box: Box
@@ -57,7 +57,7 @@ class Run:
 
 
 @dataclass(frozen=True, slots=True)
-class LocalWorker:
+class KitBuilder:
     """Where a kit is built. Scripts start in the kit's folder, and raise `GradingError` when they fail."""
 
     box: Box
@@ -114,7 +114,7 @@ class Language(ABC):
         """What the kit is made from. The agent sees the kit, so this is given no test and no solution."""
         return {}
 
-    async def build_kit(self, shop: LocalWorker) -> None:  # noqa: B027
+    async def build_kit(self, shop: KitBuilder) -> None:  # noqa: B027
         """Complete the kit, which starts as the `framework` files."""
 
     def recipe(self) -> str:
@@ -137,7 +137,7 @@ class Language(ABC):
         return solution
 
     @abstractmethod
-    async def test(self, run: Run) -> Exit:
+    async def test(self, run: SuiteRun) -> Exit:
         """Run every test. Standard output has the records that `results` reads, standard error the rest."""
 
 

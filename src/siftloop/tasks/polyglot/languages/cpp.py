@@ -5,7 +5,7 @@ from functools import cache
 
 from siftloop.core.sandbox import Exit, File, Files
 from siftloop.tasks.polyglot.exercise import as_files, text_of
-from siftloop.tasks.polyglot.languages.base import Language, LocalWorker, Run, runner
+from siftloop.tasks.polyglot.languages.base import KitBuilder, Language, SuiteRun, runner
 
 _CATCH = "test/catch.hpp"
 _COMPILE = (
@@ -45,11 +45,11 @@ class Cpp(Language):
     def framework(self, support: Files) -> Files:
         return {name: file for name, file in support.items() if name == _CATCH}
 
-    async def build_kit(self, shop: LocalWorker) -> None:
+    async def build_kit(self, shop: KitBuilder) -> None:
         await shop.write(as_files({"catch_main.cpp": runner("catch_main.cpp")}))
         await shop.run(_BUILD_KIT)
 
-    async def test(self, run: Run) -> Exit:
+    async def test(self, run: SuiteRun) -> Exit:
         sources = [name for name in run.solution if name.endswith(".cpp")]
         # The tests see Catch2 first, so a header that no source starts with is also checked on its own.
         first = {m[1] for n in sources if (m := re.search(r"#\s*include\s*(\S+)", text_of(run.solution[n])))}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from siftloop.core.sandbox import Exit, Mount
 from siftloop.tasks.polyglot.exercise import Exercise, as_files, text_of
-from siftloop.tasks.polyglot.languages.base import KIT, Language, LocalWorker, Run, ask_host, runner
+from siftloop.tasks.polyglot.languages.base import KIT, KitBuilder, Language, SuiteRun, ask_host, runner
 
 _COMMON_PACKAGES = (
     "bufio bytes container/heap container/list container/ring context crypto/rand encoding/json errors fmt "
@@ -28,7 +28,7 @@ class Go(Language):
     def host_folders(self) -> list[Path]:
         return ask_host("go", "env", "GOROOT")
 
-    async def build_kit(self, shop: LocalWorker) -> None:
+    async def build_kit(self, shop: KitBuilder) -> None:
         imports = "".join(f'import _ "{package}"\n' for package in _COMMON_PACKAGES.split())
         test = f'package warm\n{imports}import "testing"\nfunc TestWarm(t *testing.T) {{}}\n'
         await shop.write(as_files({"warm/go.mod": "module warm\ngo 1.18\n", "warm/warm_test.go": test}))
@@ -37,7 +37,7 @@ class Go(Language):
     def mounts(self, kit: Path) -> list[Mount]:
         return [Mount(kit, KIT, "scratch")]
 
-    async def test(self, run: Run) -> Exit:
+    async def test(self, run: SuiteRun) -> Exit:
         if any(_REACHES_TESTS.search(file.data) for file in run.solution.values()):
             return Exit(1, stderr=b"A solution may not use //go:embed or //go:linkname.")
         # The tests share the solution's package. Built alone first, it cannot name their tables of cases.

@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath
 
 from siftloop.core.sandbox import Exit, Files
 from siftloop.tasks.polyglot.exercise import Exercise, as_files
-from siftloop.tasks.polyglot.languages.base import KIT, Language, LocalWorker, Run, ask_host, runner
+from siftloop.tasks.polyglot.languages.base import KIT, KitBuilder, Language, SuiteRun, ask_host, runner
 
 _DEBIAN_JARS = " ".join(
     f"/usr/share/java/{name}.jar"
@@ -71,7 +71,7 @@ class Java(Language):
     def host_folders(self) -> list[Path]:
         return ask_host("sh", "-c", "java -XshowSettings:properties 2>&1 | sed -n 's/^ *java.home = //p'")
 
-    async def build_kit(self, shop: LocalWorker) -> None:
+    async def build_kit(self, shop: KitBuilder) -> None:
         texts = {
             "pom.xml": _POM,
             "RunJUnit.java": runner("RunJUnit.java"),
@@ -92,7 +92,7 @@ class Java(Language):
             if PurePosixPath(name).name not in shipped and file not in solution.values()
         }
 
-    async def test(self, run: Run) -> Exit:
+    async def test(self, run: SuiteRun) -> Exit:
         await run.add_tests(lambda name, text: None)
         script = f'exec {_JAVA} -XX:SharedArchiveFile="$KIT/classes.jsa" siftloop.RunJUnit'
         return await run.shell(script, stdin=run.secret)

@@ -7,7 +7,7 @@ from pathlib import Path
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import Exit, Files, Mount
 from siftloop.tasks.polyglot.exercise import as_files, text_of
-from siftloop.tasks.polyglot.languages.base import KIT, Language, LocalWorker, Run, ask_host, runner
+from siftloop.tasks.polyglot.languages.base import KIT, KitBuilder, Language, SuiteRun, ask_host, runner
 
 _INSTALL = """
 npm install --ignore-scripts --no-audit --no-fund --no-package-lock --include=dev --prefix . --loglevel=error
@@ -38,7 +38,7 @@ class JavaScript(Language):
         needed = {name: wanted[name] for name in sorted(wanted) if not re.search("eslint|^@types/", name)}
         return as_files({"package.json": json.dumps({"private": True, "devDependencies": needed})})
 
-    async def build_kit(self, shop: LocalWorker) -> None:
+    async def build_kit(self, shop: KitBuilder) -> None:
         await shop.install(_INSTALL)
         await shop.write(as_files({name: runner(name) for name in self.runners}))
 
@@ -46,7 +46,7 @@ class JavaScript(Language):
         # Node and npm look for modules in every folder above the working directory.
         return [Mount(kit, KIT), Mount(kit / "node_modules", "/node_modules")]
 
-    async def test(self, run: Run) -> Exit:
+    async def test(self, run: SuiteRun) -> Exit:
         lock = f"import {json.dumps(run.box.path(f'{KIT}/lock_jest.js'))};"
 
         def switched_on(name: str, text: str) -> str | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from siftloop.core.sandbox import Exit, Mount
 from siftloop.tasks.polyglot.exercise import text_of
-from siftloop.tasks.polyglot.languages.base import Language, Run, runner
+from siftloop.tasks.polyglot.languages.base import Language, SuiteRun, runner
 
 
 class Python(Language):
@@ -17,7 +17,7 @@ class Python(Language):
     def mounts(self, kit: Path) -> list[Mount]:
         return []
 
-    async def test(self, run: Run) -> Exit:
+    async def test(self, run: SuiteRun) -> Exit:
         tests = run.exercise.tests
         sources = {name: text_of(file) for name, file in tests.items() if name.endswith(".py")}
         if data := {name: file for name, file in tests.items() if name not in sources}:

@@ -8,7 +8,7 @@ from typing import Any
 
 from siftloop.core.sandbox import Exit, Files, Mount
 from siftloop.tasks.polyglot.exercise import Exercise, as_files, text_of
-from siftloop.tasks.polyglot.languages.base import KIT, Language, LocalWorker, Run, ask_host, runner
+from siftloop.tasks.polyglot.languages.base import KIT, KitBuilder, Language, SuiteRun, ask_host, runner
 
 _DEBIAN_CRATES = "/usr/share/cargo/registry"
 _WANTED = """\
@@ -88,7 +88,7 @@ class Rust(Language):
         roots = ask_host("rustc", "--print", "sysroot")
         return [root / part for root in roots for part in ("bin", "lib", "libexec")]
 
-    async def build_kit(self, shop: LocalWorker) -> None:
+    async def build_kit(self, shop: KitBuilder) -> None:
         await shop.write(
             as_files({"wanted/Cargo.toml": _WANTED, "wanted/lib.rs": "", "home/config.toml": _CONFIG})
         )
@@ -102,7 +102,7 @@ class Rust(Language):
         manifest = exercise.meta.get(".meta/Cargo-example.toml")
         return super().reference(exercise) | ({"Cargo.toml": manifest} if manifest else {})
 
-    async def test(self, run: Run) -> Exit:
+    async def test(self, run: SuiteRun) -> Exit:
         shipped = run.exercise.support | run.exercise.stubs
         try:
             manifest = _manifest(shipped, shipped | run.solution)
