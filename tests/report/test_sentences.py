@@ -8,10 +8,10 @@ import pytest
 
 import siftloop
 from siftloop.api.status import open_run
-from siftloop.cli.check import _roughly
 from siftloop.core.search import Vote
-from siftloop.report.glance import glance
 from siftloop.report.judging import judge_sentences
+from siftloop.report.progress import describe_progress
+from siftloop.report.words import roughly
 from tests.support.project import adder, cli, make_project
 from tests.support.provider import Provider
 
@@ -82,13 +82,13 @@ def test_a_few_votes_are_no_finding(votes, told):
 def test_progress_is_not_complete_while_the_last_child_is_tried(tmp_path):
     seen = []
     config = make_project(tmp_path, rows=4, search={"max_proposals": 1})
-    siftloop.run(config, tmp_path / "run", watch=lambda engine: seen.append(glance(engine)))
+    siftloop.run(config, tmp_path / "run", watch=lambda engine: seen.append(describe_progress(engine)))
     searching = [now for now in seen if "held-out" not in now.phase]
     assert searching[-1].phase == "Finishing the search" and max(now.done for now in searching) < 1
 
 
 def test_a_forecast_claims_two_digits():
-    assert [_roughly(n) for n in (0, 7, 274, 275, 12_345)] == ["0", "7", "270", "280", "12,000"]
+    assert [roughly(n) for n in (0, 7, 274, 275, 12_345)] == ["0", "7", "270", "280", "12,000"]
 
 
 def test_a_mistyped_command_gets_the_nearest():

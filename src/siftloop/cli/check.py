@@ -45,14 +45,14 @@ def execute(args: Namespace) -> int:
 
 
 def _facts(result: Checkup) -> dict[str, str]:
-    from siftloop.report.words import count, duration, money
+    from siftloop.report.words import count, duration, money, roughly
 
     rows = {"Tasks": f"{result.search_tasks:,} to search on, {result.held_out_tasks:,} held out"}
     if (ahead := result.forecast) and result.score is not None:
         many, few = ahead.trials_per_candidate
         score = f"{result.score:.0%}" if 0 <= result.score <= 1 else f"{result.score:.4g}"
         budget = money(result.budget_usd) if result.budget_usd else "A run"
-        bought = _between(*map(_roughly, ahead.candidates))
+        bought = _between(*map(roughly, ahead.candidates))
         rows |= {
             "The start": f"scores {score} in {count(result.trials, 'trial')}, "
             f"at {money(ahead.usd_per_trial)} and {ahead.seconds_per_trial:.1f} s a trial",
@@ -64,11 +64,6 @@ def _facts(result: Checkup) -> dict[str, str]:
         }
     rows["This check"] = f"spent {money(result.spent_usd)}"
     return rows
-
-
-def _roughly(number: int) -> str:
-    """Two digits, since the forecast rests on assumed sizes."""
-    return f"{float(f'{number:.2g}'):,.0f}"
 
 
 def _between(low: str, high: str) -> str:

@@ -17,7 +17,7 @@ from rich.text import Text
 from siftloop.api.search import Watch
 from siftloop.cli.output import note, plain, warn
 from siftloop.engine.loop import Engine
-from siftloop.report.glance import Glance, glance
+from siftloop.report.progress import RunProgress, describe_progress
 
 SETTING_UP = "Setting up: reading the tasks, and checking the sandbox and the agent"
 DRAW_EVERY_S = 0.25
@@ -51,7 +51,7 @@ class _Lines:
     def close(self) -> None:
         self._slow_start.cancel()
 
-    def show(self, now: Glance) -> float:
+    def show(self, now: RunProgress) -> float:
         """Gives the seconds until it wants to be called again."""
         self._slow_start.cancel()
         facts = [now.money, now.time, now.tried, now.standing and f"leader {now.standing}"]
@@ -69,7 +69,7 @@ class _Panel:
 
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._now: Glance | None = None
+        self._now: RunProgress | None = None
         self._spinner = Spinner("dots" if console.encoding.startswith("utf") else "line", style="blue")
         self._live = Live(
             console=console,
@@ -83,7 +83,7 @@ class _Panel:
     def close(self) -> None:
         self._live.stop()
 
-    def show(self, now: Glance) -> float:
+    def show(self, now: RunProgress) -> float:
         self._now = now
         return DRAW_EVERY_S
 
@@ -125,7 +125,7 @@ class _Watcher:
             self._phase, self._due = phase, 0.0
             self._tell_halt(engine)
         if time.monotonic() >= self._due:
-            self._due = time.monotonic() + self._display.show(glance(engine))
+            self._due = time.monotonic() + self._display.show(describe_progress(engine))
 
     def tell_news(self) -> None:
         warnings = self._engine.state.warnings if self._engine else []

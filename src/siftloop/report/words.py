@@ -32,6 +32,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def roughly(number: int) -> str:
+    """Two digits, for a forecast that rests on assumed sizes."""
+    return f"{float(f'{number:.2g}'):,.0f}"
+
+
 def headline(text: str) -> str:
     """The first line that says something."""
     line = next(filter(None, (line.strip("#*-` \t") for line in text.splitlines())), "")

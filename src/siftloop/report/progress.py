@@ -14,7 +14,7 @@ NEARLY_DONE = 0.95
 _JOB_NAMES = {"propose": "proposal", "prepare": "start check", "judge": "vote", "strong_judge": "vote"}
 
 
-class Glance(NamedTuple):
+class RunProgress(NamedTuple):
     phase: str
     done: float
     """The share of this phase."""
@@ -26,7 +26,7 @@ class Glance(NamedTuple):
     latest: str = ""
 
 
-def glance(engine: Engine) -> Glance:
+def describe_progress(engine: Engine) -> RunProgress:
     """It never holds a held-out score."""
     state, search, now = engine.state, engine.state.search, engine.now()
     if state.searching:
@@ -48,7 +48,7 @@ def glance(engine: Engine) -> Glance:
     elif state.searching and done >= 1:
         phase, done = "Finishing the search", NEARLY_DONE
     kinds = Counter(_JOB_NAMES.get(state.jobs[number].job.kind, "trial") for number in engine.running)
-    return Glance(
+    return RunProgress(
         phase=phase,
         done=done,
         money=spending(engine.spent_usd, state.limits.budget_usd),
