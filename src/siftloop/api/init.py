@@ -11,11 +11,12 @@ from siftloop.api.guess import Guess, find_agent, find_tasks
 from siftloop.core.config_file import FILE_NAME, load_config
 from siftloop.core.errors import InputError
 from siftloop.core.files import write_files
-from siftloop.gateway.models import checked_url, is_loopback, models_of
+from siftloop.gateway.models import checked_url, models_of
 from siftloop.gateway.prices import known_tariff
 from siftloop.gateway.secrets import Secrets
 from siftloop.jobs.improver import STARTER_COMMAND, starter_files
 from siftloop.tasks.catalog import load_tasks
+from siftloop.transport.http import is_loopback
 
 BUDGET_USD = 10
 FREE_PROPOSALS = 20

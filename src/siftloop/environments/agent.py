@@ -14,11 +14,11 @@ from siftloop.environments.builds import CANARY, Build, build_once
 from siftloop.environments.indexes import Indexes, respelled
 from siftloop.environments.installer import open_installer
 from siftloop.environments.registries import Registries
-from siftloop.gateway.proxy import Proxy
 from siftloop.sandbox import files as disk
 from siftloop.sandbox.process import in_thread
 from siftloop.sandbox.toolchain import PYTHON
 from siftloop.store.source import is_source
+from siftloop.transport.proxy import AllowedHosts
 
 _USES_PYTHON = re.compile(r"\b(python|pip)[\d.]*\b")
 _USES_NODE = re.compile(r"\b(node|npm|npx|tsx)\b")
@@ -85,7 +85,7 @@ async def build_environment(
     if "package.json" in source or _USES_NODE.search(" ".join(config.agent.command)):
         mounts.append(_NODE_PROXY)
     allowed = config.sandbox.allow_hosts
-    shown, env = Indexes().for_agent(Proxy(allowed, {}).allows) if allowed else ((), {})
+    shown, env = Indexes().for_agent(AllowedHosts(allowed).allows) if allowed else ((), {})
     return AgentEnvironment((*mounts, *shown), env | config.agent.env, has_python, libraries)
 
 

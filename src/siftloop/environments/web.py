@@ -9,7 +9,7 @@ from siftloop.core.sandbox import Box, Exit, Sandbox
 from siftloop.environments.indexes import Indexes
 from siftloop.environments.installer import allowed_hosts
 from siftloop.environments.proxy import PackageProxy
-from siftloop.gateway.proxy import Proxy
+from siftloop.transport.proxy import AllowedHosts
 
 Reach = Literal["none", "web", "open"]
 """`web` is public hosts and `sandbox.allow_hosts`, through a proxy: not this machine, nor its neighbours."""
@@ -31,7 +31,7 @@ async def exec_reaching(
         return await run(env=env, network=reach), set()
     indexes, allowed = Indexes(), allowed_hosts(sandbox)
     indexes.hosts, indexes.logins = [], {}  # Only an installer gets the user's private indexes.
-    variables = Proxy(allowed, {}).variables("tests")
+    variables = AllowedHosts(allowed).variables("tests")
     variables = {name: value.replace("{gateway}", box.gateway) for name, value in variables.items()}
     async with aclosing(PackageProxy(indexes, allowed)) as proxy:
         return await run(env={**env, **variables}, network=proxy.accept), proxy.down | proxy.blocked

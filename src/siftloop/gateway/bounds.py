@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from siftloop.core.errors import Refusal
 from siftloop.gateway.models import LIMIT_FIELDS, MAX_OUTPUT_TOKENS, TIER_FIELDS, Model
 from siftloop.gateway.wire import (
     CHAT,
@@ -18,7 +19,6 @@ from siftloop.gateway.wire import (
     MESSAGES,
     RESPONSES,
     Json,
-    Refusal,
     table,
     tables,
 )

@@ -8,10 +8,11 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from siftloop.core.endings import Ending
+from siftloop.core.errors import Refusal
 from siftloop.gateway.relay import EVENT_STREAM, MAX_REPLY_BYTES, Answer, Relay
 from siftloop.gateway.session import Session
 from siftloop.gateway.tab import SessionEnded
-from siftloop.gateway.wire import Json, Refusal, error_body, parse, table
+from siftloop.gateway.wire import Json, error_body, parse, table
 
 _ROUTE = re.compile(
     r"(?:/openai)?(?:/v1)*(?:/deployments/(?P<deployment>[^/]+))?"

@@ -1,6 +1,5 @@
 """From `[models.*]` to endpoints that can be called: address, key, price and limits."""
 
-import ipaddress
 import math
 import re
 import ssl
@@ -8,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from yarl import URL
 
@@ -16,6 +14,7 @@ from siftloop.core.config import Config, ModelConfig, ModelSettings, Role
 from siftloop.core.errors import InputError
 from siftloop.gateway.prices import Tariff, given_tariff, known_tariff
 from siftloop.gateway.secrets import Secrets
+from siftloop.transport.http import is_loopback, proxy_for
 
 MAX_OUTPUT_TOKENS = 128_000
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -100,22 +99,6 @@ def checked_url(text: str, setting: str) -> URL:
             f"{setting} must be an address such as https://example.com/v1, with no password and no query."
         )
     return url
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def proxy_for(url: URL, environ: Mapping[str, str]) -> str | None:
-    """The proxy that this machine itself must use to reach `url`."""
-    proxy, exempt = (environ.get(n) or environ.get(n.upper()) for n in (f"{url.scheme}_proxy", "no_proxy"))
-    host = url.host or ""
-    if not proxy or is_loopback(host) or proxy_bypass_environment(f"{host}:{url.port}", {"no": exempt or ""}):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _same_provider(name: str, own: ModelSettings, main: ModelConfig, resolved: Model) -> bool:

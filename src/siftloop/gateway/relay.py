@@ -10,7 +10,7 @@ import aiohttp
 import msgspec
 
 from siftloop.core.endings import Ending
-from siftloop.core.errors import JobCapError, OutOfMoneyError, StorageError
+from siftloop.core.errors import JobCapError, OutOfMoneyError, Refusal, StorageError
 from siftloop.core.trace import Call, Usage
 from siftloop.gateway import failures
 from siftloop.gateway.bounds import Order
@@ -23,7 +23,6 @@ from siftloop.gateway.wire import (
     MAX_BODY_BYTES,
     RESPONSES,
     Json,
-    Refusal,
     error_message,
     parse,
     table,

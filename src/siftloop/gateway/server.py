@@ -1,39 +1,35 @@
 """The gateway: a sandbox's one way out. It knows each job by its token."""
 
 import asyncio
-import logging
 import os
 import socket
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
-from functools import partial
-from typing import Self, cast
+from typing import Self
 from urllib.parse import unquote
-from weakref import WeakSet
 
 import aiohttp
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
+from yarl import URL
 
 from siftloop.core.config import Config, Role, SearchConfig
-from siftloop.core.errors import InputError
+from siftloop.core.errors import InputError, Refusal
 from siftloop.core.money import Account
 from siftloop.gateway.calls import error_response, serve_model
+from siftloop.gateway.hosts import JobProxy
 from siftloop.gateway.models import models_of
-from siftloop.gateway.proxy import CHALLENGE, Proxy, proxy_token
 from siftloop.gateway.secrets import Secrets
 from siftloop.gateway.services import SERVICE_PATH, Service
 from siftloop.gateway.session import Session, SessionEnded
-from siftloop.gateway.wire import MAX_BODY_BYTES, Refusal
+from siftloop.gateway.wire import MAX_BODY_BYTES
+from siftloop.transport.http import HttpServer
+from siftloop.transport.proxy import CHALLENGE, AllowedHosts, proxy_token, serve_connect
 
 MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
 """For the requests of one job together."""
 _TIMEOUT = aiohttp.ClientTimeout(total=3600, sock_connect=30, sock_read=1200)
 _KEEP_ALIVE_S = 4
 """Below the 5 s of llama.cpp and vLLM: a request lost on a closing connection has to be charged."""
-
-_log = logging.getLogger(__name__)
-_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
 class Gateway:
@@ -59,15 +55,13 @@ class Gateway:
         self._services = {
             name: Service(name, given, self._secrets) for name, given in config.services.items()
         }
-        self._proxy = Proxy(config.sandbox.allow_hosts, environ)
+        self._hosts = AllowedHosts(config.sandbox.allow_hosts)
         self._backoff_s = _first_backoff_s(environ)
         self.paid_roles = {
             role for role, models in self._models.items() if not all(m.tariff.free for m in models.values())
         }
         self.all_free = not self.paid_roles
         self._live: dict[str, Session] = {}
-        self._listeners: list[asyncio.Server] = []
-        self._connections: WeakSet[asyncio.Transport] = WeakSet()
 
     async def __aenter__(self) -> Self:
         self._client = aiohttp.ClientSession(
@@ -75,18 +69,13 @@ class Gateway:
             timeout=_TIMEOUT,
             cookie_jar=aiohttp.DummyCookieJar(),
         )
-        self._http = web.Server(self._handle, handler_cancellation=True, access_log=None, logger=_log)
+        self._server = HttpServer(self._handle, self._tunnel)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for listener in self._listeners:
-            listener.close()
         for session in list(self._live.values()):
             await session.__aexit__()
-        for transport in list(self._connections):
-            transport.abort()
-        await asyncio.sleep(0)
-        await self._http.shutdown(1)
+        await self._server.aclose()
         await self._client.close()
 
     def open(self, role: Role, account: Account, *, dry: bool = False) -> Session:
@@ -101,7 +90,7 @@ class Gateway:
             secrets=self._secrets,
             backoff_s=self._backoff_s,
         )
-        session.env |= self._proxy.variables(session.token)
+        session.env |= self._hosts.variables(session.token)
         for service in self._services.values():
             session.env |= service.variables(session.token)
         return session
@@ -115,19 +104,18 @@ class Gateway:
 
     async def accept(self, conn: socket.socket) -> None:
         """Take over a connection, and serve it in the background."""
-        await asyncio.get_running_loop().connect_accepted_socket(lambda: _Doorway(self._protocol), conn)
+        await self._server.accept(conn)
 
     async def listen(self, host: str, port: int) -> int:
-        loop = asyncio.get_running_loop()
-        listener = await loop.create_server(lambda: _Doorway(self._protocol), host, port, backlog=1024)
-        self._listeners.append(listener)
-        return int(listener.sockets[0].getsockname()[1])
+        return await self._server.listen(host, port)
 
-    def _protocol(self, transport: asyncio.Transport, first_bytes: bytes) -> asyncio.Protocol:
-        self._connections.add(transport)
-        if not b"CONNECT".startswith(first_bytes[:7]):
-            return self._http()
-        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), partial(self._proxy.tunnel, self._live))
+    async def _tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        async def tunnel(url: URL, token: str) -> None:
+            if not (session := self._live.get(token)):
+                raise Refusal("The proxy needs this job's token.", 407)
+            await session.spawn(JobProxy(session, self._hosts).tunnel(url, reader, writer))
+
+        await serve_connect(reader, writer, tunnel)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         headers = request.headers
@@ -149,7 +137,7 @@ class Gateway:
             async with _body_of(request, session) as data:
                 session.check_live()
                 if proxied:
-                    return await session.spawn(self._proxy.fetch(session, request, data))
+                    return await session.spawn(JobProxy(session, self._hosts).fetch(request, data))
                 if not service:
                     return await serve_model(session, request, data)
                 if not (known := self._services.get(unquote(service["name"]))):
@@ -190,19 +178,3 @@ def _first_backoff_s(environ: Mapping[str, str]) -> float:
     if not text.replace(".", "", 1).isdecimal():
         raise InputError(f"SIFTLOOP_BACKOFF_S is '{text}'. Set it to a number of seconds, such as 0.25.")
     return float(text)
-
-
-class _Doorway(asyncio.Protocol):
-    """Hands a connection to the protocol that its first bytes call for: a tunnel is not HTTP for long."""
-
-    def __init__(self, choose: Callable[[asyncio.Transport, bytes], asyncio.Protocol]) -> None:
-        self._choose = choose
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        protocol = self._choose(self._transport, data)
-        self._transport.set_protocol(protocol)
-        protocol.connection_made(self._transport)
-        protocol.data_received(data)

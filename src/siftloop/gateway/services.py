@@ -4,7 +4,6 @@ import asyncio
 import base64
 import re
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import quote, unquote
 
@@ -15,29 +14,21 @@ from yarl import URL
 
 from siftloop.core.config import ServiceConfig
 from siftloop.core.endings import Ending
+from siftloop.core.errors import Refusal
 from siftloop.core.trace import Call
-from siftloop.gateway.models import checked_url, proxy_for
+from siftloop.gateway.models import checked_url
 from siftloop.gateway.relay import NEVER_SENT, read_limited
 from siftloop.gateway.secrets import SECRET_NAME, Secrets
 from siftloop.gateway.session import Session
-from siftloop.gateway.wire import MAX_BODY_BYTES, Refusal
+from siftloop.gateway.wire import MAX_BODY_BYTES
+from siftloop.transport.http import passed_on, proxy_for
 
 SERVICE_PATH = re.compile(r"/services/(?P<token>[^/]+)/(?P<name>[^/?]+)(?P<rest>.*)")
 """The job's token is part of the address, since a service need not ask for one of its own."""
-_NOT_PASSED_ON = re.compile(
-    r"host|connection|keep-alive|te|trailer|upgrade|expect|transfer-encoding|proxy-.*"
-    r"|content-length|content-encoding|accept-encoding|x-(http-)?method(-override)?|x-(original|rewrite)-url",
-    re.IGNORECASE,
-)
 _REPEATABLE = ("GET", "HEAD", "OPTIONS", "PUT", "DELETE")
 _TURNED_AWAY = (429, 503)
 _RECORDED_BYTES = 4000
 _TIMEOUT = aiohttp.ClientTimeout(total=300, sock_connect=30)
-
-
-def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
-    """The headers that belong to a message, and not to the connection that carried it."""
-    return CIMultiDict((name, value) for name, value in headers.items() if not _NOT_PASSED_ON.fullmatch(name))
 
 
 class Service:

@@ -9,6 +9,7 @@ import aiohttp
 
 from siftloop.core.config import Role
 from siftloop.core.endings import Ending
+from siftloop.core.errors import Refusal
 from siftloop.core.money import Account
 from siftloop.core.trace import Call
 from siftloop.gateway.bounds import order_for
@@ -16,7 +17,7 @@ from siftloop.gateway.models import Model
 from siftloop.gateway.relay import Relay
 from siftloop.gateway.secrets import Secrets
 from siftloop.gateway.tab import SessionEnded, Tab
-from siftloop.gateway.wire import CHAT, MESSAGES, Json, Refusal, answer_of, error_message, table
+from siftloop.gateway.wire import CHAT, MESSAGES, Json, answer_of, error_message, table
 
 __all__ = ["Session", "SessionEnded"]
 

@@ -16,14 +16,6 @@ _HALF_CHARACTER = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\
 """A lone surrogate's escape. The group holds what only looks like one."""
 
 
-class Refusal(Exception):
-    """The gateway's own answer to a request that it will not forward."""
-
-    def __init__(self, message: str, status: int = 400) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 def parse(data: bytes | str) -> Json:
     """A JSON object of bounded depth, or `ValueError`."""
     try:

@@ -1,0 +1,28 @@
+"""`sandbox.allow_hosts`: lets a job through to the listed hosts, and reports the rest."""
+
+from yarl import URL
+
+from siftloop.core.errors import Refusal
+from siftloop.gateway.session import Session
+from siftloop.transport.proxy import AllowedHosts, ForwardProxy, entry_for
+
+
+class JobProxy(ForwardProxy):
+    def __init__(self, session: Session, hosts: AllowedHosts) -> None:
+        super().__init__(session.client, session.secrets.environ)
+        self._session, self._hosts = session, hosts
+
+    async def routes(self, url: URL) -> list[URL]:
+        if self._hosts.allows(url):
+            return [url]
+        place = entry_for(url)
+        fix = f'To allow it, add "{place}" to sandbox.allow_hosts.'
+        if any(entry_for(URL(model.base_url)) == place for model in self._session.models.values()):
+            fix = "The agent must take its model's address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
+        refusal = Refusal(f"A connection to {place} was blocked. {fix}", 403)
+        self._session.refuse(place, refusal)
+        raise refusal
+
+    def unreachable(self, url: URL) -> Refusal:
+        self._session.warn(message := f"The allowed host {url.host} could not be reached.")
+        return Refusal(message, 502)

@@ -1,0 +1,1 @@
+"""Moving bytes between a sandbox, this process and other machines."""
