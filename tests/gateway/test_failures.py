@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from siftloop.core.endings import Ending
-from siftloop.gateway import tab
+from siftloop.gateway import state
 from siftloop.gateway.session import SessionEnded
 from tests.support.gateway import Purse
 from tests.support.provider import KEY, Failure, Provider, Reply
@@ -214,7 +214,7 @@ async def test_parallel_waits_count_once_and_endless_free_calls_use_up_time(star
     job = await start(in_turn(Reply("ok", delay_s=0.05)), price=FREE, purse=Purse(0))
     clock = asyncio.get_running_loop().time
     began = clock()
-    await asyncio.gather(*(job.session.ask("", "Hello") for _ in range(tab.FULLY_EXCUSED_FREE_CALLS)))
+    await asyncio.gather(*(job.session.ask("", "Hello") for _ in range(state.FULLY_EXCUSED_FREE_CALLS)))
     assert 0.05 <= job.session.excused_s <= clock() - began
 
     began, before = clock(), job.session.excused_s

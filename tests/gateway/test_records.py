@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from siftloop.core.trace import Call, Usage
-from siftloop.gateway import tab
-from siftloop.gateway.streams import Stream
+from siftloop.gateway import state
+from siftloop.gateway.protocols import ROUTES
+from siftloop.gateway.protocols.anthropic import MESSAGES
+from siftloop.gateway.protocols.openai import CHAT
 from siftloop.gateway.transcript import render
-from siftloop.gateway.wire import CHAT, MESSAGES, RESPONSES, answer_of, usage_of
 from tests.support.gateway import HELLO
 from tests.support.provider import Reply
 
@@ -31,31 +32,33 @@ OBJECTS = st.dictionaries(WORDS, VALUES, max_size=5)
 def test_a_stream_adds_up_however_it_is_cut(pieces, newline, size):
     events = [{"choices": [{"delta": {"content": piece}}]} for piece in pieces]
     lines = [": keep-alive", *(f"data: {json.dumps(e, ensure_ascii=False)}" for e in events), "data: [DONE]"]
-    data, stream = "".join(line + 2 * newline for line in lines).encode(), Stream(CHAT)
+    data, stream = "".join(line + 2 * newline for line in lines).encode(), CHAT.stream()
     shown = b"".join(stream.feed(data[at : at + size]) for at in range(0, len(data), size))
     assert shown == data.replace(b"\r\n", b"\n")
     assert stream.finished
     assert stream.reply()["choices"][0]["message"]["content"] == "".join(pieces)
 
 
-@given(st.sampled_from([CHAT, RESPONSES, MESSAGES]), st.lists(OBJECTS, min_size=1, max_size=4))
+@given(st.sampled_from(list(ROUTES.values())), st.lists(OBJECTS, min_size=1, max_size=4))
 def test_odd_shapes_break_no_reader(route, events):
-    stream = Stream(route)
+    stream = route.stream()
     for event in events:
         stream.feed(f"data: {json.dumps(event)}\n\n".encode())
     for reply in (stream.reply(), *events):
-        usage, _ = usage_of(route, reply) or (Usage(), 0)
+        usage, *_ = route.billed(reply) or [Usage()]
         assert 0 <= usage.cache_read + usage.cache_write <= usage.input
-        assert any(answer_of(reply))
-        assert render([Call(path="/", status=200, request=events[0], reply=reply)]).startswith("=== Call 1")
+        assert isinstance(route.text(reply), str)
+        assert render([Call(path=route.label, status=200, request=events[0], reply=reply)]).startswith(
+            "=== Call 1"
+        )
 
 
 def test_usage_as_other_servers_state_it():
     reasoning_apart = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 65}
-    assert usage_of(CHAT, {"usage": reasoning_apart}) == (Usage(input=10, output=55), 0)
+    assert CHAT.billed({"usage": reasoning_apart}) == (Usage(input=10, output=55), 0)
     lifetimes = {"ephemeral_1h_input_tokens": 20, "ephemeral_5m_input_tokens": 10}
     cached = {"input_tokens": 1, "cache_creation_input_tokens": 30, "cache_creation": lifetimes}
-    assert usage_of(MESSAGES, {"usage": cached}) == (Usage(input=31, cache_write=30), 20)
+    assert MESSAGES.billed({"usage": cached}) == (Usage(input=31, cache_write=30), 20)
 
 
 async def test_a_conversation_is_kept_and_shown_once(start):
@@ -73,11 +76,11 @@ async def test_a_conversation_is_kept_and_shown_once(start):
 
 
 async def test_a_jobs_record_is_bounded_and_its_totals_stay_whole(start):
-    session, calls = (await start()).session, tab.MAX_RECORDED_CALLS + 500
+    session, calls = (await start()).session, state.MAX_RECORDED_CALLS + 500
     for _ in range(calls):
         call = Call(path="/", status=200, reply="x" * 100_000, usage=Usage(input=2), usd=1.0)
         session.record(call, 0, 100_000)
-    assert len(session.calls) == tab.MAX_RECORDED_CALLS
-    assert len(msgspec.json.encode(session.calls)) < 1.2 * tab.MAX_RECORDED_BYTES
+    assert len(session.calls) == state.MAX_RECORDED_CALLS
+    assert len(msgspec.json.encode(session.calls)) < 1.2 * state.MAX_RECORDED_BYTES
     assert sum(call.usd for call in session.calls) == calls
     assert sum(call.usage.input for call in session.calls) == 2 * calls

@@ -30,6 +30,7 @@ def gateway_for(model, environ=KEYS, **tables):
     [
         ({"name": "gemini-2.5-pro"}, "GEMINI_API_KEY is not set"),
         ({"name": "mine"}, "models.agent.base_url"),
+        (LOCAL | {"api": "opnai"}, "models.agent.api is 'opnai'. Choose one of anthropic, azure"),
         (LOCAL | {"price": None}, r"\[models.agent\].*input = 0, output = 0"),
         (LOCAL | {"price": {"input": 1}}, "no output price"),
         (LOCAL | {"also": {"other": {}}}, r'No price.*also."other"'),
@@ -54,7 +55,7 @@ def test_each_key_goes_to_its_own_provider_only():
 
     also = {"claude-haiku-4-5": {}, "text-embedding-3-small": {}}
     _, small, embedder = resolved({"name": "claude-sonnet-4-5", "params": {"top_k": 5}, "also": also})
-    assert (small.url("messages"), small.params) == ("https://api.anthropic.com/v1/messages", {"top_k": 5})
+    assert (small.base_url, small.params) == ("https://api.anthropic.com", {"top_k": 5})
     assert small.headers["x-api-key"] == "anthropic-key-1"
     assert (embedder.headers["authorization"], embedder.params) == ("Bearer openai-key-1", {})
     assert "authorization" not in resolved(LOCAL | {"base_url": "https://models.example/v1"})[0].headers

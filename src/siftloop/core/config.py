@@ -111,7 +111,7 @@ class ModelSettings(Section):
     """What a model under `also` may set for itself; the rest comes from the model that it stands under."""
 
     base_url: str | None = None
-    api: Literal["openai", "anthropic", "azure"] | None = None
+    api: str | None = None
     api_key_env: str | None = None
     api_version: str | None = None
     params: dict[str, Any] = {}

@@ -3,9 +3,9 @@
 import re
 from typing import Any, Literal
 
-from siftloop.gateway.bounds import Order
-from siftloop.gateway.models import Model
-from siftloop.gateway.wire import CHAT, error_message, table
+from siftloop.gateway.endpoint import Endpoint
+from siftloop.gateway.payload import error_message, table
+from siftloop.gateway.protocols.base import ModelRequest
 
 Blame = Literal["outage", "setup", "request"]
 """outage: try again. setup: the user must change something. request: the caller gets the error."""
@@ -45,7 +45,7 @@ def status_within(reply: Any) -> int:
     return 400 if _BAD_REQUEST_KIND.search(f"{code} {error.get('type')}") else 502
 
 
-def blame(status: int, reply: Any, model: Model) -> Blame:
+def blame(status: int, reply: Any, model: Endpoint) -> Blame:
     text = _text(reply)
     if status < 400 or status in (401, 402, 407) or _NO_QUOTA.search(text):
         return "setup"
@@ -61,7 +61,7 @@ def blame(status: int, reply: Any, model: Model) -> Blame:
     return "setup" if status in (404, 405, 501) and not model.has_answered else "request"
 
 
-def rejected_pin(reply: Any, model: Model) -> str | None:
+def rejected_pin(reply: Any, model: Endpoint) -> str | None:
     """The pinned setting that an error is about."""
     text = _text(reply)
     if _TOO_LONG.search(text):
@@ -74,32 +74,31 @@ def rejects_limit_field(reply: Any, field: str) -> bool:
     """Whether an error is about the name of the output limit. About its value, a new name would lift it."""
     text = _text(reply)
     about_value = re.search(r"value|large|greater|above|exceed|maximum|at most|at least|range|budget", text)
-    return bool(_UNSUPPORTED.search(text) and _names(text, field) and not about_value)
+    return bool(field and _UNSUPPORTED.search(text) and _names(text, field) and not about_value)
 
 
-def adapt(order: Order, reply: Any, model: Model, limit_field: str) -> str | None:
-    """Change a rejected order so that it may pass. Gives what the user should hear, or None for no change.
+def adapt(request: ModelRequest, reply: Any, model: Endpoint, limit_field: str) -> str | None:
+    """Change a rejected request so that it may pass. Gives what the user should hear, or None for no change.
 
     `limit_field` is the name under which the output limit was sent.
     """
     text = _text(reply)
     unsupported = _UNSUPPORTED.search(text)
     if rejects_limit_field(reply, limit_field):
-        if order.route != CHAT or order.limit_renamed:
+        if request.limit_renamed or not request.route.rename_limit(model, limit_field):
             return None
-        model.limit_field = "max_completion_tokens" if limit_field == "max_tokens" else "max_tokens"
-        order.limit_renamed = True
+        request.limit_renamed = True
         return ""
     if (
-        order.limit_is_ours
-        and order.limit > 256
+        request.limit_is_ours
+        and request.limit > 256
         and re.search(r"max_\w*tokens|in the completion|output tokens", text)
     ):
-        order.limit //= 2
+        request.limit //= 2
         return ""
     for key in _OPTIONAL:
-        if unsupported and key in order.body and key not in model.params and _names(text, key):
-            del order.body[key]
+        if unsupported and key in request.body and key not in model.params and _names(text, key):
+            del request.body[key]
             if key == "stream_options":
                 return ""
             return (

@@ -4,76 +4,24 @@ import math
 import re
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
 from yarl import URL
 
 from siftloop.core.config import Config, ModelConfig, ModelSettings, Role
 from siftloop.core.errors import InputError
+from siftloop.gateway.endpoint import LIMIT_FIELDS, MAX_OUTPUT_TOKENS, TIER_FIELDS, Endpoint
 from siftloop.gateway.prices import Tariff, given_tariff, known_tariff
+from siftloop.gateway.protocols import APIS
+from siftloop.gateway.protocols.base import Api
 from siftloop.gateway.secrets import Secrets
 from siftloop.transport.http import is_loopback, proxy_for
 
-MAX_OUTPUT_TOKENS = 128_000
-LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-TIER_FIELDS = ("service_tier", "speed", "inference_geo")
 _STANDARD_TIERS = (None, "auto", "default", "flex", "standard", "standard_only", "global")
-_KEY_VARIABLES = {
-    "openai": "OPENAI_API_KEY",
-    "anthropic": "ANTHROPIC_API_KEY",
-    "azure": "AZURE_OPENAI_API_KEY",
-}
-_PROVIDERS = (
-    # The names of its models, its address, and the usual variable for its key.
-    (r"gpt-(?!oss)|chatgpt|o\d|codex|text-embedding|ft:", "https://api.openai.com/v1", "OPENAI_API_KEY"),
-    (r"claude", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
-    (r"gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
-    (r"deepseek-(chat|reasoner|v\d[^:]*)$", "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
-    (r"grok", "https://api.x.ai/v1", "XAI_API_KEY"),
-    (r"(?!)", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
-)
+_PROVIDERS = [provider for api in APIS.values() for provider in api.providers]
 
 
-@dataclass(slots=True, kw_only=True)
-class Model:
-    name: str
-    setting: str
-    """Where it stands in the configuration, for messages."""
-    api: str
-    base_url: str
-    api_version: str
-    headers: dict[str, str]
-    tls: ssl.SSLContext | bool
-    proxy: str | None
-    tariff: Tariff
-    params: dict[str, Any]
-    pinned_limit: int | None
-    default_limit: int
-    largest_limit: int
-    call_usd: float
-    """The most that one call should put at stake."""
-    # What calls have taught about the endpoint:
-    limit_field: str
-    has_answered: bool = False
-    breaks_streams: bool = False
-    extra_input: int = 0
-    extra_output: int = 0
-    """The most tokens by which a bill has passed the bound."""
-
-    def url(self, route: str) -> str:
-        if self.api == "anthropic":
-            return f"{self.base_url.removesuffix('/v1')}/v1/{route}"
-        if self.api == "openai" or self.base_url.endswith("/openai/v1"):
-            return f"{self.base_url}/{route}"
-        root = f"{self.base_url.partition('/openai/deployments/')[0].removesuffix('/openai')}/openai"
-        if route == "responses":
-            return f"{root}/v1/responses"
-        return f"{root}/deployments/{quote(self.name, '')}/{route}?api-version={quote(self.api_version)}"
-
-
-def models_of(config: Config, role: Role, secrets: Secrets) -> dict[str, Model]:
+def models_of(config: Config, role: Role, secrets: Secrets) -> dict[str, Endpoint]:
     """The models that a role may call by name, its own first."""
     main = config.models.of(role)
     if main is None:
@@ -101,35 +49,38 @@ def checked_url(text: str, setting: str) -> URL:
     return url
 
 
-def _same_provider(name: str, own: ModelSettings, main: ModelConfig, resolved: Model) -> bool:
+def _same_provider(name: str, own: ModelSettings, main: ModelConfig, resolved: Endpoint) -> bool:
     if own.api not in (None, resolved.api):
         return False
     if own.base_url:
         return checked_url(own.base_url, f"The base_url of '{name}'").host == URL(resolved.base_url).host
-    return bool(main.base_url) or main.api == "azure" or _home(name) in (None, _home(main.name))
+    return bool(main.base_url) or not APIS[resolved.api].providers or _home(name) in (None, _home(main.name))
 
 
 def _home(name: str) -> str | None:
     return next((url for names, url, _ in _PROVIDERS if re.match(names, name)), None)
 
 
-def _resolve(name: str, given: ModelSettings, setting: str, config: Config, secrets: Secrets) -> Model:
+def _resolve(name: str, given: ModelSettings, setting: str, config: Config, secrets: Secrets) -> Endpoint:
+    if given.api and given.api not in APIS:
+        raise InputError(f"{setting}.api is '{given.api}'. Choose one of {', '.join(sorted(APIS))}.")
     url = _address(name, given, setting, secrets.environ)
     host = url.host or ""
-    api = given.api or _api_at(url, name)
+    served = (api.name for api in APIS.values() if api.serves(host, url.path, name))
+    api = APIS[given.api or next(served, "openai")]
     tariff = _tariff(name, given, setting, url)
     headers = {"content-type": "application/json"}
     if key := _key(given, setting, api, host, secrets):
-        key_header = {"openai": "authorization", "anthropic": "x-api-key", "azure": "api-key"}[api]
-        headers[key_header] = f"Bearer {key}" if api == "openai" else key
+        headers |= api.sign(key)
     for header, value in given.headers.items():
         headers[header.lower()] = secrets.header(header, value, f"{setting}.headers")
     params, pinned_limit = _pinned(given.params, setting)
     call_usd = config.search.max_job_usd or (config.search.budget_usd or math.inf) / 5
-    return Model(
+    return Endpoint(
         name=name,
         setting=setting,
-        api=api,
+        api=api.name,
+        host=host,
         base_url=str(url).rstrip("/").removesuffix("/chat/completions").removesuffix("/messages"),
         api_version=given.api_version or secrets.environ.get("OPENAI_API_VERSION") or "2024-10-21",
         headers=headers,
@@ -141,16 +92,11 @@ def _resolve(name: str, given: ModelSettings, setting: str, config: Config, secr
         default_limit=given.max_output_tokens or _affordable(tariff, call_usd / 2, 16384),
         largest_limit=given.max_output_tokens or _affordable(tariff, call_usd, MAX_OUTPUT_TOKENS),
         call_usd=call_usd,
-        # Ollama ignores the newer field, which would leave a call with no limit at all.
-        limit_field="max_completion_tokens" if api == "azure" or host == "api.openai.com" else "max_tokens",
     )
 
 
 def _address(name: str, given: ModelSettings, setting: str, environ: Mapping[str, str]) -> URL:
-    if given.api == "azure":
-        usual = environ.get("AZURE_OPENAI_ENDPOINT")
-    else:
-        usual = _home(name) or ("https://api.anthropic.com" if given.api == "anthropic" else None)
+    usual = APIS[given.api].usual_address(_home(name), environ) if given.api else _home(name)
     if not (address := given.base_url or usual):
         raise InputError(
             f"It is not known where '{name}' is served. Set {setting}.base_url, "
@@ -159,24 +105,15 @@ def _address(name: str, given: ModelSettings, setting: str, environ: Mapping[str
     return checked_url(address, f"{setting}.base_url")
 
 
-def _api_at(url: URL, name: str) -> str:
-    if (url.host or "").endswith((".openai.azure.com", ".cognitiveservices.azure.com")):
-        return "azure"
-    # OpenAI-style addresses end in a path such as /v1, and Anthropic-style ones do not.
-    if url.host == "api.anthropic.com" or (name.startswith("claude") and url.path == "/"):
-        return "anthropic"
-    return "openai"
-
-
-def _key(given: ModelSettings, setting: str, api: str, host: str, secrets: Secrets) -> str | None:
+def _key(given: ModelSettings, setting: str, api: Api, host: str, secrets: Secrets) -> str | None:
     variable = given.api_key_env
     if variable is None:
         # A provider's key goes to that provider or to this machine, never to a host that nobody tied it to.
         variable = next((known for _, url, known in _PROVIDERS if URL(url).host == host), None)
         if is_loopback(host):
-            variable = _KEY_VARIABLES[api] if secrets.environ.get(_KEY_VARIABLES[api]) else None
-        elif api == "azure" and "authorization" not in map(str.lower, given.headers):
-            variable = _KEY_VARIABLES[api]
+            variable = api.key_variable if secrets.environ.get(api.key_variable) else None
+        elif api.needs_key(given.headers):
+            variable = api.key_variable
     return secrets.read(variable, f"{setting}.api_key_env") if variable else None
 
 

@@ -15,19 +15,19 @@ from yarl import URL
 from siftloop.core.config import Config, Role, SearchConfig
 from siftloop.core.errors import InputError, Refusal
 from siftloop.core.money import Account
-from siftloop.gateway.calls import error_response, serve_model
+from siftloop.gateway.handler import error_response, serve_model
 from siftloop.gateway.hosts import JobProxy
 from siftloop.gateway.models import models_of
+from siftloop.gateway.payload import MAX_BODY_BYTES
 from siftloop.gateway.secrets import Secrets
 from siftloop.gateway.services import SERVICE_PATH, Service
 from siftloop.gateway.session import Session, SessionEnded
-from siftloop.gateway.wire import MAX_BODY_BYTES
 from siftloop.transport.http import HttpServer
 from siftloop.transport.proxy import CHALLENGE, AllowedHosts, proxy_token, serve_connect
 
 MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
 """For the requests of one job together."""
-_TIMEOUT = aiohttp.ClientTimeout(total=3600, sock_connect=30, sock_read=1200)
+_TIMEOUT = aiohttp.ClientTimeout(total=7200, sock_connect=30, sock_read=1200)
 _KEEP_ALIVE_S = 4
 """Below the 5 s of llama.cpp and vLLM: a request lost on a closing connection has to be charged."""
 

@@ -16,11 +16,11 @@ from siftloop.core.config import ServiceConfig
 from siftloop.core.endings import Ending
 from siftloop.core.errors import Refusal
 from siftloop.core.trace import Call
+from siftloop.gateway.call import NEVER_SENT, read_limited
 from siftloop.gateway.models import checked_url
-from siftloop.gateway.relay import NEVER_SENT, read_limited
+from siftloop.gateway.payload import MAX_BODY_BYTES
 from siftloop.gateway.secrets import SECRET_NAME, Secrets
 from siftloop.gateway.session import Session
-from siftloop.gateway.wire import MAX_BODY_BYTES
 from siftloop.transport.http import passed_on, proxy_for
 
 SERVICE_PATH = re.compile(r"/services/(?P<token>[^/]+)/(?P<name>[^/?]+)(?P<rest>.*)")

@@ -1,6 +1,7 @@
 """One job's use of the gateway: its token, its variables and its calls."""
 
 import asyncio
+import re
 from collections.abc import Coroutine, Mapping
 from secrets import token_hex
 from typing import Any, Self, TypeVar
@@ -12,26 +13,26 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import Refusal
 from siftloop.core.money import Account
 from siftloop.core.trace import Call
-from siftloop.gateway.bounds import order_for
-from siftloop.gateway.models import Model
-from siftloop.gateway.relay import Relay
+from siftloop.gateway.call import ModelCall
+from siftloop.gateway.endpoint import Endpoint
+from siftloop.gateway.payload import Json, error_message, table
+from siftloop.gateway.protocols import APIS
+from siftloop.gateway.protocols.base import Route
 from siftloop.gateway.secrets import Secrets
-from siftloop.gateway.tab import SessionEnded, Tab
-from siftloop.gateway.wire import CHAT, MESSAGES, Json, answer_of, error_message, table
+from siftloop.gateway.state import SessionEnded, SessionState
 
 __all__ = ["Session", "SessionEnded"]
 
-ANTHROPIC_VERSION = "2023-06-01"
 T = TypeVar("T")
 
 
-class Session(Tab):
+class Session(SessionState):
     """Leaving it kills the token, ends the calls in flight and settles their money."""
 
     def __init__(
         self,
         role: Role,
-        models: Mapping[str, Model],
+        models: Mapping[str, Endpoint],
         account: Account,
         *,
         dry: bool,
@@ -73,27 +74,25 @@ class Session(Tab):
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def relay(self, route: str, asked: Json, headers: Mapping[str, str]) -> Relay:
+    def prepare(self, route: Route, asked: Json, headers: Mapping[str, str]) -> ModelCall:
         """The call that a request stands for. Raises `Refusal` or `SessionEnded` if it cannot be made."""
         self.check_live()
         name = str(asked.get("model"))[:100]
         try:
             model = self._listed(name, route)
-            order = order_for(route, asked, model, self.stored)
+            order = route.prepare(asked, model, self.stored)
         except Refusal as refusal:
-            self.refuse(f"/v1/{route}", refusal, name)
+            self.refuse(route.label, refusal, name)
             raise
         if self.dry:
             raise self.end(Ending.OK, "reached its model")
-        if model.api == "anthropic":
-            headers = {"anthropic-version": ANTHROPIC_VERSION, **headers}
-        return Relay(self, self.client, model, order, headers)
+        return ModelCall(self, self.client, model, order, headers)
 
     def refuse(self, path: str, refusal: Refusal, model: str = "") -> None:
         self.warn(str(refusal))
         self.record(Call(path=path[:200], model=model, status=refusal.status, note=f"Refused: {refusal}"))
 
-    def _listed(self, name: str, route: str) -> Model:
+    def _listed(self, name: str, route: Route) -> Endpoint:
         if not self.models:
             raise Refusal(
                 f"A call to '{name}' was refused: there is no model. Add [models.{self.role}].", 404
@@ -104,9 +103,9 @@ class Session(Tab):
                 f'To allow it, add [{self.models[self.model].setting}.also."{name}"].',
                 404,
             )
-        if (model.api == "anthropic") != route.startswith(MESSAGES):
+        if route not in APIS[model.api].routes:
             raise Refusal(
-                f"A call to '{name}' used /v1/{route}, but the model's api is {model.api}. "
+                f"A call to '{name}' used {route.label}, but the model's api is {model.api}. "
                 f"Set {model.setting}.api to the one that the agent speaks.",
                 404,
             )
@@ -115,45 +114,43 @@ class Session(Tab):
     async def ask(self, system: str, user: str) -> str:
         """The reply of the role's model, without its thinking. Where it is "", the call's note says why."""
         system, user = (self.secrets.scrub_text(text) for text in (system, user))
-        messages = [{"role": "user", "content": user}]
-        asked: Json = {"model": self.model, "messages": messages}
-        route = MESSAGES if self.models and self.models[self.model].api == "anthropic" else CHAT
-        if system and route == MESSAGES:
-            asked["system"] = system
-        elif system:
-            messages.insert(0, {"role": "system", "content": system})
+        if not (model := self.models.get(self.model)):
+            raise self.end(Ending.PROVIDER_REFUSED, f"There is no model. Add [models.{self.role}].")
+        route, asked = APIS[model.api].question(model, system, user)
         try:
-            relay = self.relay(route, asked, {})
+            call = self.prepare(route, asked | {"model": model.name}, {})
         except Refusal as refusal:
             raise self.end(Ending.PROVIDER_REFUSED, str(refusal)) from refusal
         try:
             with self.waiting():
-                answer = await self.spawn(relay.run())
+                answer = await self.spawn(call.run())
         except Refusal:
             return ""
         if answer.status == 200:
-            text, cause = answer_of(table(answer.reply))
+            text, cause = _without_thinking(route.text(table(answer.reply)))
         else:
             text, cause = "", f"The provider rejected the request: {error_message(answer.reply)}"
-        if cause and relay.call:
-            relay.call.note = f"{cause} {relay.call.note}".strip()
+        if cause and call.record:
+            call.record.note = f"{cause} {call.record.note}".strip()
         return text
 
 
-def _model_variables(models: Mapping[str, Model], token: str) -> dict[str, str]:
+def _model_variables(models: Mapping[str, Endpoint], token: str) -> dict[str, str]:
     """Only the listed providers' variables, since some agents choose a provider by the keys that are set."""
     root, main = "http://{gateway}", next(iter(models.values()), None)
-    apis = {model.api: model for model in reversed(list(models.values()))}
     env = {
         "SIFTLOOP_MODEL": main.name if main else "",
-        "SIFTLOOP_API": "anthropic" if main and main.api == "anthropic" else "openai",
+        "SIFTLOOP_API": APIS[main.api].spoken if main else "openai",
     }
-    if "anthropic" in apis:
-        env |= {"ANTHROPIC_BASE_URL": root, "ANTHROPIC_API_BASE": root, "ANTHROPIC_API_KEY": token}
-    if set(apis) != {"anthropic"}:
-        env |= {"OPENAI_BASE_URL": f"{root}/v1", "OPENAI_API_BASE": f"{root}/v1", "OPENAI_API_KEY": token}
-    if azure := apis.get("azure"):
-        env |= dict.fromkeys(("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE"), root)
-        env |= dict.fromkeys(("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"), token)
-        env |= dict.fromkeys(("OPENAI_API_VERSION", "AZURE_API_VERSION"), azure.api_version)
-    return env
+    for model in reversed(list(models.values())):
+        env |= APIS[model.api].variables(root, token, model)
+    return env if models else env | APIS["openai"].variables(root, token, None)
+
+
+def _without_thinking(content: str) -> tuple[str, str]:
+    """A reply's text, or else why there is none."""
+    # A chat template may have opened the tag, so a closing one alone also ends the thinking.
+    text = re.split(r"</think(?:ing)?>", content)[-1].strip()
+    if re.search(r"<think(?:ing)?>", text):
+        return "", "The reply stopped inside an unclosed think tag."
+    return text, "" if text else "The reply had no content."

@@ -5,12 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from siftloop.core.trace import Call
-from siftloop.gateway.wire import Json, error_message, table, tables
-
-
-def conversation_key(request: Json) -> str | None:
-    """The field of a request that holds its list of messages, which `Call.continues` shortens."""
-    return next((key for key in ("messages", "input") if isinstance(request.get(key), list)), None)
+from siftloop.gateway.payload import Json, error_message, table, tables
+from siftloop.gateway.protocols import ROUTES
+from siftloop.gateway.protocols.base import Route
 
 
 def render(calls: Sequence[Call]) -> str:
@@ -43,10 +40,14 @@ def _heading(index: int, call: Call) -> str:
     return f"=== Call {index + 1}: {', '.join(facts)}"
 
 
+def _route(call: Call) -> Route:
+    return ROUTES.get(call.path) or Route()
+
+
 def _setup(call: Call) -> list[str]:
-    request = table(call.request)
-    blocks = list(_blocks("system", request.get("system") or request.get("instructions")))
-    if tools := [table(tool.get("function")) or tool for tool in tables(request.get("tools"))]:
+    system, tools, _ = _route(call).prompt(table(call.request))
+    blocks = list(_blocks("system", system))
+    if tools:
         blocks.append("[tools] " + ", ".join(str(tool.get("name") or tool.get("type")) for tool in tools))
     return blocks
 
@@ -54,7 +55,7 @@ def _setup(call: Call) -> list[str]:
 def _asked(call: Call) -> list[str]:
     if not isinstance(call.request, dict):
         return list(_blocks("request", call.request))
-    return list(_blocks("user", call.request.get("messages") or call.request.get("input")))
+    return list(_blocks("user", _route(call).prompt(call.request)[2]))
 
 
 def _reply(call: Call) -> list[str]:
@@ -62,8 +63,7 @@ def _reply(call: Call) -> list[str]:
         return list(_blocks("reply", reply))
     if call.status != 200:
         return [f"[error] {error_message(reply)}"]
-    messages = [choice.get("message") for choice in tables(reply.get("choices"))]
-    return list(_blocks("assistant", messages or reply.get("output") or reply.get("content")))
+    return list(_blocks("assistant", _route(call).output(reply)))
 
 
 def _blocks(speaker: str, content: Any) -> Iterator[str]:

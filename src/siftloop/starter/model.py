@@ -17,7 +17,7 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 RETRY_WAITS_S = (1, 5, 20)
-TIMEOUT_S = 3600  # a gateway may hold a call for minutes while it waits out a rate limit
+TIMEOUT_S = 7500  # above the two hours for which a gateway may hold a call
 ANTHROPIC_MAX_TOKENS = 8192  # that protocol has no default
 OVERFLOW = re.compile(
     r"context.(length|size|window|limit)|(prompt|input) is too long|request.too.large|input token count", re.I
@@ -34,7 +34,7 @@ class ContextOverflowError(ModelError):
     """The conversation is longer than the model can read."""
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     id: str
     name: str
     arguments: dict[str, Any] | None
@@ -43,7 +43,7 @@ class Call(NamedTuple):
 
 class Reply(NamedTuple):
     text: str
-    calls: list[Call]
+    calls: list[ToolCall]
     cut_off: bool
 
 
@@ -65,7 +65,7 @@ class Chat(ABC):
         self.messages.append({"role": "user", "content": text})
 
     @abstractmethod
-    def give_results(self, calls: list[Call], results: list[str]) -> None: ...
+    def give_results(self, calls: list[ToolCall], results: list[str]) -> None: ...
 
     @abstractmethod
     def _exchange(self) -> Reply: ...
@@ -81,7 +81,7 @@ class Chat(ABC):
 
 
 class OpenAIChat(Chat):
-    def give_results(self, calls: list[Call], results: list[str]) -> None:
+    def give_results(self, calls: list[ToolCall], results: list[str]) -> None:
         for call, result in zip(calls, results):
             self.messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
@@ -104,7 +104,7 @@ class OpenAIChat(Chat):
             self.messages.append({"role": "assistant", "content": text, **kept})
         return Reply(text, calls, choice.get("finish_reason") == "length")
 
-    def _read_call(self, raw: dict[str, Any], index: int) -> Call:
+    def _read_call(self, raw: dict[str, Any], index: int) -> ToolCall:
         """Also mends `raw`, since servers refuse a history that holds a malformed call."""
         function = raw.setdefault("function", {})
         arguments = function.get("arguments")
@@ -117,11 +117,11 @@ class OpenAIChat(Chat):
             arguments = None
         function["arguments"] = json.dumps(arguments or {}, ensure_ascii=False)
         raw["id"] = raw.get("id") or f"call_{len(self.messages)}_{index}"
-        return Call(raw["id"], str(function.get("name")), arguments)
+        return ToolCall(raw["id"], str(function.get("name")), arguments)
 
 
 class AnthropicChat(Chat):
-    def give_results(self, calls: list[Call], results: list[str]) -> None:
+    def give_results(self, calls: list[ToolCall], results: list[str]) -> None:
         blocks = [
             {"type": "tool_result", "tool_use_id": call.id, "content": result}
             for call, result in zip(calls, results)
@@ -148,7 +148,7 @@ class AnthropicChat(Chat):
         blocks = [b for b in answer.get("content") or [] if b["type"] != "text" or b["text"].strip()]
         text = "".join(block["text"] for block in blocks if block["type"] == "text").strip()
         calls = [
-            Call(block["id"], block["name"], block["input"] if isinstance(block["input"], dict) else None)
+            ToolCall(block["id"], block["name"], block["input"] if isinstance(block["input"], dict) else None)
             for block in blocks
             if block["type"] == "tool_use"
         ]

@@ -1,4 +1,4 @@
-"""One job's running tab: its calls, its waiting, its warnings, and the fault that ends it."""
+"""What a session has seen: its calls, its waiting, its warnings, and the fault that ends it."""
 
 import asyncio
 import random
@@ -14,9 +14,9 @@ from siftloop.core.endings import Ending, Fault
 from siftloop.core.errors import SiftloopError
 from siftloop.core.money import Account
 from siftloop.core.trace import Call, Usage
+from siftloop.gateway.payload import table
+from siftloop.gateway.protocols import ROUTES
 from siftloop.gateway.secrets import Secrets
-from siftloop.gateway.transcript import conversation_key
-from siftloop.gateway.wire import table
 
 MAX_RECORDED_BYTES = 16 << 20
 MAX_RECORDED_CALLS = 10_000
@@ -32,7 +32,7 @@ class SessionEnded(SiftloopError):
     """The job must end now, for the reason in its session's `fault`."""
 
 
-class Tab:
+class SessionState:
     def __init__(self, account: Account, secrets: Secrets, backoff_s: float) -> None:
         self.account = account
         self.secrets = secrets
@@ -117,7 +117,8 @@ class Tab:
 
     def _shorten(self, call: Call) -> bool:
         """Leave out the leading messages that a recent call already holds."""
-        if not (key := conversation_key(table(call.request))):
+        route = ROUTES.get(call.path)
+        if not (key := route and route.conversation_key(table(call.request))):
             return False
         messages = call.request[key]
         shared, index = max(((_shared(messages, old), i) for i, old in self._conversations), default=(0, 0))

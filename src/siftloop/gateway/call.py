@@ -13,23 +13,17 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import JobCapError, OutOfMoneyError, Refusal, StorageError
 from siftloop.core.trace import Call, Usage
 from siftloop.gateway import failures
-from siftloop.gateway.bounds import Order
-from siftloop.gateway.models import MAX_OUTPUT_TOKENS, Model
-from siftloop.gateway.streams import Stream
-from siftloop.gateway.tab import SessionEnded, Tab
-from siftloop.gateway.wire import (
-    COUNT_TOKENS,
-    EMBEDDINGS,
+from siftloop.gateway.endpoint import MAX_OUTPUT_TOKENS, Endpoint
+from siftloop.gateway.payload import (
     MAX_BODY_BYTES,
-    RESPONSES,
     Json,
     error_message,
     parse,
     table,
-    tables,
-    usage_of,
-    was_cut,
 )
+from siftloop.gateway.protocols import APIS
+from siftloop.gateway.protocols.base import ModelRequest
+from siftloop.gateway.state import SessionEnded, SessionState
 
 MAX_REPLY_BYTES = 4 * MAX_BODY_BYTES
 EVENT_STREAM = "text/event-stream"
@@ -44,7 +38,7 @@ Emit = Callable[[bytes], Awaitable[None]]
 
 
 @dataclass(slots=True)
-class Answer:
+class ProviderReply:
     """What came of one try."""
 
     status: int = 0
@@ -73,13 +67,18 @@ def _within(size: int, limit: int) -> int:
     return size
 
 
-class Relay:
+class ModelCall:
     def __init__(
-        self, tab: Tab, client: aiohttp.ClientSession, model: Model, order: Order, headers: Mapping[str, str]
+        self,
+        session: SessionState,
+        client: aiohttp.ClientSession,
+        model: Endpoint,
+        request: ModelRequest,
+        headers: Mapping[str, str],
     ) -> None:
-        self.tab, self.client, self.model, self.order = tab, client, model, order
-        self.headers = {**headers, **model.headers}
-        self.call: Call | None = None
+        self.session, self.client, self.model, self.request = session, client, model, request
+        self.headers = {**APIS[model.api].headers(headers), **model.headers}
+        self.record: Call | None = None
         """The record of the latest try."""
         self.caller_left = False
         self._failures = 0
@@ -92,12 +91,12 @@ class Relay:
         queued_s = self._queued_s + (time.monotonic() - self._queued_since if self._queued_since else 0)
         return self._failures > 0 or queued_s > _PATIENT_QUEUE_S
 
-    async def run(self, emit: Emit | None = None, *, hide_usage: bool = False) -> Answer:
+    async def run(self, emit: Emit | None = None) -> ProviderReply:
         """The reply, or an error that is the caller's own doing. Else raises `SessionEnded` or `Refusal`."""
-        model, tab = self.model, self.tab
+        model, session = self.model, self.session
         while True:
-            limit_field = model.limit_field
-            answer = await self._try(None if model.breaks_streams else emit, hide_usage)
+            limit_field = self.request.route.limit_field(model)
+            answer = await self._try(None if model.breaks_streams else emit)
             if answer.status == 200 and not answer.trouble:
                 model.has_answered = True
                 return answer
@@ -105,57 +104,56 @@ class Relay:
             trouble = f"{model.name} at {model.base_url} failed: {problem.rstrip('.')}."
             blame = "outage" if answer.trouble else failures.blame(answer.status, answer.reply, model)
             if blame == "setup":
-                raise tab.end(Ending.PROVIDER_REFUSED, f"{trouble} {_advice(answer.status, model)}")
+                raise session.end(Ending.PROVIDER_REFUSED, f"{trouble} {_advice(answer.status, model)}")
             if blame == "request":
                 if answer.emitted or not self._adapted(answer, limit_field, trouble):
                     return answer
             elif answer.emitted:
                 # What was read cannot be taken back, so later streams are passed on only when whole.
                 model.breaks_streams = True
-                raise tab.end(Ending.PROVIDER_DOWN, trouble)
+                raise session.end(Ending.PROVIDER_DOWN, trouble)
             elif self.caller_left:
                 return answer
             else:
                 self._failures += 1
-                await tab.back_off(self._failures, answer.headers, trouble)
+                await session.back_off(self._failures, answer.headers, trouble)
 
-    def _adapted(self, answer: Answer, limit_field: str, trouble: str) -> bool:
+    def _adapted(self, answer: ProviderReply, limit_field: str, trouble: str) -> bool:
         model = self.model
-        if (notice := failures.adapt(self.order, answer.reply, model, limit_field)) is not None:
+        if (notice := failures.adapt(self.request, answer.reply, model, limit_field)) is not None:
             if notice:
-                self.tab.warn(notice)
+                self.session.warn(notice)
             return True
         key = failures.rejected_pin(answer.reply, model)
         detail = f"{trouble} Change or remove {model.setting}.params.{key}." if key else trouble
         if key and not model.has_answered:
-            raise self.tab.end(Ending.PROVIDER_REFUSED, detail)
+            raise self.session.end(Ending.PROVIDER_REFUSED, detail)
         if failures.rejects_limit_field(answer.reply, limit_field):
             detail = f"{trouble} Without an output limit the cost has no bound, so choose another model."
-            raise self.tab.end(Ending.PROVIDER_REFUSED, detail)
+            raise self.session.end(Ending.PROVIDER_REFUSED, detail)
         # Until one call has passed, a rejection may well be the server's set-up, such as a lack of tools.
         if key or not model.has_answered:
-            self.tab.warn(detail)
+            self.session.warn(detail)
         return False
 
-    async def _try(self, emit: Emit | None, hide_usage: bool) -> Answer:
-        model, order = self.model, self.order
-        data = order.encode(model.limit_field)
-        most = Usage()
-        most.input, most.output = order.most_tokens(data)
+    async def _try(self, emit: Emit | None) -> ProviderReply:
+        model, request = self.model, self.request
+        data = request.route.encode(request, model)
+        most = Usage(input=len(data) + request.unseen_tokens, output=request.route.most_output(request))
         reserved = 0.0
-        if order.route != COUNT_TOKENS:
+        if request.route.is_billed:
             reserved = model.tariff.worst(
                 most.input + model.extra_input,
                 most.output + model.extra_output,
                 long_cache=bool(_LONG_CACHE.search(data)),
             )
         await self._reserve(reserved, most)
-        answer, began = Answer(), time.monotonic()
+        answer, began = ProviderReply(), time.monotonic()
         try:
-            if self.caller_left or self.tab.fault.done():
+            if self.caller_left or self.session.fault.done():
                 answer.may_be_billed, answer.trouble = False, "nobody was waiting for it any more"
             else:
-                await self._exchange(data, answer, emit, hide_usage)
+                await self._exchange(data, answer, emit)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             answer.may_be_billed &= not isinstance(error, NEVER_SENT)
             answer.trouble = str(error)[:300] or type(error).__name__
@@ -163,10 +161,10 @@ class Relay:
                 detail = (
                     f"{model.base_url} has a certificate that is not trusted. Set {model.setting}.ca_file."
                 )
-                raise self.tab.end(Ending.PROVIDER_REFUSED, detail) from error
+                raise self.session.end(Ending.PROVIDER_REFUSED, detail) from error
         except Refusal as refusal:
             answer.trouble = "it was too large"
-            self.tab.warn(str(refusal))
+            self.session.warn(str(refusal))
             raise
         except BaseException:
             answer.trouble = "the job ended first"
@@ -176,32 +174,32 @@ class Relay:
         return answer
 
     async def _reserve(self, usd: float, most: Usage) -> None:
-        self.tab.check_live()
+        self.session.check_live()
         if not usd:
             return
         self._queued_since = time.monotonic()
         try:
-            await self.tab.account.reserve(usd)
+            await self.session.account.reserve(usd)
         except OutOfMoneyError as error:
             # One absurd request must not end the search for everyone, with most of the money unspent.
             if usd > self.model.call_usd and (most.input > _ABSURD_INPUT or most.output > MAX_OUTPUT_TOKENS):
                 detail = f"One call could cost ${usd:.4g}, more than a job may spend (search.max_job_usd)."
-                raise self.tab.end(Ending.OVER_JOB_CAP, detail) from error
-            raise self.tab.end(Ending.OUT_OF_MONEY, str(error)) from error
+                raise self.session.end(Ending.OVER_JOB_CAP, detail) from error
+            raise self.session.end(Ending.OUT_OF_MONEY, str(error)) from error
         except JobCapError as error:
-            raise self.tab.end(Ending.OVER_JOB_CAP, str(error)) from error
+            raise self.session.end(Ending.OVER_JOB_CAP, str(error)) from error
         except StorageError as error:
-            if not self.tab.fault.done():
-                self.tab.fault.set_exception(error)
+            if not self.session.fault.done():
+                self.session.fault.set_exception(error)
             raise SessionEnded(str(error)) from error
         finally:
             self._queued_s += time.monotonic() - self._queued_since
             self._queued_since = None
 
-    async def _exchange(self, data: bytes, answer: Answer, emit: Emit | None, hide_usage: bool) -> None:
+    async def _exchange(self, data: bytes, answer: ProviderReply, emit: Emit | None) -> None:
         model = self.model
         async with self.client.post(
-            model.url(self.order.route),
+            APIS[model.api].url(model, self.request),
             data=data,
             headers=self.headers,
             ssl=model.tls,
@@ -211,9 +209,9 @@ class Relay:
             answer.status, answer.headers = response.status, response.headers
             answer.may_be_billed = response.status < 300 or response.status in _TIMED_OUT_MIDWAY
             if response.status == 200 and response.content_type == EVENT_STREAM:
-                await self._read_stream(response, answer, emit, hide_usage)
+                await self._read_stream(response, answer, emit)
                 return
-            answer.data = self.tab.secrets.scrub(await read_limited(response.content, MAX_REPLY_BYTES))
+            answer.data = self.session.secrets.scrub(await read_limited(response.content, MAX_REPLY_BYTES))
         try:
             answer.reply = parse(answer.data)
         except ValueError:
@@ -224,9 +222,12 @@ class Relay:
             answer.status = failures.status_within(answer.reply)
 
     async def _read_stream(
-        self, response: aiohttp.ClientResponse, answer: Answer, emit: Emit | None, hide_usage: bool
+        self, response: aiohttp.ClientResponse, answer: ProviderReply, emit: Emit | None
     ) -> None:
-        stream, scrub = Stream(self.order.route, hide_usage=hide_usage), self.tab.secrets.scrub
+        stream, scrub = (
+            self.request.route.stream(hide_usage=self.request.hide_usage),
+            self.session.secrets.scrub,
+        )
         held, size = [], 0
         while not stream.error:
             chunk = await response.content.readany()
@@ -249,52 +250,52 @@ class Relay:
         else:
             answer.trouble = "its stream broke off"
 
-    def _settle(self, answer: Answer, reserved: float, most: Usage, sent_bytes: int, seconds: float) -> None:
-        order, reply = self.order, table(answer.reply)
-        call = Call(path=f"/v1/{order.route}", model=self.model.name, status=answer.status, seconds=seconds)
+    def _settle(
+        self, answer: ProviderReply, reserved: float, most: Usage, sent_bytes: int, seconds: float
+    ) -> None:
+        request, reply = self.request, table(answer.reply)
+        call = Call(path=request.route.label, model=self.model.name, status=answer.status, seconds=seconds)
         notes = [f"No whole reply came: {answer.trouble}."] if answer.trouble else []
-        if not answer.trouble and (counted := usage_of(order.route, reply)):
+        if not answer.trouble and (counted := request.route.billed(reply)):
             call.usage, call.usd = counted[0], self.model.tariff.cost(*counted)
         elif answer.may_be_billed and reserved:
             call.usd = reserved
             notes.append("It was charged its worst case, since the provider stated no usage.")
         if reserved:
-            self.tab.account.settle(reserved, call.usd)
+            self.session.account.settle(reserved, call.usd)
         if answer.status == 200 and not answer.trouble:
             notes += self._learn(reply, call, most, reserved)
-        call.request, call.reply, call.note = dict(order.body), answer.reply, " ".join(notes)
+        call.request, call.reply, call.note = dict(request.body), answer.reply, " ".join(notes)
         reply_bytes = answer.reply_bytes or len(answer.data)
-        if order.route == EMBEDDINGS and "data" in reply:
-            call.reply, reply_bytes = {"vectors": len(tables(reply["data"]))}, 0
-        self.call = call
-        self.tab.record(call, sent_bytes, reply_bytes)
+        if (kept := request.route.recorded(reply)) is not reply:
+            call.reply, reply_bytes = kept, 0
+        self.record = call
+        self.session.record(call, sent_bytes, reply_bytes)
 
     def _learn(self, reply: Json, call: Call, most: Usage, reserved: float) -> list[str]:
         """Take note of what a good reply says about the endpoint, and give the notes for its record."""
-        model, tab, usage = self.model, self.tab, call.usage or most
+        model, session, usage = self.model, self.session, call.usage or most
         if reserved and not call.usage:
-            tab.warn(f"{model.name} states no token usage, so each call is charged its worst case.")
+            session.warn(f"{model.name} states no token usage, so each call is charged its worst case.")
         if call.usd > reserved + 1e-12:
             model.extra_input = max(model.extra_input, usage.input - most.input)
             model.extra_output = max(model.extra_output, usage.output - most.output)
-            tab.warn(
+            session.warn(
                 f"{model.name} billed more tokens than a request allowed. Later calls reserve more, "
                 "but the budget can be passed by what this provider adds."
             )
-        if self.order.route == RESPONSES:
-            tab.stored |= {str(item.get("id")): usage.output for item in tables(reply.get("output"))}
-            tab.stored[str(reply.get("id"))] = usage.input + usage.output
-        if not was_cut(reply):
+        session.stored |= self.request.route.stored(reply, usage)
+        if not self.request.route.was_cut(reply):
             return []
-        if self.order.limit_is_ours:
-            tab.warn(
-                f"A reply of {model.name} was cut short at {self.order.limit} tokens. "
+        if self.request.limit_is_ours:
+            session.warn(
+                f"A reply of {model.name} was cut short at {self.request.limit} tokens. "
                 f"Raise {model.setting}.max_output_tokens to allow longer ones."
             )
         return ["The reply was cut short at the output limit."]
 
 
-def _advice(status: int, model: Model) -> str:
+def _advice(status: int, model: Endpoint) -> str:
     if status in (401, 403):
         return f"Check the key, and that {model.setting}.api_key_env names the variable that holds it."
     if status in (402, 429):

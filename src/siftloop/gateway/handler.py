@@ -9,16 +9,13 @@ from aiohttp import web
 
 from siftloop.core.endings import Ending
 from siftloop.core.errors import Refusal
-from siftloop.gateway.relay import EVENT_STREAM, MAX_REPLY_BYTES, Answer, Relay
+from siftloop.gateway.call import EVENT_STREAM, MAX_REPLY_BYTES, ModelCall, ProviderReply
+from siftloop.gateway.payload import Json, error_body, parse
+from siftloop.gateway.protocols import ROUTES
 from siftloop.gateway.session import Session
-from siftloop.gateway.tab import SessionEnded
-from siftloop.gateway.wire import Json, error_body, parse, table
+from siftloop.gateway.state import SessionEnded
 
-_ROUTE = re.compile(
-    r"(?:/openai)?(?:/v1)*(?:/deployments/(?P<deployment>[^/]+))?"
-    r"/+(?P<route>chat/completions|responses|embeddings|messages|messages/count_tokens|models)/?"
-)
-_PRICED_BETAS = ("context-1m", "fast-mode")
+_MODEL_LIST = re.compile(r"(/openai)?(/v1)*/+models/?")
 MAX_BRACKETS = 1_000_000
 """Each list or object takes far more memory than its two bytes of JSON."""
 
@@ -28,27 +25,24 @@ def error_response(message: str, status: int) -> web.Response:
 
 
 async def serve_model(session: Session, request: web.BaseRequest, data: bytes) -> web.StreamResponse:
-    found = _ROUTE.fullmatch(request.rel_url.raw_path)
-    if found and found["route"] == "models":
+    path = request.rel_url.raw_path
+    if _MODEL_LIST.fullmatch(path):
         models = [{"id": name, "object": "model", "type": "model"} for name in session.models]
         return web.json_response({"object": "list", "data": models, "has_more": False})
+    route = next((route for route in ROUTES.values() if route.path.fullmatch(path)), None)
     try:
-        if not found or request.method != "POST":
+        if not route or request.method != "POST":
             raise Refusal(
-                f"{request.method} {request.path[:80]} was refused. The gateway serves chat completions, "
-                "responses, messages and embeddings.",
+                f"{request.method} {request.path[:80]} was refused. The gateway serves {', '.join(ROUTES)}.",
                 404,
             )
         asked = _parsed(session.secrets.scrub(data))
     except Refusal as refusal:
         session.refuse(request.path, refusal)
         raise
-    if found["deployment"]:
-        asked["model"] = unquote(found["deployment"])
-    wanted = re.findall(r"[a-z\d-]+", request.headers.get("anthropic-beta", "").lower())
-    betas = [beta for beta in wanted if not beta.startswith(_PRICED_BETAS)]
-    relay = session.relay(found["route"], asked, {"anthropic-beta": ",".join(betas)} if betas else {})
-    return await _Caller(session, request, relay).answer(asked)
+    if (found := route.path.fullmatch(path)) and (name := found.groupdict().get("model")):
+        asked["model"] = unquote(name)
+    return await _Caller(session, request, session.prepare(route, asked, request.headers)).answer()
 
 
 def _parsed(data: bytes) -> Json:
@@ -63,25 +57,22 @@ def _parsed(data: bytes) -> Json:
 class _Caller:
     """An agent that waits for a reply, and may hang up at any time."""
 
-    def __init__(self, session: Session, request: web.BaseRequest, relay: Relay) -> None:
-        self.session, self.request, self.relay = session, request, relay
+    def __init__(self, session: Session, request: web.BaseRequest, call: ModelCall) -> None:
+        self.session, self.request, self.call = session, request, call
         self.stream: web.StreamResponse | None = None
 
-    async def answer(self, asked: Json) -> web.StreamResponse:
-        session, relay = self.session, self.relay
-        hide_usage = not table(asked.get("stream_options")).get("include_usage")
+    async def answer(self) -> web.StreamResponse:
+        session, call = self.session, self.call
         # A call outlives a caller that hangs up, so that its true cost is known.
-        task = session.spawn(relay.run(self._emit, hide_usage=hide_usage))
+        task = session.spawn(call.run(self._emit))
         try:
             with session.waiting():
                 await asyncio.wait([task])
         except asyncio.CancelledError:
-            relay.caller_left = True
+            call.caller_left = True
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
-            if relay.held_up and not task.done():
-                detail = (
-                    f"The agent gave up on {relay.model.name} while its call was queued or being retried."
-                )
+            if call.held_up and not task.done():
+                detail = f"The agent gave up on {call.model.name} while its call was queued or being retried."
                 session.end(Ending.PROVIDER_DOWN, detail)
             raise
         if self.stream is None:
@@ -96,7 +87,7 @@ class _Caller:
         return self.stream
 
     async def _emit(self, events: bytes) -> None:
-        if self.relay.caller_left:
+        if self.call.caller_left:
             return
         with suppress(ConnectionError):
             if self.stream is None:
@@ -108,7 +99,7 @@ class _Caller:
             await self.stream.write(events)
 
 
-def _whole(answer: Answer) -> web.Response:
+def _whole(answer: ProviderReply) -> web.Response:
     headers = {"content-type": answer.content_type}
     if answer.status != 200:
         headers["x-should-retry"] = "false"

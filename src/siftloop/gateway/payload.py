@@ -1,0 +1,60 @@
+"""Reading JSON that nobody vouches for."""
+
+import re
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+MAX_BODY_BYTES = 32 << 20
+MAX_DEPTH = 64
+_HALF_CHARACTER = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
+"""A lone surrogate's escape. The group holds what only looks like one."""
+
+
+def parse(data: bytes | str) -> Json:
+    """A JSON object of bounded depth, or `ValueError`."""
+    try:
+        value = _decode(data)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    if not isinstance(value, dict):
+        raise ValueError("not a JSON object")
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if type(node) is dict else node)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return value
+    raise ValueError(f"nested more than {MAX_DEPTH} deep")
+
+
+def _decode(data: bytes | str) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        # Text that was cut inside an emoji is valid JSON, which msgspec refuses.
+        raw = data.encode() if isinstance(data, str) else data
+        return msgspec.json.decode(_HALF_CHARACTER.sub(lambda found: found[1] or rb"\ufffd", raw))
+
+
+def table(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def tables(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def error_body(message: str, kind: str = "invalid_request_error") -> Json:
+    """An error in a shape that both providers' SDKs read."""
+    return {"type": "error", "error": {"type": kind, "message": f"siftloop: {message}"}}
+
+
+def error_message(reply: Any) -> str:
+    error = table(reply).get("error") or reply
+    return str(table(error).get("message") or error)[:500]
