@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from siftloop.core.config import Section, TasksConfig
     from siftloop.core.errors import GradingError, InputError, SiftloopError
     from siftloop.core.events import Estimate, Standings, Verdict
-    from siftloop.core.jobs import Compare, Prepare, Propose, Trial
+    from siftloop.core.jobs import Compare, Merge, Prepare, Propose, Trial
     from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Sandbox
     from siftloop.core.search import Candidate, SearchState
     from siftloop.core.strategy import Decision, Ruling, Strategy
@@ -24,10 +24,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Attempt", "Benchmark", "Box", "BoxSpec", "Candidate", "Checkup", "Compare", "Comparison", "Decision",
-    "Estimate", "Evaluation", "Exit", "File", "Grade", "GradingError", "InputError", "Prepare", "Propose",
-    "Readiness", "Ruling", "Run", "Sandbox", "SearchState", "Section", "Setting", "SiftloopError",
-    "Standings", "Strategy", "Task", "TasksConfig", "Trial", "Verdict", "check", "choose_evidence",
-    "compare", "evaluate", "export_trials", "next_trial", "open_run", "replay", "resume", "run",
+    "Estimate", "Evaluation", "Exit", "File", "Grade", "GradingError", "InputError", "Merge", "Prepare",
+    "Propose", "Readiness", "Ruling", "Run", "Sandbox", "SearchState", "Section", "Setting",
+    "SiftloopError", "Standings", "Strategy", "Task", "TasksConfig", "Trial", "Verdict", "check",
+    "choose_evidence", "compare", "evaluate", "export_trials", "next_trial", "open_run", "replay", "resume",
+    "run",
 ]  # fmt: skip
 
 _HOMES = {
@@ -40,7 +41,7 @@ _HOMES = {
     "core.config": ["Section", "TasksConfig"],
     "core.errors": ["GradingError", "InputError", "SiftloopError"],
     "core.events": ["Estimate", "Standings", "Verdict"],
-    "core.jobs": ["Compare", "Prepare", "Propose", "Trial"],
+    "core.jobs": ["Compare", "Merge", "Prepare", "Propose", "Trial"],
     "core.sandbox": ["Box", "BoxSpec", "Exit", "File", "Sandbox"],
     "core.search": ["Candidate", "SearchState"],
     "core.strategy": ["Decision", "Ruling", "Strategy"],

@@ -193,7 +193,7 @@ class _Writer:
 
     def commit(self, branch, name, parent=None):
         files = {"main.py": File("\n".join([*self.lines[name], ""]).encode())}
-        return self.archive.commit(branch, files, name, parent)
+        return self.archive.commit(branch, files, name, *filter(None, [parent]))
 
     def prose(self, words):
         return " ".join(self.rng.choices(WORDS.split(), k=words)).capitalize() + "."

@@ -17,6 +17,7 @@ from siftloop.api.status import Run, summarise
 from siftloop.core.config import Config, Role
 from siftloop.core.errors import InputError
 from siftloop.core.events import Began, Limits, Plan, Resumed
+from siftloop.core.files import size_of
 from siftloop.core.sandbox import Files
 from siftloop.core.state import RunState
 from siftloop.core.strategy import Strategy, rewrites_start
@@ -100,7 +101,11 @@ async def _run(config: Config, folder: RunFolder, watch: Watch | None, interrupt
         with folder.creating() as journal:
             commit = folder.archive.commit("start", files, "The starting agent")
             date = datetime.now(UTC).isoformat(timespec="seconds")
-            journal.append(began := Began(0.0, plan, limits, commit, planning.record_config(runtime), date))
+            journal.append(
+                began := Began(
+                    0.0, plan, limits, commit, planning.record_config(runtime), date, size_of(files)
+                )
+            )
             engine = _engine(runtime, RunState(began), folder, journal, goal, improver)
             await _drive(runtime, engine, strategy, watch, interrupts)
     return summarise(folder, engine.state)

@@ -54,6 +54,8 @@ class Standings(Struct, frozen=True):
     estimates: dict[str, Estimate] = {}
     other_picks: dict[str, str] = {}
     """Who would win under another rule, by that rule's name."""
+    conclusion: str = ""
+    """Why the search has nothing more to do, where that is not its money or a limit."""
 
 
 class Verdict(Struct, frozen=True):
@@ -80,6 +82,8 @@ class Began(Record, frozen=True):
     commit: str
     config: dict[str, Any] = {}
     date: str = ""
+    size: int = 0
+    """Of the start's files, in bytes."""
 
 
 class Resumed(Record, frozen=True):
@@ -139,6 +143,7 @@ class Ruled(Record, frozen=True):
     at: float
     candidate: str
     rejection: str | None = None
+    label: str = ""
 
 
 class Allowed(Record, frozen=True):

@@ -23,3 +23,7 @@ def write_files(files: Files, folder: Path) -> None:
 
 def files_digest(files: Files) -> str:
     return digest(repr(sorted(files.items())))
+
+
+def size_of(files: Files) -> int:
+    return sum(len(file.data) for file in files.values())

@@ -1,11 +1,11 @@
-"""The four jobs that a strategy can ask for, and what each yields. These are part of the journal's format."""
+"""The jobs that a run is made of, and what each yields. These are part of the journal's format."""
 
 from typing import Literal
 
 from msgspec import Struct
 
 Judge = Literal["judge", "strong_judge"]
-Kind = Literal["propose", "prepare", "trial", "verdict", "judge", "strong_judge"]
+Kind = Literal["propose", "merge", "prepare", "trial", "verdict", "judge", "strong_judge"]
 """What a job is priced as."""
 
 
@@ -22,10 +22,27 @@ class Propose(Record, frozen=True):
     """What the brief asks for, where it is not the usual diagnosis of failures."""
     donor: str | None = None
     """A second parent, whose changes are merged into the first's."""
+    shows: tuple[str, ...] = ()
+    """Tasks that are shown from now on, besides those of the evidence."""
+    record: bool = True
+    """Whether the improver gets every candidate and every trial on a shown task, and may run tries."""
+    tries: int | None = None
+    """The most trials that the improver may run. They never cost more than one job may."""
 
     @property
     def kind(self) -> Kind:
         return "propose"
+
+
+class Merge(Record, frozen=True):
+    """Merge `donor`'s changes into `parent` with git, for free. A conflict yields no candidate."""
+
+    parent: str
+    donor: str
+
+    @property
+    def kind(self) -> Kind:
+        return "merge"
 
 
 class Prepare(Record, frozen=True):
@@ -50,6 +67,18 @@ class Trial(Record, frozen=True):
         return "verdict" if self.held_out else "trial"
 
 
+class Try(Record, frozen=True):
+    """A trial of an improver's working copy. Those of its final copy become trials of the child."""
+
+    proposal: int
+    commit: str
+    task: str
+
+    @property
+    def kind(self) -> Kind:
+        return "trial"
+
+
 class Compare(Record, frozen=True):
     """Ask a judge which of two candidates is better, showing `first` first."""
 
@@ -62,17 +91,39 @@ class Compare(Record, frozen=True):
         return self.judge
 
 
-Job = Propose | Prepare | Trial | Compare
+StrategyJob = Propose | Merge | Prepare | Trial | Compare
+Job = StrategyJob | Try
 
 
 class Child(Record, frozen=True):
     commit: str | None = None
     rationale: str = ""
     rejection: str | None = None
+    size: int = 0
+    """Of its files, in bytes."""
+    tried: str | None = None
+    """The commit under which the improver tried these very files."""
+    copied: tuple[str, ...] = ()
+    """The shown tasks whose text stands in its files, and not in the start's."""
+
+
+class Conflict(Record, frozen=True):
+    files: tuple[str, ...] = ()
 
 
 class Checked(Record, frozen=True):
     problem: str | None = None
+
+
+class Behaviour(Struct, frozen=True, array_like=True, gc=False):
+    """Short hashes of what happened in a trial, so that trials can be told apart without their text."""
+
+    symptom: str = ""
+    """Alike for failures that look alike."""
+    requests: str = ""
+    """Empty where no model was called."""
+    answer: str = ""
+    expected: str = ""
 
 
 class Scored(Record, frozen=True):
@@ -80,6 +131,7 @@ class Scored(Record, frozen=True):
     """Scores by item, as the grader gave them. Empty where the agent failed before it could be graded."""
     metrics: dict[str, dict[str, float]] = {}
     """Further measures, by item and then by name."""
+    behaviour: Behaviour = Behaviour()
 
 
 class Voted(Record, frozen=True):
@@ -88,4 +140,4 @@ class Voted(Record, frozen=True):
     reasoning: str = ""
 
 
-Result = Child | Checked | Scored | Voted
+Result = Child | Conflict | Checked | Scored | Voted

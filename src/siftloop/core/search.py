@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from siftloop.core.endings import Ending
 from siftloop.core.events import Limits, Plan
-from siftloop.core.jobs import Job, Judge, Kind
+from siftloop.core.jobs import Behaviour, Job, Judge, Kind, Merge
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
 START = "c0"
+TRY = "try"
+"""The label of a trial that the candidate's own improver ran."""
 MOST_BARREN_PROPOSALS = 25
 """After so many in a row that yield no child, more would only burn money."""
 
@@ -28,6 +30,7 @@ class Measurement(NamedTuple):
     """What it would cost on its own, whatever was billed."""
     ending: Ending
     label: str
+    behaviour: Behaviour = Behaviour()
 
 
 class Vote(NamedTuple):
@@ -53,6 +56,14 @@ class Candidate:
     """The number of the job that proposed it. None for the start, and for what the user added."""
     donor: Candidate | None = field(default=None, repr=False)
     """A merged child's second parent."""
+    size: int = 0
+    """Of its files, in bytes; 0 where that is not known."""
+    seen: int = 0
+    """How many tasks had been shown when it was made."""
+    copied: tuple[str, ...] = ()
+    """The shown tasks whose text stands in its files."""
+    label: str = ""
+    """From the strategy's last ruling on it."""
     checked: bool = False
     """A `Prepare` job has found that it starts."""
     children: list[Candidate] = field(default_factory=list, repr=False)
@@ -114,9 +125,15 @@ class SearchState:
         self.by_id = {start.id: start}
         self.measurements: list[Measurement] = []
         self.votes: list[Vote] = []
+        self.shown: dict[str, int] = {}
+        """The tasks that improvers may see, each with the number that were shown before it."""
+        self.ruled: list[Candidate] = []
+        """The candidates in the order of the rulings on them."""
+        self.conflicts: list[Merge] = []
+        """The merges that git could not make."""
         self.running: dict[int, Job] = {}
         self.tallies: dict[Kind, Tally] = {
-            kind: Tally() for kind in ("propose", "prepare", "trial", "judge", "strong_judge")
+            kind: Tally() for kind in ("propose", "merge", "prepare", "trial", "judge", "strong_judge")
         }
         self.proposals = 0
         """Proposals made or running."""
@@ -158,6 +175,10 @@ class SearchState:
         if self.max_runs is None:
             return True
         return candidate.runs.get(task, 0) < self.max_runs.get(candidate.id, {}).get(task, 0)
+
+    def has_seen(self, candidate: Candidate, task: str) -> bool:
+        """Whether the task was shown before the candidate was made, which may then have learnt it."""
+        return self.shown.get(task, candidate.seen) < candidate.seen
 
     def unit(self, score: float) -> float:
         """A score on the scale of 0 to 1."""

@@ -6,9 +6,22 @@ from statistics import fmean
 from typing import Any, Literal
 
 from siftloop.core import events as ev
-from siftloop.core.jobs import Checked, Child, Compare, Job, Prepare, Propose, Scored, Trial, Voted
+from siftloop.core.jobs import (
+    Checked,
+    Child,
+    Compare,
+    Conflict,
+    Job,
+    Merge,
+    Prepare,
+    Propose,
+    Scored,
+    Trial,
+    Try,
+    Voted,
+)
 from siftloop.core.objective import Objective
-from siftloop.core.search import START, Candidate, Measurement, SearchState, Vote
+from siftloop.core.search import START, TRY, Candidate, Measurement, SearchState, Vote
 
 VERDICT_SHARE = 0.25
 VERDICT_MARGIN = 1.5
@@ -47,7 +60,7 @@ class RunState:
         """The configuration under which the first trial counted."""
         self.date = began.date
         self.search = SearchState(
-            began.plan, began.limits, Candidate(START, 0, None, began.commit, "admitted")
+            began.plan, began.limits, Candidate(START, 0, None, began.commit, "admitted", size=began.size)
         )
         self.state: Literal["running"] | ev.Halt = "running"
         self.reason = ""
@@ -62,6 +75,9 @@ class RunState:
         self.pick = START
         self.estimates: dict[str, ev.Estimate] = {}
         self.other_picks: dict[str, str] = {}
+        self.conclusion = ""
+        self.tries: dict[int, list[JobRecord]] = {}
+        """By proposal, its tries that counted."""
         self.leads: list[Lead] = []
         self.warnings: list[str] = []
         self.notes: list[ev.Noted] = []
@@ -70,6 +86,7 @@ class RunState:
         self.held_out: dict[tuple[str, str], list[JobRecord]] = {}
         """The held-out trials that counted or were given up, by candidate and task."""
         self.verdict: ev.Verdict | None = None
+        self._search_tasks = frozenset(began.plan.tasks)
         self._failures: list[tuple[int, Candidate, int]] = []
         self._keep_verdict_money()
 
@@ -110,14 +127,20 @@ class RunState:
         if job.kind == "verdict":
             return
         search.step += 1
-        search.running[event.number] = job
         search.tallies[job.kind].running += 1
+        if isinstance(job, Try):
+            return
+        search.running[event.number] = job
         if isinstance(job, Trial):
             runs = search.by_id[job.candidate].runs
             runs[job.task] = runs.get(job.task, 0) + 1
         elif isinstance(job, Propose):
             search.proposals += 1
             search.by_id[job.parent].draws += 1
+            named = (self.jobs[number].job for number in job.evidence if 0 <= number < len(self.jobs))
+            for task in (*(each.task for each in named if isinstance(each, Trial)), *job.shows):
+                if task in self._search_tasks:
+                    search.shown.setdefault(task, len(search.shown))
 
     def _job_ended(self, event: ev.JobEnded) -> None:
         record = self.jobs[event.number]
@@ -136,7 +159,7 @@ class RunState:
             return
         search = self.search
         search.step += 1
-        del search.running[event.number]
+        search.running.pop(event.number, None)
         tally = search.tallies[job.kind]
         tally.running -= 1
         if event.sequel == "count":
@@ -154,17 +177,39 @@ class RunState:
         elif isinstance(job, Compare) and isinstance(result, Voted):
             before = len(search.measurements)
             search.votes.append(Vote(end.number, job.judge, job.first, job.second, result.winner, before))
-        elif isinstance(job, Propose) and isinstance(result, Child):
-            child = self._add_child(search.by_id[job.parent], result.commit, result.rationale)
-            child.job, child.donor = end.number, search.by_id[job.donor] if job.donor else None
-            if result.rejection:
-                child.state, child.reason = "rejected", result.rejection
-            search.barren_proposals = search.barren_proposals + 1 if result.rejection else 0
+        elif isinstance(job, Try):
+            self.tries.setdefault(job.proposal, []).append(self.jobs[end.number])
+        elif isinstance(job, Propose | Merge) and isinstance(result, Child):
+            self._count_child(job, result, end.number)
+        elif isinstance(job, Merge) and isinstance(result, Conflict):
+            search.conflicts.append(job)
         elif isinstance(job, Prepare) and isinstance(result, Checked):
             candidate = search.by_id[job.candidate]
             candidate.checked = result.problem is None
             if result.problem:
                 candidate.state, candidate.reason = "rejected", result.problem
+
+    def _count_child(self, job: Propose | Merge, result: Child, number: int) -> None:
+        search = self.search
+        child = self._add_child(search.by_id[job.parent], result.commit, result.rationale)
+        child.job, child.donor = number, search.by_id[job.donor] if job.donor else None
+        child.size, child.copied, child.seen = result.size, result.copied, len(search.shown)
+        if isinstance(job, Propose):
+            search.barren_proposals = search.barren_proposals + 1 if result.rejection else 0
+        if result.rejection:
+            child.state, child.reason = "rejected", result.rejection
+            return
+        for record in self.tries.get(number, ()):
+            tried, end = record.job, record.end
+            if (
+                isinstance(tried, Try)
+                and tried.commit == result.tried
+                and end
+                and isinstance(end.result, Scored)
+            ):
+                record.job = Trial(child.id, tried.task, label=TRY)
+                child.runs[tried.task] = child.runs.get(tried.task, 0) + 1
+                self._measure(record.job, end.result, end)
 
     def _add_child(self, parent: Candidate, commit: str | None, rationale: str) -> Candidate:
         search = self.search
@@ -197,7 +242,14 @@ class RunState:
         elif score > search.highest:
             search.highest = score
         measurement = Measurement(
-            end.number, job.candidate, job.task, score, end.nominal_usd, end.ending, job.label
+            end.number,
+            job.candidate,
+            job.task,
+            score,
+            end.nominal_usd,
+            end.ending,
+            job.label,
+            result.behaviour,
         )
         candidate = search.by_id[job.candidate]
         if not scores:
@@ -245,7 +297,8 @@ class RunState:
     def _ruled(self, event: ev.Ruled) -> None:
         candidate = self.search.by_id[event.candidate]
         candidate.state = "admitted" if event.rejection is None else "rejected"
-        candidate.reason = event.rejection
+        candidate.reason, candidate.label = event.rejection, event.label
+        self.search.ruled.append(candidate)
         self.search.step += 1
 
     def _allowed(self, event: ev.Allowed) -> None:
@@ -253,6 +306,7 @@ class RunState:
 
     def _ranked(self, event: ev.Ranked) -> None:
         self.pick, self.other_picks = event.standings.pick, event.standings.other_picks
+        self.conclusion = event.standings.conclusion
         self.estimates.update(event.standings.estimates)
         if estimate := self.estimate(self.pick):
             self.leads.append(Lead(event.at, self.spent_usd, self.pick, estimate))
@@ -271,6 +325,7 @@ class RunState:
 
 _ACCOUNTS = {
     "propose": "propose",
+    "merge": "propose",
     "prepare": "trial",
     "trial": "trial",
     "verdict": "verdict",

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from siftloop.core.events import Standings
-from siftloop.core.jobs import Job
+from siftloop.core.jobs import StrategyJob
 from siftloop.core.search import SearchState
 
 
@@ -12,9 +12,11 @@ class Ruling(NamedTuple):
 
     candidate: str
     rejection: str | None = None
+    label: str = ""
+    """The strategy's own word for what it found, which it can read back from the candidate."""
 
 
-Decision = Job | Ruling
+Decision = StrategyJob | Ruling
 
 
 class Strategy(Protocol):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from siftloop.core.errors import describe_bug
 from siftloop.core.events import Standings
-from siftloop.core.jobs import Compare, Prepare, Propose, Trial
+from siftloop.core.jobs import Compare, Merge, Prepare, Propose, Trial
 from siftloop.core.search import SearchState
 from siftloop.core.strategy import Decision, Ruling, Strategy
 from siftloop.engine.loop import Engine
@@ -50,7 +50,10 @@ def _is_possible(decision: object, state: SearchState, tasks: Container[str]) ->
         case Propose():
             parents = (decision.parent, decision.donor or decision.parent)
             trials = {trial.job for trial in state.measurements} if decision.evidence else set()
-            return all(_has_files(each, state) for each in parents) and trials.issuperset(decision.evidence)
+            exists = trials.issuperset(decision.evidence) and all(task in tasks for task in decision.shows)
+            return exists and all(_has_files(each, state) for each in parents)
+        case Merge():
+            return _has_files(decision.parent, state) and _has_files(decision.donor, state)
         case Prepare(candidate=candidate):
             return _has_files(candidate, state)
         case Trial():

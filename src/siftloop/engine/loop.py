@@ -1,15 +1,16 @@
 """The one loop: ask for a job whenever a slot is free, and journal what comes of it."""
 
+import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
 
 from siftloop.core import events as ev
 from siftloop.core.endings import Ending, Sequel, sequel
 from siftloop.core.executor import Executor, JobOutcome
-from siftloop.core.jobs import Job, Propose, Trial
+from siftloop.core.jobs import Job, Propose, Trial, Try
 from siftloop.core.money import covers
 from siftloop.core.search import SearchState
-from siftloop.core.state import RunState
+from siftloop.core.state import JobRecord, RunState
 from siftloop.core.strategy import Decision, Ruling
 from siftloop.engine.ledger import JobAccount, Ledger
 from siftloop.store.journal import Journal
@@ -34,6 +35,7 @@ class Engine:
         self._accounts: dict[int, JobAccount] = {}
         self._attempts: Counter[int] = Counter()
         self._to_restart = deque(state.unfinished)
+        self._tries: dict[int, asyncio.Future[JobRecord]] = {}
         self._out_of_money = False
         self._stop_now = False
         self._has_scored = False
@@ -55,6 +57,13 @@ class Engine:
         finally:
             await self._cancel_running()
             self.flush()
+
+    async def run_try(self, job: Try) -> JobRecord:
+        """Outside the slots, since the proposal that waits for it holds one."""
+        number = len(self.state.jobs)
+        self._tries[number] = asyncio.get_running_loop().create_future()
+        self._start(number, job)
+        return await asyncio.shield(self._tries[number])
 
     def interrupt(self) -> None:
         """The first call lets running jobs finish; the second stops them now."""
@@ -91,7 +100,10 @@ class Engine:
         while len(self._accounts) < state.limits.workers and not self.halt:
             if self._to_restart:
                 number = self._to_restart.popleft()
-                self._start(number, state.unfinished[number])
+                if isinstance(state.unfinished[number], Try):  # Whoever asked for it is gone.
+                    self.record(ev.JobEnded(self.now(), number, Ending.LOST, "drop", detail="Stopped."))
+                else:
+                    self._start(number, state.unfinished[number])
             elif self._out_of_money or (decision := decide(state.search)) is None:
                 return
             elif isinstance(decision, Ruling):
@@ -167,6 +179,8 @@ class Engine:
         self.record(
             ev.JobEnded(self.now(), outcome.number, outcome.ending, then, result, usd, outcome.detail, trace)
         )
+        if then != "retry" and (waiting := self._tries.pop(outcome.number, None)):
+            waiting.set_result(self.state.jobs[outcome.number])
 
     async def _cancel_running(self) -> None:
         if self._accounts:

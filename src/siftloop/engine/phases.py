@@ -75,8 +75,10 @@ class _Ranker:
             for candidate, new in standings.estimates.items()
             if _differs(state.estimates.get(candidate), new, 0 if precisely else NOTICEABLE)
         }
-        if moved or (standings.pick, standings.other_picks) != (state.pick, state.other_picks):
-            ranked = Standings(standings.pick, moved, standings.other_picks)
+        conclusion = standings.conclusion if precisely and not self._engine.halt else ""
+        before = (state.pick, state.other_picks, state.conclusion)
+        if moved or (standings.pick, standings.other_picks, conclusion) != before:
+            ranked = Standings(standings.pick, moved, standings.other_picks, conclusion)
             self._engine.record(Ranked(self._engine.now(), ranked))
 
 

@@ -12,7 +12,7 @@ from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import TooLargeError
 from siftloop.core.excerpt import shorten
 from siftloop.core.files import write_files
-from siftloop.core.jobs import Child, Propose
+from siftloop.core.jobs import Child, Conflict, Merge, Propose
 from siftloop.core.sandbox import EVIDENCE, BoxSpec, File, Files, Mount
 from siftloop.core.state import RunState
 from siftloop.core.trace import Trace
@@ -106,6 +106,19 @@ class Proposer:
             report.trace.stdout = sessions.gateway.scrub_text(report.trace.stdout)
             report.result = await self._child(number, order.commit, report)
         return report
+
+    async def merge(self, number: int, job: Merge) -> Report:
+        parent, donor = (self._state.search.by_id[name] for name in (job.parent, job.donor))
+        assert parent.commit and donor.commit
+        files, conflicts = await asyncio.to_thread(self._archive.merge, parent.commit, donor.commit)
+        if conflicts:
+            return Report(result=Conflict(tuple(conflicts)))
+        rationale = f"Merge {donor.id} into {parent.id}\n\n{donor.rationale}"
+        commit = await asyncio.to_thread(
+            self._archive.commit, f"job-{number}", files, rationale, parent.commit, donor.commit
+        )
+        twin = await self._twin_of(commit)
+        return Report(result=Child(commit, rationale, twin and f"It is a duplicate of {twin}."))
 
     async def _order(self, job: Propose) -> EditOrder:
         state = self._state

@@ -10,7 +10,7 @@ import msgspec
 from siftloop.core.config import Role
 from siftloop.core.endings import POLICIES
 from siftloop.core.executor import JobOutcome
-from siftloop.core.jobs import Compare, Job, Prepare, Propose, Trial
+from siftloop.core.jobs import Compare, Job, Merge, Prepare, Propose, Trial, Try
 from siftloop.core.money import Account
 from siftloop.core.search import SearchState
 from siftloop.core.tasks import Task
@@ -59,6 +59,14 @@ class JobRunner:
             case Propose():
                 assert self.proposer
                 return await self.proposer.propose(number, job, self.worker, sessions)
+            case Merge():
+                assert self.proposer
+                return await self.proposer.merge(number, job)
+            case Try():
+                order = TrialOrder(
+                    commit=job.commit, ancestor=self.search.start.commit, task=self.tasks[job.task]
+                )
+                return await run_trial(order, self.worker, sessions)
             case Compare():
                 assert self.proposer
                 first, second = [await self.read_commit(self._commit(id)) for id in (job.first, job.second)]

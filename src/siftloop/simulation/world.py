@@ -9,7 +9,19 @@ from numpy.typing import NDArray
 
 from siftloop.core.endings import Ending
 from siftloop.core.executor import JobOutcome
-from siftloop.core.jobs import Checked, Child, Compare, Job, Judge, Prepare, Propose, Scored, Trial, Voted
+from siftloop.core.jobs import (
+    Checked,
+    Child,
+    Compare,
+    Conflict,
+    Job,
+    Judge,
+    Prepare,
+    Propose,
+    Scored,
+    Trial,
+    Voted,
+)
 from siftloop.core.search import START
 from siftloop.simulation.executor import Quote
 from siftloop.simulation.spec import WorldSpec
@@ -81,6 +93,8 @@ class World:
         if isinstance(job, Prepare):
             problem = "It does not start." if self.agents[job.candidate].fails_check else None
             return JobOutcome(number, result=Checked(problem))
+        if not isinstance(job, Propose):  # These agents have no parts that could be merged.
+            return JobOutcome(number, result=Conflict())
         self.agents[f"c{len(self.agents)}"] = self._patch(job)
         return JobOutcome(number, result=Child(commit=""))
 

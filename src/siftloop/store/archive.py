@@ -3,11 +3,13 @@
 import asyncio
 import os
 import re
+import tempfile
 from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from siftloop.core.sandbox import Files
+from siftloop.core.errors import StorageError
+from siftloop.core.sandbox import File, Files
 from siftloop.store.git import git, list_tree, read_tree
 
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv")  # A shared run's settings must not run programs.
@@ -31,11 +33,12 @@ class Archive:
     def copy_from(self, other: "Archive") -> None:
         self._git("fetch", "--quiet", "--update-head-ok", str(other.path), "+refs/heads/*:refs/heads/*")
 
-    def commit(self, branch: str, files: Files, message: str, parent: str | None = None) -> str:
+    def commit(self, branch: str, files: Files, message: str, *parents: str) -> str:
         script = [f"commit refs/heads/{branch}\nmark :1\ncommitter siftloop <> 0 +0000\n".encode()]
         script.append(_data(message.replace("\0", "").encode(errors="replace")))
-        if parent:
-            script.append(f"from {parent}\n".encode())
+        script += (
+            f"{'merge' if place else 'from'} {parent}\n".encode() for place, parent in enumerate(parents)
+        )
         script.append(b"deleteall\n")
         for name, file in files.items():
             mode = b"100755" if file.executable else b"100644"
@@ -55,6 +58,28 @@ class Archive:
         wanted = "".join(f"{commit}^{{tree}}\n" for commit in commits).encode()
         return self._git("cat-file", "--batch-check=%(objectname)", stdin=wanted).decode().split()
 
+    def merge(self, ours: str, theirs: str) -> tuple[Files, list[str]]:
+        """The files with both sides' changes, and the names of those that conflict."""
+        base = self.files(self.merge_base(ours, theirs))
+        merged, other = self.files(ours), self.files(theirs)
+        conflicts = []
+        for name in sorted(other.keys() | base.keys()):
+            old, own, new = base.get(name), merged.get(name), other.get(name)
+            if new in (old, own):
+                continue
+            if own != old and not (old and own and new and (new := _merged(old, own, new))):
+                conflicts.append(name)
+            elif new:
+                merged[name] = new
+            else:
+                del merged[name]
+        # One side may have made a file where the other has a folder.
+        folders = {str(folder) for name in merged for folder in PurePosixPath(name).parents}
+        return merged, conflicts + sorted(folders & merged.keys())
+
+    def merge_base(self, one: str, other: str) -> str:
+        return self._git("merge-base", one, other).decode().strip()
+
     def diff(self, old: str, new: str) -> str:
         """For reading."""
         return self._git(*_DIFF, old, new, "--").decode(errors="replace")
@@ -71,6 +96,18 @@ class Archive:
 
     def _git(self, *args: str, stdin: bytes = b"") -> bytes:
         return git("--git-dir", self.path, *args, stdin=stdin)
+
+
+def _merged(old: File, own: File, new: File) -> File | None:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, name) for name in ("own", "old", "new")]
+        for path, file in zip(paths, (own, old, new), strict=True):
+            path.write_bytes(file.data)
+        try:
+            data = git("merge-file", "--stdout", "--quiet", *paths, cwd=Path(folder))
+        except StorageError:
+            return None
+    return File(data, own.executable if new.executable == old.executable else new.executable)
 
 
 def _data(data: bytes) -> bytes:

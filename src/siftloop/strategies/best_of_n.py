@@ -33,7 +33,7 @@ class BestOfN:
             if step := self._measure(state, child, tasks):
                 return step
         if can_afford_child(state, len(tasks)):
-            return Propose(state.start.id, choose_evidence(state, state.start, state.rng()))
+            return Propose(state.start.id, choose_evidence(state, state.start, state.rng()), record=False)
         return None
 
     def standings(self, state: SearchState) -> Standings:

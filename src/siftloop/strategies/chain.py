@@ -58,7 +58,7 @@ class Chain:
         # Without the log of the generation that just lost, Feedback could not tell why it did.
         if (latest := generations[-1]) is not parent:
             evidence += (min(latest.trials, key=lambda trial: trial.score).job,)
-        return Propose(parent.id, evidence)
+        return Propose(parent.id, evidence, record=False)
 
     def standings(self, state: SearchState) -> Standings:
         """A later generation must be strictly better to take the lead."""
@@ -74,7 +74,11 @@ class Chain:
     def _meta(self, state: SearchState, tasks: list[str]) -> Propose | None:
         meta = self.settings.meta
         theme = f"{META}\n\n{meta.strip()}\n" if isinstance(meta, str) else META
-        return Propose(state.start.id, theme=theme) if can_afford_child(state, len(tasks)) else None
+        return (
+            Propose(state.start.id, theme=theme, record=False)
+            if can_afford_child(state, len(tasks))
+            else None
+        )
 
     def _measure(self, state: SearchState, child: Candidate, tasks: list[str]) -> Decision | None:
         if not child.checked:

@@ -76,6 +76,10 @@ def estimate(trials: Sequence[Measurement]) -> Estimate:
     count = len(trials)
     mean = math.fsum(trial.score for trial in trials) / count
     squares = sum((trial.score - mean) ** 2 for trial in trials)
+    if all(trial.score in (0, 1) for trial in trials):
+        # With two passes and two failures added, so that a few passes in a row do not look certain.
+        rate = (count * mean + 2) / (count + 4)
+        return Estimate(mean, math.sqrt(rate * (1 - rate) / (count + 1)))
     return Estimate(mean, math.sqrt(squares / (count * (count - 1))) if count > 1 else None)
 
 

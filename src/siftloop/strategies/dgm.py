@@ -73,7 +73,7 @@ class Dgm:
             return None
         rng, chances = state.rng(), self.parent_chances(state)
         parent = list(chances)[rng.choice(len(chances), p=list(chances.values()))]
-        return Propose(parent.id, choose_evidence(state, parent, rng))
+        return Propose(parent.id, choose_evidence(state, parent, rng), record=False)
 
     def _evaluate(self, state: SearchState, child: Candidate) -> Decision | None:
         if not child.checked:

@@ -85,7 +85,7 @@ class Hgm:
         draws = rng.beta(*(self.sharpness(state) * (1 + clade_counts(nodes, own))).T)
         # Where nothing has succeeded yet, every node may be a parent.
         parent = nodes[np.argmax(draws + (own[:, 0] > 0))]
-        return Propose(parent.id, choose_evidence(state, parent, rng))
+        return Propose(parent.id, choose_evidence(state, parent, rng), record=False)
 
     def _evaluate(self, state: SearchState, nodes: list[Candidate], tasks: list[str]) -> Trial:
         rng = state.rng()

@@ -1,6 +1,6 @@
 """Asking for a child, with failures of its parent for the improver to read."""
 
-from siftloop.core.jobs import Job, Propose, Trial
+from siftloop.core.jobs import Propose, StrategyJob, Trial
 from siftloop.core.search import Candidate, Measurement
 from siftloop.strategies.race.turn import Turn
 
@@ -12,7 +12,7 @@ MOST_TRIES = 3
 ANCESTORS = 8
 
 
-def breed(turn: Turn, parent: Candidate) -> Job | None:
+def breed(turn: Turn, parent: Candidate) -> StrategyJob | None:
     """A proposal, or a trial that it needs. None while either has to wait."""
     gathering = any(job.candidate == parent.id for job in turn.showings)
     if gathering or turn.prices.is_crowded("propose"):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from siftloop.core.jobs import Compare, Job, Judge, Trial
+from siftloop.core.jobs import Compare, Judge, StrategyJob, Trial
 from siftloop.core.search import Candidate
 from siftloop.stats.information import expected_gain, shift
 from siftloop.stats.mixture import Floats
@@ -51,7 +51,7 @@ class Field:
         best = int(np.argmax(rates * (step.shared > 0)))
         return Prospect(KEENNESS * rates.item(best), self._judges[best])
 
-    def best_question(self, above: float) -> Job | None:
+    def best_question(self, above: float) -> StrategyJob | None:
         """The vote or trial that best tests the leader against a challenger, if it pays more than `above`."""
         if len(self.ranking) < 2:
             return None

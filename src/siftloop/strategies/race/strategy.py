@@ -1,7 +1,7 @@
 """`race`: buy whichever job would raise the leader's expected skill most for its price."""
 
 from siftloop.core.events import Standings
-from siftloop.core.jobs import Job, Trial
+from siftloop.core.jobs import StrategyJob, Trial
 from siftloop.core.search import Candidate, SearchState
 from siftloop.core.strategy import Decision
 from siftloop.strategies.race import checks
@@ -51,7 +51,7 @@ class Race:
         return Turn(state, self._history)
 
 
-def _race(turn: Turn, field: Field) -> Job | None:
+def _race(turn: Turn, field: Field) -> StrategyJob | None:
     """Look at each new child, ask what is worth asking about the leader, and otherwise build on it."""
     if job := _first_look(turn, field):
         return job
@@ -66,7 +66,7 @@ def _race(turn: Turn, field: Field) -> Job | None:
     return question or breed(turn, leader)
 
 
-def _first_look(turn: Turn, field: Field) -> Job | None:
+def _first_look(turn: Turn, field: Field) -> StrategyJob | None:
     for child in turn.history.newcomers:
         if turn.is_contender(child) and child.id not in turn.busy and child.id not in turn.judged:
             judge = field.proposal.judge if child.parent and child.id not in turn.history.unclear else None
@@ -75,13 +75,13 @@ def _first_look(turn: Turn, field: Field) -> Job | None:
     return None
 
 
-def _audit(turn: Turn, field: Field, leader: Candidate) -> Job | None:
+def _audit(turn: Turn, field: Field, leader: Candidate) -> StrategyJob | None:
     """However good a judge seems, some trials keep measuring the leader against the start."""
     runner = checks.due_for_audit(turn, leader)
     return field.trial([runner], (leader, turn.state.start)) if runner else None
 
 
-def _settle(turn: Turn, field: Field, leader: Candidate) -> Job | None:
+def _settle(turn: Turn, field: Field, leader: Candidate) -> StrategyJob | None:
     """With nothing more to propose, spend only while the pick could still change."""
     if not turn.history.counts[leader.id]:
         return None if leader.id in turn.busy else field.first_trial(leader)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from siftloop.core.events import Estimate, Standings
-from siftloop.core.jobs import Job, Trial
+from siftloop.core.jobs import StrategyJob, Trial
 from siftloop.core.search import Candidate
 from siftloop.strategies.common import estimate
 from siftloop.strategies.race.breeding import breed
@@ -38,7 +38,7 @@ class Thrift:
     def __init__(self) -> None:
         self._pairings: dict[str, Pairing] = {}
 
-    def next(self, turn: Turn) -> Job | None:
+    def next(self, turn: Turn) -> StrategyJob | None:
         """Prove or drop the cheapest challenger; with none waiting, build on the leader."""
         field, needed = self._field(turn), _tasks_needed(turn)
         leader = _leader(turn, field, needed)

@@ -137,7 +137,7 @@ class Sift:
         if may_expand and expanding < settings.expansions_at_once:
             rng = state.rng()
             parent = archive.nodes[rng.choice(len(archive.nodes), p=archive.parent_chances())]
-            return Propose(parent.id, choose_evidence(state, parent, rng))
+            return Propose(parent.id, choose_evidence(state, parent, rng), record=False)
         return self._round_robin(archive) if closing and not evaluating else None
 
     def _below_caps(self, archive: Archive, expanding: int) -> bool:
