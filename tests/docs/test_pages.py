@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import pytest
 
 import siftloop
-from siftloop.cli.main import COMMANDS, _parser
+from siftloop.cli.main import COMMANDS, build_parser
 from siftloop.core.config_file import parse_config
 from tests.support.pages import FENCE, PAGES, ROOT, blocks
 
@@ -23,7 +23,7 @@ def test_commands_parse(page):
         for line in re.findall(r"(?m)^\s*(?:\$ )?(?:\w+=\S+ )*(?:\S*/)?siftloop (.*)", lines):
             words = shlex.split(re.split(r" (?:\||>|2>|&&|&$)", line)[0], comments=True)
             try:
-                _parser(words[0]).parse_args(words)
+                build_parser(words[0]).parse_args(words)
             except SystemExit as exit:
                 assert not exit.code, f"siftloop {line}"
     for name in re.findall(r"`siftloop ([a-z]+)", page.read_text()):

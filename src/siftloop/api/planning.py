@@ -70,6 +70,8 @@ async def make_plan(runtime: Runtime) -> Plan:
         tasks=search,
         held_out=held_out,
         sealed_items=split.sealed_items,
+        groups={task: split.groups[task] for task in (*search, *held_out) if task in split.groups},
+        slices={task: name for task in (*search, *held_out) if (name := runtime.tasks[task].slice)},
         repeats=config.tasks.repeats,
         judges=judges_of(config),
         lower_is_better=config.tasks.lower_is_better,

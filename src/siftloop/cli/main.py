@@ -46,8 +46,8 @@ def main(argv: list[str] | None = None) -> int:
     if argv and argv[0] not in COMMANDS and not argv[0].startswith("-"):
         from siftloop.core.errors import suggest
 
-        _parser("").error(f"there is no command {argv[0]!r}. {suggest(argv[0], COMMANDS)}")
-    args = _parser(argv[0] if argv else "").parse_args(argv or ["--help"])
+        build_parser("").error(f"there is no command {argv[0]!r}. {suggest(argv[0], COMMANDS)}")
+    args = build_parser(argv[0] if argv else "").parse_args(argv or ["--help"])
 
     from siftloop.cli.output import complain, show_slow_steps
     from siftloop.core.errors import SiftloopError, StorageError, describe_bug
@@ -80,7 +80,7 @@ def main(argv: list[str] | None = None) -> int:
     return status
 
 
-def _parser(chosen: str) -> argparse.ArgumentParser:
+def build_parser(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="siftloop",
         description="Search for a better agent within a dollar budget, and get an honest held-out verdict.",

@@ -72,6 +72,8 @@ class Columns(Section):
     id: str | None = None
     input: str | Annotated[list[str], Field(min_length=1)] = "input"
     expected: str = "expected"
+    group: str | Literal[False] | None = None
+    slice: str | None = None
 
 
 class TasksConfig(Section):

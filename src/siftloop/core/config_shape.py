@@ -93,7 +93,7 @@ def _in_words(kinds: list[Any]) -> str:
     words: list[str] = []
     for kind in kinds:
         if get_origin(kind) is Literal:
-            words += (f'"{value}"' for value in get_args(kind))
+            words += ("false" if value is False else f'"{value}"' for value in get_args(kind))
         else:
             words.append(_WORDS.get(get_origin(kind) or kind, "a table of keys"))
     return " or ".join(words)
@@ -108,7 +108,7 @@ def _tidy(value: Any, kinds: list[Any], key: tuple[str, ...]) -> Any:
         return {name: _tidy(item, _kinds_below(kinds, name), (*key, name)) for name, item in value.items()}
     if not kinds or Any in kinds or value is None or section:
         return value
-    if isinstance(value, bool) and bool not in kinds:
+    if isinstance(value, bool) and bool not in kinds and (value or Literal[False] not in kinds):
         raise InputError(f"{dotted(key)} is true or false, but must be {_in_words(kinds)}.")
     text = "".join(map(str, value if isinstance(value, list) else [value]))
     in_env = key[-2:-1] == ("env",)

@@ -31,6 +31,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     held_out: tuple[str, ...] = ()
     sealed_items: frozenset[str] = frozenset()
     """For a task of many items, which stands in both lists: the items that only the verdict may see."""
+    groups: dict[str, str] = {}
+    """By task, for those that are related to another. A group lies on one side of the split."""
+    slices: dict[str, str] = {}
+    """By task, for those that have one."""
     repeats: int = 1
     judges: tuple[Judge, ...] = ()
     lower_is_better: bool = False

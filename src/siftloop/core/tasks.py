@@ -35,6 +35,12 @@ class Task(Struct, frozen=True, kw_only=True):
     cpus: float | None = None
     memory_mb: int | None = None
     needs_image: bool = False
+    related: tuple[str, ...] = ()
+    """Tasks that share any of these keys, such as a customer's id, join one group."""
+    slice: str | None = None
+    """The part of the set, such as a category, that it is also reported under."""
+    input_is_json: bool = False
+    """`instruction` is a JSON object, or a list of messages."""
 
 
 @dataclass(frozen=True, slots=True)

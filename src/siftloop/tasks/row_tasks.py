@@ -20,7 +20,17 @@ def input_columns(columns: Columns) -> list[str]:
 
 
 def required_columns(columns: Columns) -> list[str]:
-    return [*input_columns(columns), *filter(None, [columns.id])]
+    return [*input_columns(columns), *filter(None, [columns.id, columns.group or None, columns.slice])]
+
+
+def input_is_json(row: Row, columns: Columns) -> bool:
+    if not isinstance(columns.input, str):
+        return True
+    return isinstance(row.get(columns.input), dict | list) or bool(row.messages(columns.input))
+
+
+def slice_of(row: Row, columns: Columns) -> str | None:
+    return " ".join(row.text(columns.slice).split())[:200] or None if columns.slice else None
 
 
 def instruction_of(row: Row, columns: Columns) -> str:

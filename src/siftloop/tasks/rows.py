@@ -1,13 +1,16 @@
 """Reading rows from CSV, TSV, JSON Lines or a JSON array, as people save them."""
 
+import ast
 import csv
 import json
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
+from warnings import catch_warnings
 
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.text_file import read_text
@@ -19,6 +22,9 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30
 _HEAD_CHARACTERS = 2**16
 _TWICE = object()
+_QUOTED = r"'(?:[^'\\]|\\.)*+'" + r'|"(?:[^"\\]|\\.)*+"'
+_NUMPY_LIST = re.compile(rf"\[(?:(?:{_QUOTED})\s*)+\]")
+_NO_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 
 class Row(NamedTuple):
@@ -29,10 +35,24 @@ class Row(NamedTuple):
     delimiter: str = ""
 
     def get(self, column: str) -> Any:
-        value = self.cells.get(column_key(column))
+        """A cell, or the part of one that a path such as `answers.text` or `turns[0].content` names."""
+        name, *steps = [column] if column_key(column) in self.cells else _steps(column)
+        value = self.cells.get(column_key(name))
         if value is _TWICE:
             raise InputError(f"{self.path} has more than one column {column!r}. Rename or remove one.")
+        for step in steps:
+            value = _inside(decoded(value), step)
         return value
+
+    def value(self, column: str) -> Any:
+        """As `get`, but a flat table's cell that spells a list or an object gives that."""
+        return decoded(self.get(column)) if self.delimiter else self.get(column)
+
+    def messages(self, column: str) -> list[dict[str, Any]]:
+        """The cell's chat messages, or none if it holds something else."""
+        value = self.value(column)
+        is_chat = isinstance(value, list) and all(isinstance(each, dict) and "role" in each for each in value)
+        return value if is_chat else []
 
     def text(self, column: str) -> str:
         """The cell as text: empty if it is missing, and JSON if it is no string."""
@@ -52,6 +72,32 @@ class Row(NamedTuple):
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {problem}")
+
+
+def decoded(value: Any) -> Any:
+    """The list or object that a text spells, in JSON or as pandas writes it. Anything else stays."""
+    if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+        # NumPy writes ['a' 'b'], which Python would read as one text.
+        spelt = f"[{','.join(re.findall(_QUOTED, value))}]" if _NUMPY_LIST.fullmatch(value) else value
+        with suppress(*_NO_LITERAL), catch_warnings(action="ignore"):
+            return json.loads(json.dumps(ast.literal_eval(spelt)))
+    return value
+
+
+def _steps(path: str) -> list[str]:
+    return re.findall(r"[^.\[\]]+", path) or [path]
+
+
+def _inside(value: Any, step: str) -> Any:
+    if isinstance(value, dict):
+        return value[step] if step in value else _by_key(value, value.values()).get(column_key(step))
+    if not isinstance(value, list):
+        return None
+    if re.fullmatch(r"-?\d{1,9}", step):
+        return value[int(step)] if -len(value) <= int(step) < len(value) else None
+    return [found for each in value if (found := _inside(each, step)) is not None] or None
 
 
 @lru_cache(maxsize=1024)
@@ -103,7 +149,7 @@ def _is_json(path: Path, text: str) -> bool:
 
 def _missing(required: Collection[str], names: Collection[str]) -> list[str]:
     keys = {column_key(name) for name in names}
-    return [name for name in required if column_key(name) not in keys]
+    return [name for name in required if keys.isdisjoint({column_key(name), column_key(_steps(name)[0])})]
 
 
 def _no_column(path: Path, column: str, names: Collection[str], advice: str) -> InputError:

@@ -2,6 +2,7 @@
 
 import hashlib
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,10 @@ from siftloop.core.cache import digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import InputError
 from siftloop.core.tasks import Task
+from siftloop.tasks.groups import group_names
+
+_HASHED = Task.__struct_fields__[: Task.__struct_fields__.index("related")]
+"""Older runs hold a hash of these fields. The others only say how tasks are split and reported."""
 
 
 class Split(NamedTuple):
@@ -23,20 +28,30 @@ class Split(NamedTuple):
     sealed_items: frozenset[str]
     """The held-out ones among the tasks' `items`."""
     warnings: tuple[str, ...] = ()
+    groups: Mapping[str, str] = {}
+    """By task, for those that share their group."""
 
 
 def split_tasks(tasks: Sequence[Task], others: Sequence[Task] | None, config: TasksConfig) -> Split:
-    split = _by_share(tasks, config) if others is None else _against(tasks, others, config.split_seed)
-    return _without_outdated(split, {task.id: task.era for task in (*tasks, *(others or ())) if task.era})
+    everything = [*tasks, *(others or ())]
+    names = group_names(everything)
+    if others is None:
+        split = _by_share(tasks, names, config)
+    else:
+        split = _against(tasks, others, names, config.split_seed)
+    split = _without_outdated(split, {task.id: task.era for task in everything if task.era})
+    used = dict.fromkeys(split.search + split.held_out)
+    sizes = Counter(names[task] for task in used)
+    return split._replace(groups={task: names[task] for task in used if sizes[names[task]] > 1})
 
 
-def _by_share(tasks: Sequence[Task], config: TasksConfig) -> Split:
+def _by_share(tasks: Sequence[Task], group_of: Mapping[str, str], config: TasksConfig) -> Split:
     seed = config.split_seed
     assert isinstance(config.holdout, float | int), "any other holdout comes with `others`"
     groups: dict[str, list[str]] = {}
     for task in tasks:
         if not task.items:
-            groups.setdefault(_group(task), []).append(task.id)
+            groups.setdefault(group_of[task.id], []).append(task.id)
     held = _take(groups, config.holdout, seed, _ages(tasks))
     search = [name for names in groups.values() for name in names if name not in held]
     sealed: set[str] = set()
@@ -48,7 +63,8 @@ def _by_share(tasks: Sequence[Task], config: TasksConfig) -> Split:
                 held.add(task.id)
     if config.holdout and not held:
         raise InputError(
-            "There is only one distinct task, so none can be held out. Add more, or set tasks.holdout = 0."
+            "There is only one distinct task, or one group of related ones, so none can be held out. Add "
+            "more, or set tasks.holdout = 0."
         )
     return Split(shuffled(search, seed, "search"), shuffled(held, seed, "held out"), frozenset(sealed))
 
@@ -57,7 +73,8 @@ def tasks_digest(tasks: Iterable[Task]) -> str:
     """A hash of the tasks' content, whatever their order and wherever their files lie."""
     content = cache(_asset_digest)
     encoder = msgspec.json.Encoder(order="sorted", enc_hook=content)
-    return digest(*(encoder.encode(task) for task in sorted(tasks, key=lambda task: task.id)))
+    ordered = sorted(tasks, key=lambda task: task.id)
+    return digest(*(encoder.encode({name: getattr(task, name) for name in _HASHED}) for task in ordered))
 
 
 def _asset_digest(path: Path) -> str:
@@ -65,15 +82,19 @@ def _asset_digest(path: Path) -> str:
     return "git" if (path / "HEAD").is_file() and (path / "objects").is_dir() else digest(path)
 
 
-def _against(tasks: Sequence[Task], others: Sequence[Task], seed: int) -> Split:
-    groups = {_group(task) for task in tasks}
+def _against(tasks: Sequence[Task], others: Sequence[Task], group_of: Mapping[str, str], seed: int) -> Split:
+    groups = {group_of[task.id] for task in tasks}
     items = {item for task in tasks for item in task.items}
-    held = [task for task in others if _group(task) not in groups and items.isdisjoint(task.items)]
+    held = [task for task in others if group_of[task.id] not in groups and items.isdisjoint(task.items)]
     if not held:
-        raise InputError("tasks.holdout leaves no task that the search does not also see. Name other tasks.")
+        raise InputError(
+            "tasks.holdout leaves no task that the search does not also see, or see a related one of. Name "
+            "other tasks. If the tables only happen to share ids, set tasks.columns.group = false."
+        )
     repeated = len(others) - len(held)
     warning = (
-        f"The verdict leaves out {repeated} of {len(others)} held-out tasks, which repeat a search task."
+        f"The verdict leaves out {repeated} of {len(others)} held-out tasks, which repeat a search task "
+        "or are related to one."
     )
     return Split(
         shuffled((task.id for task in tasks), seed, "search"),
@@ -107,10 +128,6 @@ def _without_outdated(split: Split, eras: Mapping[str, tuple[str, int]]) -> Spli
         raise InputError(f"tasks.holdout: all held-out tasks are {why}. Hold out the newest commits.")
     warning = f"The verdict leaves out {outdated} of {len(split.held_out)} held-out tasks, which are {why}."
     return split._replace(held_out=held, warnings=(*split.warnings, warning))
-
-
-def _group(task: Task) -> str:
-    return task.group or task.id
 
 
 def _take(groups: dict[str, list[str]], share: float, seed: int, ages: Mapping[str, float]) -> set[str]:

@@ -57,6 +57,8 @@ def _tasks(repo: str, rows: list[Row], columns: Columns) -> list[Task]:
                 assets=assets,
                 group=row_tasks.group_of(row, columns),
                 era=eras[source.commit],
+                related=(row.text(columns.group),) if columns.group and row.text(columns.group) else (),
+                slice=row_tasks.slice_of(row, columns),
             )
         )
     return tasks

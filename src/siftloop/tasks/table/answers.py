@@ -56,6 +56,13 @@ def pick(text: str, steps: Steps) -> Any:
     raise LookupError(steps)
 
 
+def metrics_in(result: dict[str, Any], but: str) -> dict[str, float]:
+    """A grader's numbers by name, from the top of its result or from under `metrics`. True counts as 1."""
+    inner = result["metrics"] if isinstance(result.get("metrics"), dict) else {}
+    numbers = {name: value for name, value in (inner | result).items() if isinstance(value, int | float)}
+    return {as_text(name): float(n) for name, n in numbers.items() if name != but and abs(n) < 1e300}
+
+
 def as_text(value: Any, quoted: bool = False) -> str:
     text = value if isinstance(value, str) and not quoted else json.dumps(value, ensure_ascii=False)
     return text.encode(errors="replace").decode()  # JSON can spell half a surrogate pair.

@@ -14,6 +14,7 @@ from siftloop.core.objective import Objective
 from siftloop.core.sandbox import Box, Exit, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 from siftloop.tasks import row_tasks
+from siftloop.tasks.related_rows import RelatedRows
 from siftloop.tasks.rows import Row, column_key, read_rows
 from siftloop.tasks.table import answers, matching
 
@@ -32,6 +33,7 @@ class TaskTable:
         self.config = config
         self.config_folder = config.path.parent
         self.asks_model = config.grader == "model"
+        self._related = RelatedRows(config.columns)
         self._compares = config.grader not in ("command", "model")
         self._steps = None if config.answer is None else answers.parse_path(config.answer)
         for key in ("metric", "lower_is_better"):
@@ -66,8 +68,11 @@ class TaskTable:
                 group=group,
                 data={"command": command, "row": row.named()} if command else {},
                 assets=assets,
+                related=tuple(keys),
+                slice=row_tasks.slice_of(row, columns),
+                input_is_json=row_tasks.input_is_json(row, columns),
             )
-            for row in rows
+            for row, keys in zip(rows, self._related.keys(rows), strict=True)
         ]
         return row_tasks.with_ids(tasks, rows, columns)
 
@@ -83,13 +88,13 @@ class TaskTable:
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
         grader = self.config.grader
         if grader == "command" and tasks:
-            return Readiness(warnings=await self._try_command(tasks[0], sandbox))
+            return Readiness(warnings=self._related.notes + await self._try_command(tasks[0], sandbox))
         free = [t.id for t in tasks if self._compares and matching.accepts_nothing(grader, t.expected or "")]
         if free and len(free) == len(tasks):
             raise InputError(
                 f"An empty answer passes every row. Mend the expected answers, such as {free[0]}'s."
             )
-        warnings = _doubts(tasks) if grader == "exact" else []
+        warnings = self._related.notes + (_doubts(tasks) if grader == "exact" else [])
         if free:
             warnings.append(
                 f"An empty answer passes {len(free)} of the rows, such as {', '.join(free[:10])}."

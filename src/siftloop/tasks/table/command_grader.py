@@ -13,7 +13,7 @@ from siftloop.core.files import read_file
 from siftloop.core.sandbox import BoxSpec, File, Sandbox
 from siftloop.core.tasks import Grade, Task
 from siftloop.sandbox.process import complaint
-from siftloop.tasks.table.answers import as_text, final_object
+from siftloop.tasks.table.answers import as_text, final_object, metrics_in
 
 TIMEOUT_S = 600
 _GIVEN = "/tmp/graded"
@@ -59,18 +59,18 @@ async def grade_by_command(task: Task, answer: str, sandbox: Sandbox, metric: st
             "a wrong answer. List any further file that it needs in tasks.files."
         )
     output = done.stdout.decode(errors="replace")
-    score, feedback = _read_score(output, metric or "score")
+    score, feedback, metrics = _read_score(output, metric or "score")
     private = {"grader": output + done.stderr.decode(errors="replace")}
-    return Grade({task.id: score}, feedback, private=private)
+    return Grade({task.id: score}, feedback, private=private, metrics={task.id: metrics} if metrics else {})
 
 
-def _read_score(output: str, metric: str) -> tuple[float, str]:
+def _read_score(output: str, metric: str) -> tuple[float, str, dict[str, float]]:
     """From the end of the output alone: what comes earlier may be the agent's text, repeated."""
     last_line = output.strip().rpartition("\n")[2]
     result = final_object(output) or {metric: last_line}
     with suppress(LookupError, TypeError, ValueError, OverflowError):
         if math.isfinite(score := float(result[metric])):
-            return score, as_text(result.get("feedback") or "")
+            return score, as_text(result.get("feedback") or ""), metrics_in(result, but="score")
     raise GradingError(
         f"tasks.command gave no score: its last line is {last_line[:200]!r}. "
         f"End with a finite number, or a JSON object that has one as {json.dumps(metric)}."
