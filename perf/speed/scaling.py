@@ -9,7 +9,7 @@ from perf.speed.inputs import SIZES, write_inputs
 from perf.speed.measure import SIFTLOOP, Target, measure, print_table
 from siftloop.store.folder import RunFolder
 
-FIRST_JOB, SERVED = r"; running \d", r"http://127\.0\.0\.1:\d+/"
+FIRST_JOB, SERVED = r"; running \d", r"http://127\.0\.0\.1:\d+/\S+/"
 # Each writes only under out/, which starts with a copy of the run and of the table.
 COMMANDS = {
     "`init`": "init out/new --model {model} --base-url {url}",

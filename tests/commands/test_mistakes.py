@@ -35,7 +35,12 @@ ON_A_RUN = (
 )
 MISTAKES = (
     *(f"{name} {bad}" for name in ON_A_CONFIGURATION for bad in BAD_CONFIGURATIONS),
-    *(line.format(bad) for line in ON_A_RUN for bad in ("missing", "agent", "tasks.csv", "damaged")),
+    *(
+        line.format(bad)
+        for line in ON_A_RUN
+        for bad in ("missing", "agent", "tasks.csv", "damaged")
+        if line.format(bad) != "view missing"
+    ),  # That waits for a run to begin.
     *(
         "nothing",
         "init",

@@ -46,7 +46,7 @@ def test_the_keyboard_reaches_a_candidate_its_votes_and_a_trace(browser, runs, r
         panel.get_by_role("button", name="Votes").press("Enter")
         vote = next(vote for vote in state.search.votes if child.id in (vote.first, vote.second))
         expect(panel).to_contain_text(state.jobs[vote.job].end.result.reasoning)
-        for key in ("Tab", "Enter", "Tab", "Tab", "Enter"):
+        for key in ("Tab", "Enter", *["Tab"] * 5, "Enter"):
             page.keyboard.press(key)
         expect(page.get_by_role("dialog")).to_contain_text("[assistant]")
         page.keyboard.press("Escape")

@@ -26,7 +26,7 @@ def test_confused_labels_are_counted_apart_from_answers_in_the_wrong_form():
         "gave a long answer that is no label": (1, None),
     }
     assert render_failures(digest_failures(trials), most_groups=1, most_examples=2) == (
-        "6 of 7 trials fell short of the full score.\n"
+        "6 of 7 trials failed.\n"
         "By confused labels:\n"
         '- expected "billing", answered "refund": 3 (t0, t1, ...)\n'
         "- 3 more: 3"

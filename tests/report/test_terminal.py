@@ -21,7 +21,9 @@ def test_show_gives_the_rationale_diff_votes_and_trials(runs, command):
     assert status == 0 and text.startswith(f"{best.id}: child of {best.parent.id}")
     assert best.rationale in text and folder.archive.diff(best.parent.commit, best.commit) in text
     assert text.count("(judge, shown") == sum(best.id in (v.first, v.second) for v in state.search.votes) > 0
-    assert text.count("/task-") == len(best.trials) + len(state.plan.held_out)
+    assert text.partition("== Search trials")[2].count("/task-") == len(best.trials) + len(
+        state.plan.held_out
+    )
     assert "held-out answer" in command("show", folder.path, best.id, "--task", state.plan.held_out[0])[1]
 
 

@@ -13,9 +13,11 @@ def ask(viewing, runs):
     with viewing(runs("finished"), runs("paused")) as url:
         assert url.startswith("http://127.0.0.1:")
 
-        def request(path, method="GET", **headers):
+        def request(path, method="GET", token=None, **headers):
             connection = HTTPConnection(urlsplit(url).netloc)
-            connection.request(method, path, headers=headers)
+            connection.request(
+                method, (urlsplit(url).path[:-1] if token is None else token) + path, headers=headers
+            )
             response = connection.getresponse()
             response.body = response.read()
             connection.close()
@@ -30,7 +32,7 @@ def test_it_serves_the_page_and_texts_under_a_strict_policy(ask):
     assert dict(json.loads(ask("/texts/0/change/c1").body))["Diff"].startswith("diff --git a/main.py")
     figures = ask("/figures")
     assert [run["name"] for run in json.loads(figures.body)["runs"]] == ["finished", "paused"]
-    assert ask(f"/figures?after={quote(figures.getheader('Version'))}").status == 204
+    assert ask(f"/figures?after={quote(json.loads(figures.body)['version'])}").status == 204
 
 
 @pytest.mark.parametrize(
@@ -47,6 +49,13 @@ def test_only_loopback_names_are_answered(ask, host, status):
 )
 def test_nothing_else_is_served(ask, path):
     assert ask(path).status == 404
+
+
+@pytest.mark.parametrize("token", ["", "/guess", "/%C3%A9"])
+def test_nothing_is_served_without_the_token(ask, token):
+    for path in ("/", "/figures", "/texts/0/change/c1"):
+        response = ask(path, token=token)
+        assert response.status == 403 and b"whole address" in response.body
 
 
 def test_it_only_reads(ask):

@@ -12,13 +12,24 @@ from siftloop.api.status import find_candidate
 from siftloop.cli import options
 from siftloop.cli.output import plain
 from siftloop.core.errors import InputError, suggest
+from siftloop.core.excerpt import headline
 from siftloop.core.jobs import Trial
 from siftloop.core.search import Candidate
 from siftloop.core.state import JobRecord, RunState
+from siftloop.report.digest import Digests, failure_sections
 from siftloop.report.texts import DIFF, find_text, read_job_trace
-from siftloop.report.trials import Sections, is_sealed, open_scores, trace_sections
-from siftloop.report.words import count, duration, headline, money, score_text
+from siftloop.report.trials import (
+    Sections,
+    failed_trials,
+    is_sealed,
+    open_scores,
+    trace_sections,
+    trials_containing,
+)
+from siftloop.report.words import count, duration, money, origin, score_text
 from siftloop.store.folder import RunFolder
+
+TrialRecords = list[tuple[Trial, JobRecord]]
 
 _DIFF_STYLES = {"diff ": "bold", "+++ ": "bold", "--- ": "bold", "@@": "cyan", "+": "green", "-": "red"}
 
@@ -27,17 +38,25 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_run(parser)
     parser.add_argument("candidate", metavar="CANDIDATE", help="an id such as c7, or best")
     parser.add_argument("--task", metavar="ID", help="show the traces of its trials of this task")
+    parser.add_argument("--failed", action="store_true", help="only its failed trials")
+    parser.add_argument("--find", metavar="TEXT", help="only the trials whose task or trace holds this text")
 
 
 def execute(args: Namespace) -> int:
     folder = RunFolder(args.run)
     state = folder.state()
     candidate = find_candidate(state, state.pick if args.candidate == "best" else args.candidate)
+    trials = _trials(state, candidate) if args.task is None else _trials_of_task(state, candidate, args.task)
+    filtered = args.failed or args.find is not None
+    if filtered and not (trials := _filter(folder, state, trials, failed=args.failed, words=args.find)):
+        _print(f"No trial of {candidate.id} matches.", [])
+        return 0
     if args.task is None:
-        _print(_describe(candidate, state), _overview(folder, state, candidate))
+        sections = [] if filtered else _overview(folder, state, candidate)
+        _print(_describe(candidate, state), sections + _tables(state, trials))
         return 0
     scores = open_scores(state)
-    for record in _trials_of_task(state, candidate, args.task):
+    for _, record in trials:
         facts = _outcome(state, record, scores) + (["held out"] if record.job.kind == "verdict" else [])
         title = f"{candidate.id} on {args.task}: {', '.join(facts)}"
         _print(title, trace_sections(state, record, read_job_trace(folder, record)))
@@ -45,9 +64,8 @@ def execute(args: Namespace) -> int:
 
 
 def _describe(candidate: Candidate, state: RunState) -> str:
-    origin = f"child of {candidate.parent.id}" if candidate.parent else "the starting agent"
     lead = [] if candidate.id != state.pick else ["the search's pick" if state.verdict else "leads so far"]
-    lines = [f"{candidate.id}: {', '.join([origin, candidate.state, *lead])}"]
+    lines = [f"{candidate.id}: {', '.join([origin(candidate), candidate.state, *lead])}"]
     if candidate.score is not None:
         trials = count(len(candidate.trials), "search trial")
         lines.append(
@@ -61,10 +79,30 @@ def _describe(candidate: Candidate, state: RunState) -> str:
 
 
 def _overview(folder: RunFolder, state: RunState, candidate: Candidate) -> Sections:
-    trials, scores = _trials(state, candidate), open_scores(state)
-    width = min(max((len(trial.task) for trial, _ in trials), default=0), 40)
     sections = find_text(folder, f"change/{candidate.id}") or []
     sections.append(("Votes", "\n".join(_votes(folder, state, candidate))))
+    with folder.reading() as journal:
+        for failures in Digests(journal, state).of(candidate.id):
+            sections += failure_sections(failures)
+    return [(title, text) for title, text in sections if text]
+
+
+def _filter(
+    folder: RunFolder, state: RunState, trials: TrialRecords, *, failed: bool, words: str | None
+) -> TrialRecords:
+    if failed:
+        failures = failed_trials(state)
+        trials = [(trial, record) for trial, record in trials if record.number in failures]
+    if words is not None and trials:
+        with folder.reading() as journal:
+            found = set(trials_containing(journal, state, trials[0][0].candidate, words))
+        trials = [(trial, record) for trial, record in trials if record.number in found]
+    return trials
+
+
+def _tables(state: RunState, trials: TrialRecords) -> Sections:
+    sections, scores = [], open_scores(state)
+    width = min(max((len(trial.task) for trial, _ in trials), default=0), 40)
     for title, held_out in (("Search trials", False), ("Held-out trials", True)):
         rows = (
             trial.task.ljust(width)
@@ -87,7 +125,7 @@ def _votes(folder: RunFolder, state: RunState, candidate: Candidate) -> Iterator
                 yield from (f"    {line}" for line in reasoning.splitlines())
 
 
-def _trials(state: RunState, candidate: Candidate) -> list[tuple[Trial, JobRecord]]:
+def _trials(state: RunState, candidate: Candidate) -> TrialRecords:
     trials = [
         (trial, record)
         for record in state.jobs
@@ -99,9 +137,9 @@ def _trials(state: RunState, candidate: Candidate) -> list[tuple[Trial, JobRecor
     return sorted(trials, key=lambda pair: pair[0].task)
 
 
-def _trials_of_task(state: RunState, candidate: Candidate, task: str) -> list[JobRecord]:
+def _trials_of_task(state: RunState, candidate: Candidate, task: str) -> TrialRecords:
     trials = _trials(state, candidate)
-    if found := [record for trial, record in trials if trial.task == task]:
+    if found := [(trial, record) for trial, record in trials if trial.task == task]:
         return found
     if state.verdict is None and task in state.plan.held_out and task not in state.plan.tasks:
         raise InputError(f"'{task}' is held out, and stays sealed until the verdict. Name a search task.")

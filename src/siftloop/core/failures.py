@@ -47,6 +47,7 @@ class GradedTrial(NamedTuple):
     error: str = ""
     """The agent's standard error, or its end."""
     slice: str | None = None
+    job: int = 0
 
     def with_trace(self, trace: Trace) -> "GradedTrial":
         answer = trace.work.get("answer", trace.stdout)
@@ -62,6 +63,7 @@ class FailureGroup(Struct, frozen=True):
     """The trials that could have failed this way, where that is not all of them."""
     tasks: tuple[str, ...]
     """Every task with such a failure, the most often failed first."""
+    jobs: tuple[int, ...]
 
 
 class FailureDigest(Struct, frozen=True):
@@ -97,7 +99,7 @@ def render_failures(digest: FailureDigest, most_groups: int = 6, most_examples: 
     """Plain text that also reads as Markdown. Empty if nothing failed."""
     if not digest.failed:
         return ""
-    lines = [f"{digest.failed} of {digest.trials} trials fell short of the full score."]
+    lines = [f"{digest.failed} of {digest.trials} trials failed."]
     for grouping, heading in HEADINGS.items():
         groups = digest.by(grouping)
         if not groups or (grouping == "ending" and [g.name for g in groups] == [_ENDINGS[Ending.OK]]):
@@ -119,16 +121,15 @@ def _groups(
     name_of: Callable[[GradedTrial], str | None],
     sizes: Counter[str | None] | None = None,
 ) -> list[FailureGroup]:
-    members: dict[str, Counter[str]] = {}
+    members: dict[str, list[GradedTrial]] = {}
     for trial in failures:
         if name := name_of(trial):
-            members.setdefault(name, Counter())[trial.task] += 1
-    groups = [
-        FailureGroup(
-            by, name, tasks.total(), sizes[name] if sizes else None, tuple(dict(tasks.most_common()))
-        )
-        for name, tasks in members.items()
-    ]
+            members.setdefault(name, []).append(trial)
+    groups = []
+    for name, trials in members.items():
+        tasks = tuple(task for task, _ in Counter(trial.task for trial in trials).most_common())
+        jobs = tuple(trial.job for trial in trials)
+        groups.append(FailureGroup(by, name, len(trials), sizes[name] if sizes else None, tasks, jobs))
     return sorted(groups, key=lambda group: (-group.failed, group.of or 0, group.name))
 
 

@@ -3,12 +3,14 @@
 from typing import Any
 
 from siftloop.api.status import Run
-from siftloop.core.jobs import Compare, Prepare, Propose, Voted
+from siftloop.core.excerpt import headline
+from siftloop.core.jobs import Checked, Compare, Prepare, Propose, Voted
 from siftloop.core.search import Candidate
 from siftloop.core.state import JobRecord, Lead, RunState
 from siftloop.report import words
 from siftloop.report.judging import judge_ranking, judge_sentences
-from siftloop.report.trials import is_sealed, open_scores
+from siftloop.report.progress import held_out_progress
+from siftloop.report.trials import full_score, is_sealed, open_scores
 
 STAND_IN = "scripted-stand-in"
 MOST_LEADS = 1500
@@ -29,11 +31,15 @@ def overview(run: Run, state: RunState) -> dict[str, Any]:
         "scripted": STAND_IN in models.values(),
         "shares": words.scores_are_shares(state),
         "lowerIsBetter": plan.lower_is_better,
-        "sentence": sentence(run),
+        "sentence": sentence(run, state),
+        "checking": run.state == "running" and not state.searching,
+        "fullScore": _shown(state, full_score(state)),
         "details": words.verdict_details(run.verdict) if run.verdict else _unfinished(run),
         "verdict": run.verdict,
         "warnings": run.warnings,
+        "notes": [(note.at, note.text) for note in state.notes],
         "best": run.best,
+        "baseline": state.baseline,
         "otherPicks": run.other_picks,
         "budget": run.budget_usd,
         "spent": run.spent_usd,
@@ -50,9 +56,13 @@ def overview(run: Run, state: RunState) -> dict[str, Any]:
     }
 
 
-def sentence(run: Run) -> str:
+def sentence(run: Run, state: RunState) -> str:
     if run.verdict:
         return words.verdict_sentence(run.verdict, run.best)
+    if run.state == "running" and not state.searching:
+        ended, total = held_out_progress(state)
+        trials = f"{ended:,} of {words.count(total, 'trial')}"
+        return f"Checking: the search is over, and {run.best} meets the start on held-out tasks ({trials})."
     return f"{run.state.capitalize()}: {run.best} leads so far; that is not confirmed."
 
 
@@ -67,10 +77,10 @@ def _candidate(candidate: Candidate, state: RunState) -> dict[str, Any]:
     estimate = state.estimates.get(candidate.id) if candidate.state != "rejected" else None
     return {
         "id": candidate.id,
-        "parent": candidate.parent and candidate.parent.id,
+        "parents": [parent.id for parent in candidate.parents],
         "state": candidate.state,
-        "reason": words.headline(candidate.reason or ""),
-        "headline": words.headline(candidate.rationale),
+        "reason": headline(candidate.reason or ""),
+        "headline": headline(candidate.rationale),
         "job": candidate.job,
         "score": _shown(state, candidate.score),
         "estimate": _shown(state, estimate.mean) if estimate else None,
@@ -95,6 +105,8 @@ def _job(
     if isinstance(job, Compare):
         vote = end and end.result
         return (job.kind, job.first, *facts, job.second, vote.winner if isinstance(vote, Voted) else None)
+    if isinstance(job, Prepare) and end and isinstance(end.result, Checked):
+        return (job.kind, job.candidate, *facts, None, end.result.problem is None)
     if isinstance(job, Prepare) or is_sealed(state, record):
         return (job.kind, job.candidate, *facts)
     return (job.kind, job.candidate, *facts, tasks[job.task], _shown(state, scores.get(record.number)))

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from siftloop.api.status import read_run
+from siftloop.core.failures import HEADINGS
 from siftloop.report.overview import overview, sentence
 from siftloop.report.texts import pack_texts, script_json
 from siftloop.store.folder import RunFolder
@@ -21,7 +22,10 @@ MOST_BYTES = 16_000_000
 LEAST_TEXT_BYTES = 2_000_000
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("dom", "model", "charts", "texts", "verdict", "tree", "candidate", "search", "tasks", "main")
+_SCRIPTS = (
+    *("dom", "patch", "address", "model", "charts", "texts", "diff", "trace", "verdict", "tree"),
+    *("failures", "trials", "candidate", "search", "tasks", "live", "main"),
+)
 _ICON = (
     "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E"
     "%3Ccircle cx='8' cy='8' r='5.5' fill='none' stroke='%232f62d9' stroke-width='3'/%3E%3C/svg%3E"
@@ -32,21 +36,22 @@ def file_page(folders: Sequence[RunFolder]) -> bytes:
     figures = figures_json(folders)
     room = max(MOST_BYTES - len(figures), LEAST_TEXT_BYTES) // len(folders)
     texts = [pack_texts(folder, folder.state(), room) for folder in folders]
-    return _page(folders, figures, msgspec.json.encode(texts))
+    sentences = [sentence(read_run(folder), folder.state()) for folder in folders]
+    return _page(sentences, figures, msgspec.json.encode(texts))
 
 
-def live_page(folders: Sequence[RunFolder]) -> bytes:
-    return _page(folders, figures_json(folders), None)
+def live_page(figures: bytes) -> bytes:
+    return _page([], figures, None)
 
 
-def figures_json(folders: Sequence[RunFolder]) -> bytes:
+def figures_json(folders: Sequence[RunFolder], **live: object) -> bytes:
     runs = [overview(read_run(folder), folder.state()) for folder in folders]
     if len(runs) > 1:
         for run, name in zip(runs, _names(folders), strict=True):
             run["name"] = name
     plans = [folder.state().plan for folder in folders]
     splits = {(plan.tasks_digest, frozenset(plan.held_out), plan.sealed_items) for plan in plans}
-    return script_json({"runs": runs, "sameTasks": len(splits) == 1})
+    return script_json({"runs": runs, "sameTasks": len(splits) == 1, "headings": HEADINGS, **live})
 
 
 def policy(*, live: bool) -> str:
@@ -59,8 +64,8 @@ def policy(*, live: bool) -> str:
     ) + ("; connect-src 'self'" if live else "")
 
 
-def _page(folders: Sequence[RunFolder], figures: bytes, texts: bytes | None) -> bytes:
-    sentences = [html.escape(sentence(read_run(folder))) for folder in folders]
+def _page(sentences: Sequence[str], figures: bytes, texts: bytes | None) -> bytes:
+    paragraphs = "".join(f"<p>{html.escape(text)}</p>" for text in sentences)
     head = f"""\
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{policy(live=texts is None)}">
@@ -69,7 +74,7 @@ def _page(folders: Sequence[RunFolder], figures: bytes, texts: bytes | None) -> 
 <link rel="icon" href="{_ICON}">
 <style>{_style()}</style>
 <body>
-<noscript><p>{"</p><p>".join(sentences)}</p><p>The rest of this report needs JavaScript.</p></noscript>
+<noscript>{paragraphs}<p>The rest of this report needs JavaScript.</p></noscript>
 """
     data = b'<script type="application/json" id="%s">%s</script>\n'
     parts = [OPENING, head.encode(), data % (b"figures", figures), data % (b"texts", texts) if texts else b""]

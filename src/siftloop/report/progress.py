@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import NamedTuple
 
+from siftloop.core.excerpt import headline
 from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
-from siftloop.report.words import count, duration, headline, score_text, spending
+from siftloop.report.words import count, duration, score_text, spending
 
 LEAST_DONE = 0.02
 """Before so much is done, a forecast would be noise."""
@@ -36,7 +37,7 @@ def describe_progress(engine: Engine) -> RunProgress:
         )
         tried += f", {count(len(search.votes), 'vote')}" if search.votes else ""
     else:
-        ended, total = _held_out_count(state)
+        ended, total = held_out_progress(state)
         phase = "Checking on held-out tasks" if state.plan.strategy else "Scoring"
         done, began = ended / total if total else 1.0, state.looks[-1].at if state.looks else 0.0
         tried = f"{ended:,} of {count(total, 'trial')}"
@@ -71,7 +72,8 @@ def _search_done(engine: Engine) -> float:
     return min(max((used / most for used, most in shares if most), default=0.0), 1.0)
 
 
-def _held_out_count(state: RunState) -> tuple[int, int]:
+def held_out_progress(state: RunState) -> tuple[int, int]:
+    """How many of this look's trials have ended, and how many it has."""
     plan = state.plan
     if state.looks:
         sides, tasks = [state.baseline, state.looks[-1].pick], state.looks[-1].tasks

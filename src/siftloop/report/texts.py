@@ -1,8 +1,10 @@
 """A run's long texts, by key: `change/c7`, `total/c7` (against the start), `vote/JOB` and `trace/JOB`.
 
-The live page asks for one at a time. A file holds as many as fit, those that matter most first.
+The live page asks for one at a time. A file holds as many as fit, those that matter most first, and with
+them each candidate's digest as `failures/c7`.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
@@ -14,7 +16,9 @@ from siftloop.core.jobs import Voted
 from siftloop.core.search import Candidate
 from siftloop.core.state import JobRecord, RunState
 from siftloop.core.trace import Trace
+from siftloop.report.digest import Digests
 from siftloop.report.trials import Sections, is_sealed, trace_sections
+from siftloop.report.words import count
 from siftloop.store.folder import RunFolder
 from siftloop.store.journal import Journal
 
@@ -25,7 +29,7 @@ MOST_TRACES = 3000
 MOST_TRACE_BYTES_READ = 60_000_000
 DIFFS_AT_ONCE = 100
 
-Entries = Iterator[tuple[str, Sections]]
+KeyedTexts = Iterator[tuple[str, Sections]]
 
 
 def find_text(folder: RunFolder, key: str) -> Sections | None:
@@ -54,6 +58,8 @@ def pack_texts(folder: RunFolder, state: RunState, room: int) -> tuple[dict[str,
     rank = {candidate.id: number for number, candidate in enumerate(candidates)}
     votes = sorted(state.search.votes, key=lambda vote: min(rank[vote.first], rank[vote.second]))
     traced = _traced_jobs(state, candidates)
+    scored = {candidate for candidate, _ in state.held_out} if state.verdict else ()
+    tried = [candidate.id for candidate in candidates if candidate.trials or candidate.id in scored]
     changes = chain(
         _changes(folder, state, "total", candidates[:1]), _changes(folder, state, "change", candidates)
     )
@@ -62,9 +68,10 @@ def pack_texts(folder: RunFolder, state: RunState, room: int) -> tuple[dict[str,
     missing = []
     with folder.reading() as journal:
         for entries, total, share, what in (
-            (changes, len(candidates) + 1, 0.45, "diffs"),
-            (reasons, len(votes), 0.35, "reasons for votes"),
-            (_traces(journal, state, traced), len(traced), 1.0, "traces"),
+            (_cut(changes), len(candidates) + 1, 0.45, "diffs"),
+            (_digests(journal, state, tried), len(tried), 0.2, "digests of failures"),
+            (_cut(reasons), len(votes), 0.35, "reasons for votes"),
+            (_cut(_traces(journal, state, traced)), len(traced), 1.0, "traces"),
         ):
             part = dict(_fitting(entries, share * room))
             packed |= part
@@ -84,13 +91,51 @@ def script_json(value: object) -> bytes:
     return msgspec.json.encode(value).replace(b"<", b"\\u003c")
 
 
-def _fitting(entries: Entries, room: float) -> Iterator[tuple[str, msgspec.Raw]]:
-    for key, sections in entries:
-        cut = [
-            (title, shorten(text, MOST_DIFF_CHARS if title == DIFF else MOST_SECTION_CHARS))
-            for title, text in sections
-        ]
-        encoded = script_json(cut)
+def _cut(texts: KeyedTexts) -> KeyedTexts:
+    for key, sections in texts:
+        yield (
+            key,
+            [
+                (title, _cut_diff(text) if title == DIFF else shorten(text, MOST_SECTION_CHARS))
+                for title, text in sections
+            ],
+        )
+
+
+def _cut_diff(diff: str) -> str:
+    """Only the longest files are cut, each at the end of a line, so that every file is still named."""
+    if len(diff) <= MOST_DIFF_CHARS:
+        return diff
+    files = re.split(r"(?m)^(?=diff --git )", diff)
+    room, most = MOST_DIFF_CHARS, MOST_DIFF_CHARS
+    for done, size in enumerate(sorted(map(len, files))):
+        if size > (most := room // (len(files) - done)):
+            break
+        room -= size
+    return "".join(_cut_file(file, most) for file in files)
+
+
+def _cut_file(diff: str, most: int) -> str:
+    header = diff.find("\n@@")
+    if len(diff) <= most or header < 0:
+        return diff
+    kept = diff.rfind("\n", 0, max(most, header + 1)) + 1
+    lines = diff.count("\n", kept)
+    return f"{diff[:kept]}[... {count(lines, 'line')} left out ...]\n"
+
+
+def _digests(journal: Journal, state: RunState, candidates: Sequence[str]) -> Iterator[tuple[str, object]]:
+    digests = Digests(journal, state)
+    for number, candidate in enumerate(candidates):
+        # The first two are the pick and the start, which no report should lack.
+        if number >= 2 and (digests.traces_read > MOST_TRACES or digests.bytes_read > MOST_TRACE_BYTES_READ):
+            return
+        yield f"failures/{candidate}", digests.of(candidate)
+
+
+def _fitting(entries: Iterator[tuple[str, object]], room: float) -> Iterator[tuple[str, msgspec.Raw]]:
+    for key, value in entries:
+        encoded = script_json(value)
         room -= len(key) + len(encoded) + 4
         if room < 0:
             return
@@ -116,7 +161,7 @@ def _traced_jobs(state: RunState, candidates: Sequence[Candidate]) -> list[JobRe
     return [state.jobs[number] for *_, number in sorted(owned)]
 
 
-def _changes(folder: RunFolder, state: RunState, kind: str, candidates: Sequence[Candidate]) -> Entries:
+def _changes(folder: RunFolder, state: RunState, kind: str, candidates: Sequence[Candidate]) -> KeyedTexts:
     for first in range(0, len(candidates), DIFFS_AT_ONCE):
         batch = candidates[first : first + DIFFS_AT_ONCE]
         pairs = {
@@ -139,7 +184,7 @@ def _vote(record: JobRecord) -> Sections:
     return [("Reasoning", vote.reasoning)] if isinstance(vote, Voted) else []
 
 
-def _traces(journal: Journal, state: RunState, records: Sequence[JobRecord]) -> Entries:
+def _traces(journal: Journal, state: RunState, records: Sequence[JobRecord]) -> KeyedTexts:
     """Bounded by counts and not by the clock, so that the same run always gives the same file."""
     decode, read = partial(msgspec.json.decode, type=Trace), 0
     for record in islice(records, MOST_TRACES):

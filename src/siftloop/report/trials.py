@@ -2,11 +2,15 @@
 
 from statistics import fmean
 
-from siftloop.core.jobs import Scored
+from siftloop.core.endings import Ending
+from siftloop.core.jobs import Checked, Scored, Trial
 from siftloop.core.state import JobRecord, RunState
 from siftloop.core.trace import Trace
 from siftloop.engine.verdict import sealed_scores
 from siftloop.gateway.transcript import render
+from siftloop.report.words import scores_are_shares
+from siftloop.store.folder import read_trace
+from siftloop.store.journal import Journal
 
 Sections = list[tuple[str, str]]
 """Titles and texts."""
@@ -31,13 +35,43 @@ def open_scores(state: RunState) -> dict[int, float]:
     return scores
 
 
+def full_score(state: RunState) -> float | None:
+    """A trial that scores less has failed. None on an open scale, where only a bad ending is a failure."""
+    search = state.search
+    if scores_are_shares(state):
+        return 1.0
+    at_the_top = {trial.task for trial in search.measurements if trial.score >= search.highest}
+    return search.highest if len(at_the_top) > max(1, len(search.tasks) / 10) else None
+
+
+def failed_trials(state: RunState) -> set[int]:
+    """Their jobs, among those that are not sealed."""
+    scores, full = open_scores(state), full_score(state)
+    if full is None:
+        return {job for job in scores if (end := state.jobs[job].end) and end.ending != Ending.OK}
+    return {job for job, score in scores.items() if score < full}
+
+
+def trials_containing(journal: Journal, state: RunState, candidate: str, words: str) -> list[int]:
+    """The jobs of its trials that hold these words, in any case, in the task's id or the visible trace."""
+    found, sought = [], words.lower()
+    for number in sorted(open_scores(state)):
+        record = state.jobs[number]
+        if isinstance(job := record.job, Trial) and job.candidate == candidate and record.end:
+            trace = read_trace(journal, record.end.trace) if record.end.trace else Trace()
+            texts = [job.task, *(text for _, text in trace_sections(state, record, trace))]
+            if any(sought in text.lower() for text in texts):
+                found.append(number)
+    return found
+
+
 def trace_sections(state: RunState, record: JobRecord, trace: Trace) -> Sections:
     if is_sealed(state, record):
         return []
     # An evaluator's own output covers every item of its task, the sealed ones too.
     covers_sealed = bool(state.plan.sealed_items) and state.verdict is None
     sections = [
-        ("What went wrong", record.end.detail if record.end else ""),
+        _ending(record),
         ("Brief" if record.job.kind == "propose" else "Task", trace.instruction),
         ("Expected", trace.expected or ""),
         ("Output", trace.stdout),
@@ -51,3 +85,12 @@ def trace_sections(state: RunState, record: JobRecord, trace: Trace) -> Sections
         sections += [(f"Grader: {name}", text) for name, text in trace.private.items()]
         sections.append(("Grader's calls", render(trace.grader_calls)))
     return [(title, text) for title, text in sections if text.strip()]
+
+
+def _ending(record: JobRecord) -> tuple[str, str]:
+    if not (end := record.end):
+        return "Note", ""
+    if isinstance(end.result, Checked):
+        passed = ("Result", f"The check passed: {end.detail or 'it started'}.")
+        return ("What went wrong", end.result.problem) if end.result.problem else passed
+    return "Note" if end.ending == Ending.OK else "What went wrong", end.detail

@@ -1,6 +1,7 @@
 """The sentences that the terminal and the page share."""
 
 from siftloop.core.events import Verdict
+from siftloop.core.search import Candidate
 from siftloop.core.state import RunState
 
 SPENT_ON = {
@@ -10,7 +11,6 @@ SPENT_ON = {
     "verdict": "the verdict",
     "interrupted": "what was in flight at a crash",
 }
-MOST_HEADLINE_CHARS = 160
 
 
 def money(usd: float) -> str:
@@ -37,10 +37,12 @@ def roughly(number: int) -> str:
     return f"{float(f'{number:.2g}'):,.0f}"
 
 
-def headline(text: str) -> str:
-    """The first line that says something."""
-    line = next(filter(None, (line.strip("#*-` \t") for line in text.splitlines())), "")
-    return line if len(line) <= MOST_HEADLINE_CHARS else f"{line[: MOST_HEADLINE_CHARS - 1]}…"
+def origin(candidate: Candidate) -> str:
+    if not candidate.parent:
+        return "the starting agent"
+    if candidate.donor:
+        return f"a merge of {candidate.parent.id} and {candidate.donor.id}"
+    return f"child of {candidate.parent.id}" if candidate.job is not None else "added by hand"
 
 
 def scores_are_shares(state: RunState) -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from siftloop.core.errors import InputError
-from siftloop.core.events import Began
+from siftloop.core.events import Began, Event
 from siftloop.core.state import RunState
 from siftloop.core.trace import Trace
 from siftloop.store.archive import Archive
@@ -29,6 +29,7 @@ class RunFolder:
         self._lock_path = self.path.absolute() / "lock"
         self._state: RunState | None = None
         self._events_read = 0
+        self._last_event: Event | None = None
 
     @contextmanager
     def reading(self) -> Iterator[Journal]:
@@ -37,17 +38,28 @@ class RunFolder:
             yield journal
 
     def state(self) -> RunState:
-        """The fold of the journal. A later call reads only what is new, into the same object."""
+        """The fold of the journal. A later call reads only what is new, into the same object.
+
+        If another run has taken the folder's place, the object is a new one.
+        """
         with self.reading() as journal, _collector_paused():
+            if self._events_read and next(journal.events(self._events_read - 1), None) != self._last_event:
+                self._state, self._events_read = None, 0
             for event in journal.events(self._events_read):
                 if self._state is not None:
                     self._state.apply(event)
                 elif isinstance(event, Began):
                     self._state = RunState(event)
                 self._events_read += 1
+                self._last_event = event
         if self._state is None:
             raise InputError(f"The run in {self.path} stopped before it began. Run it again.")
         return self._state
+
+    @property
+    def events_read(self) -> int:
+        """How many events the last `state` stands on."""
+        return self._events_read
 
     def trace(self, key: str) -> Trace:
         with self.reading() as journal:

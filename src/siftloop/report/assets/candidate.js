@@ -1,18 +1,16 @@
-// The selected candidate: its change, its votes and its trials.
+// The selected candidate: its change, its votes, its trials and its failures.
 
 function candidatePanel(run) {
   const candidate = run.selected;
-  const trials = [...candidate.trials, ...candidate.heldOut];
+  const trials = candidate.trials.length + candidate.heldOut.length;
   const tabs = {
-    Change: [null, () => changeTab(run, candidate)],
-    Votes: [candidate.votes.length, () => votesTab(run, candidate)],
-    Trials: [trials.length, () => trialsTab(run, candidate, trials)],
+    Change: [null, changeTab],
+    Votes: [candidate.votes.length, votesTab],
+    Trials: [trials, trialsTab],
+    Failures: [null, failuresTab],
   };
-  const choose = (name) => {
-    run.ui.tab = name;
-    select(run, candidate);
-    document.querySelector("#candidate [aria-pressed=true]").focus();
-  };
+  const tab = Object.hasOwn(tabs, address.tab) ? address.tab : "Change";
+  const choose = (name) => go({ section: "candidates", candidate: candidate.id, tab: name });
   const fact = (label, value) => h("div", h("dt", label), h("dd", value));
   const picks = Object.entries(run.otherPicks).filter(([, id]) => id === candidate.id);
   return h(
@@ -25,8 +23,9 @@ function candidatePanel(run) {
       picks.map(([rule]) => badge(`pick by ${rule}`)),
       candidate.state !== "admitted" &&
         badge(candidate.state, candidate.state === "rejected" ? "bad" : "plain"),
-      h("span.hint", candidate.parent ? ["child of ", chip(run, candidate.parent)] : "the starting agent"),
+      h("span.hint", originOf(run, candidate)),
     ),
+    candidate.state === "rejected" && rejection(run, candidate),
     h(
       "dl",
       fact("Estimate", candidate.estimate == null ? "–" : run.estimate(candidate)),
@@ -38,25 +37,38 @@ function candidatePanel(run) {
       Object.entries(tabs).map(([name, [size]]) =>
         h(
           "button",
-          { "aria-pressed": String(name === run.ui.tab), onclick: () => choose(name) },
+          { "aria-pressed": String(name === tab), onclick: () => choose(name) },
           name,
           size != null && h("span.hint", ` ${whole(size)}`),
         ),
       ),
     ),
-    scroller("candidate", run.ui.tab, tabs[run.ui.tab][1]()),
+    tab === "Trials" && trials > 0 && trialControls(run, candidate),
+    scroller(`${candidate.id}/${tab}`, tab, tabs[tab][1](run, candidate)),
   );
+}
+
+function originOf(run, { parent, donor, byHand }) {
+  if (!parent) return "the starting agent";
+  if (donor) return ["a merge of ", chip(run, parent), " and ", chip(run, donor)];
+  return [byHand ? "added by hand, as a change to " : "child of ", chip(run, parent)];
+}
+
+function rejection(run, candidate) {
+  const notice = (text) => h("p.prose.notice.rejection", text || candidate.reason);
+  const draw = (sections) => notice(sectionNamed(sections, "Rejected"));
+  return withText(run, `change/${candidate.id}`, draw, candidate.state, () => notice());
 }
 
 function changeTab(run, candidate) {
   if (!candidate.parent) return nothing("This is the agent as it was given.");
-  const part = ([title, text]) =>
+  const view = ([title, text]) =>
     title === "Diff"
       ? diffView(run, `diff/${candidate.id}`, text)
-      : h(title === "Rejected" ? "p.prose.notice" : "p.prose", text);
+      : title !== "Rejected" && rationaleView(text);
   const trace = (label, job) => job && h("button.more", { onclick: () => openJob(run, job) }, label);
   return [
-    withText(run, `change/${candidate.id}`, (sections) => sections.map(part), candidate.state),
+    withText(run, `change/${candidate.id}`, (sections) => sections.map(view), candidate.state),
     trace("The improver's trace", run.jobs[candidate.job]),
     trace("The start check", candidate.check),
   ];
@@ -82,28 +94,33 @@ function votesTab(run, candidate) {
       ],
     ];
   };
-  return table(run, `votes/${candidate.id}`, ["Vote and reasoning"], candidate.votes, vote);
-}
-
-function trialsTab(run, candidate, trials) {
-  if (!trials.length) return nothing("It has had no trial.");
-  const row = (job) => [
-    [
-      link(job.task, () => openJob(run, job)),
-      job.kind === "verdict" && badge("held out"),
-      job.ending !== "ok" && badge(job.ending.replaceAll("_", " "), "bad"),
-    ],
-    run.score(job.score),
-    money(job.usd),
-    duration(job.end - job.start),
-  ];
-  const worstFirst = trials.sort((a, b) => run.sign * (a.score - b.score) || a.task.localeCompare(b.task));
   return table(
     run,
-    `trials/${candidate.id}`,
-    ["Task, worst first", ">Score", ">Cost", ">Time"],
-    worstFirst,
-    row,
-    50,
+    `votes/${candidate.id}`,
+    ["Vote and reasoning"],
+    candidate.votes,
+    vote,
+    10,
+    (job) => job.number,
+  );
+}
+
+/** Markdown's headings, bold and code are shown as such. All of it stays text. */
+function rationaleView(text) {
+  const inline = (line) =>
+    line
+      .split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/)
+      .map((piece, n) =>
+        n % 2 === 0
+          ? piece
+          : piece[0] === "`"
+            ? h("code", piece.slice(1, -1))
+            : h("strong", piece.slice(2, -2)),
+      );
+  const prose = (piece) =>
+    piece.split(/^#{1,6} +(.*)$/m).map((each, n) => (n % 2 ? h("strong", inline(each)) : inline(each)));
+  return h(
+    "p.prose.rationale",
+    text.split(/^```.*\n([^]*?)\n```$/m).map((piece, n) => (n % 2 ? h("code", piece) : prose(piece))),
   );
 }

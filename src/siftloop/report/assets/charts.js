@@ -1,15 +1,20 @@
 // Plain SVG charts. Each is drawn at the width of its place, and again when that changes.
 
-const chartSizes = new ResizeObserver((entries) => entries.forEach(({ target }) => target.draw()));
+const chartSizes = new ResizeObserver((entries) => entries.forEach(({ target }) => target.paint(target)));
+
+/** Observing a chart anew has it painted before the next frame. */
+function watchCharts() {
+  chartSizes.disconnect();
+  for (const holder of document.querySelectorAll(".chart")) chartSizes.observe(holder);
+}
 
 function chart(label, height, draw) {
-  const holder = h("div.chart", { style: { height: `${height}px` } });
-  holder.draw = () => {
+  const paint = (holder) => {
     const width = holder.clientWidth;
-    if (width) fill(holder, h("svg", { width, height, role: "img", "aria-label": label }, draw(width)));
+    if (width)
+      patchChildren(holder, [h("svg", { width, height, role: "img", "aria-label": label }, draw(width))]);
   };
-  chartSizes.observe(holder);
-  return holder;
+  return h("div.chart", { style: { height: `${height}px` }, paint });
 }
 
 /** A linear scale with about `wanted` round `ticks`. With `round`, its ends are ticks too. */

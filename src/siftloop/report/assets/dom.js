@@ -1,6 +1,7 @@
 // Building elements. Every string becomes a text node: nothing here, or anywhere, parses markup.
 
 const SVG_TAGS = new Set(["svg", "g", "path", "line", "rect", "circle", "text"]);
+const PROPERTIES = new Set(["tip", "paint"]);
 // These could hide or reorder what a diff really says, so they are spelled out.
 const CONTROLS = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
@@ -17,12 +18,22 @@ function h(spec, ...children) {
     : document.createElement(tag);
   if (classes.length) element.setAttribute("class", classes.join(" "));
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  let assigned;
   for (const [name, value] of Object.entries(attributes)) {
-    if (name === "tip" || name.startsWith("on")) element[name] = value;
+    const isProperty =
+      PROPERTIES.has(name) || name.startsWith("on") || (name === "value" && tag !== "option");
+    if (isProperty) (assigned ??= {})[name] = value;
     else if (name === "style") Object.assign(element.style, value);
     else if (value != null) element.setAttribute(name, value);
   }
-  return fill(element, children);
+  return assign(fill(element, children), assigned);
+}
+
+/** Sets properties, and lists them for `patch` to copy. */
+function assign(element, assigned) {
+  for (const name in assigned) if (element[name] !== assigned[name]) element[name] = assigned[name];
+  if (assigned || element.assigned) element.assigned = assigned;
+  return element;
 }
 
 function fill(element, ...children) {
@@ -35,55 +46,59 @@ function fill(element, ...children) {
 }
 
 const section = (id, title, ...body) => h("section", { id }, h("h2", title), body);
-const card = (title, hint, ...body) => h("div.card", h("h3", title), hint && h("p.hint", hint), body);
+const card = (title, hint, ...body) =>
+  h("div.card", { "data-key": title.replace(/\bc\d+/, "") }, h("h3", title), hint && h("p.hint", hint), body);
 const nothing = (text) => h("p.empty", text);
 const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
-const link = (text, onclick) => h("button.link", { onclick }, text);
+const link = (text, onclick) => h("button.link", { "data-key": text, onclick }, text);
 const scroller = (key, label, ...body) =>
-  h("div.scroll", { "data-scroll": key, tabindex: 0, role: "group", "aria-label": label }, body);
+  h("div.scroll", { "data-key": key, tabindex: 0, role: "group", "aria-label": label }, body);
 const legend = (items) =>
   h(
     "p.legend",
     items.map(([kind, text]) => h("span", h(`i.swatch.${kind}`), text)),
   );
 
+const sentenceCase = (text) => text[0].toUpperCase() + text.slice(1);
+
 /** A table that grows on request. A heading that starts with ">" is for a column of numbers. */
-function table(run, key, headings, items, cells, first = 10) {
-  const holder = h("div");
-  const cell = (tag, content, column) => h(headings[column][0] === ">" ? `${tag}.number` : tag, content);
-  const draw = () => {
+function table(run, key, headings, items, cells, first = 10, keyOf = (item) => item.id) {
+  const names = headings.map((text) => text.replace(">", ""));
+  const cell = (tag, content, column) =>
+    h(headings[column][0] === ">" ? `${tag}.number` : tag, { "data-label": names[column] }, content);
+  return part(() => {
     const shown = run.ui.rows[key] ?? first;
-    const more = () => {
+    const more = ({ target }) => {
+      const holder = target.parentNode;
       run.ui.rows[key] = shown * 4;
-      draw()
-        .querySelector(`tbody tr:nth-child(${shown + 1}) button`)
-        ?.focus();
+      update(holder);
+      holder.querySelector(`tbody tr:nth-child(${shown + 1}) button`)?.focus();
     };
     const head = h(
       "tr",
-      headings.map((text, column) => cell("th", text.replace(">", ""), column)),
+      names.map((text, column) => cell("th", text, column)),
     );
     const rows = items.slice(0, shown).map((item) =>
       h(
         "tr",
-        cells(item).map((c, n) => cell("td", c, n)),
+        { "data-key": keyOf(item) },
+        cells(item).map((content, column) => cell("td", content, column)),
       ),
     );
-    return fill(
-      holder,
-      h("div.wide", { "data-scroll": key }, h("table", h("thead", head), h("tbody", rows))),
+    return h(
+      "div.table",
+      h("div.wide", h("table", h("thead", head), h("tbody", rows))),
       items.length > shown &&
         h("button.more", { onclick: more }, `Show more (${whole(items.length - shown)} left)`),
     );
-  };
-  return draw();
+  });
 }
 
 function followPointer(event) {
   const tooltip = document.getElementById("tooltip");
   let source = event.target;
   while (source && !source.tip) source = source.parentNode;
-  const text = source?.tip(event);
+  const text = event.pointerType !== "touch" && event.type !== "scroll" && source?.tip(event);
   tooltip.hidden = !text;
   if (!text) return;
   fill(tooltip, text);

@@ -1,34 +1,68 @@
-// Puts the page together, and keeps it current when it is live.
+// Puts the page together.
 
-const POLL_MS = 2000;
-const page = { runs: [], sameTasks: true, shown: null };
+const THEME_KEY = "siftloop-theme";
+const page = { runs: [] };
 const [header, main] = [h("header"), h("main")];
-const connection = h("span", { role: "status" });
+/** By number, what outlives an update: a run's identity, its loaded texts and how far its lists are open. */
+const kept = [];
 
-function load({ runs, sameTasks }) {
-  page.runs = runs.map((figures, number) => new Run(figures, number, page.runs[number]?.ui));
-  page.sameTasks = sameTasks;
+function load({ runs, identities = [], ...facts }) {
+  const replaced = runs.map((_, number) => kept[number] && kept[number].identity !== identities[number]);
+  page.runs = runs.map((figures, number) => {
+    if (!kept[number] || replaced[number])
+      kept[number] = { identity: identities[number], rows: {}, texts: {} };
+    return new Run(figures, number, kept[number]);
+  });
+  Object.assign(page, { waiting: null, cutOff: null, version: "" }, facts);
+  // The same numbers mean other candidates and jobs in the run that took its place.
+  if (replaced[shownRun()?.number]) writeAddress((address = { run: address.run }), false);
 }
+
+/** Nothing while several lie side by side. */
+const shownRun = () => page.runs[page.runs.length === 1 ? 0 : Number(address.run ?? NaN)];
 
 /** Shows the run of that number, or with null all of them side by side. */
 function showRun(number) {
-  page.shown = number;
-  const run = draw();
-  if (run) revealSelected(run);
+  go({ ...Object.fromEntries(Object.keys(address).map((key) => [key, null])), run: number }, true);
   scrollTo(0, 0);
 }
 
-function draw() {
-  const run = page.runs[page.shown];
-  chartSizes.disconnect();
-  fill(main, run ? runSections(run) : sideBySide(page.runs, page.sameTasks));
+function followAddress(before) {
+  const changed = (...keys) => keys.some((key) => String(before[key] ?? "") !== String(address[key] ?? ""));
+  if (changed("run")) {
+    main.replaceChildren();
+    draw();
+  } else if (changed("candidate", "tab", "only", "find")) update(document.getElementById("candidate"));
+  if (changed("run", "candidate") && shownRun()) revealSelected(shownRun());
+  drawDialog(shownRun());
   drawHeader();
+}
+
+function draw() {
+  const run = shownRun();
+  const content = [
+    page.cutOff && h("p.notice", { id: "cut-off" }, `This page is no longer updating. ${page.cutOff}`),
+    page.waiting ? waitingSection() : run ? runSections(run) : sideBySide(page.runs, page.sameTasks),
+  ];
+  // A page that shrank could not stay scrolled as far as it is.
+  main.style.minHeight = main.firstChild && scrollY ? `${scrollY + innerHeight - main.offsetTop}px` : "";
+  keepingPlace(() => {
+    patchChildren(main, content.flat().filter(Boolean));
+    drawHeader();
+  });
   if (run) markSelected(run);
+  drawDialog(run);
   document.title = run
     ? `${outcomeOf(run)} · ${run.name ?? run.strategy} · siftloop`
-    : "siftloop: runs side by side";
-  return run;
+    : `siftloop: ${page.waiting ? "waiting" : "runs side by side"}`;
 }
+
+const waitingSection = () =>
+  h(
+    "section",
+    h("h1", "Waiting for the run"),
+    h("p.details", "This page shows it as soon as it has begun. For now: ", page.waiting),
+  );
 
 function runSections(run) {
   const leftOut = LIVE ? "" : packed(run)[1];
@@ -36,6 +70,7 @@ function runSections(run) {
     verdictSection(run),
     changeSection(run),
     candidatesSection(run),
+    failuresSection(run),
     progressSection([run]),
     moneySection(run),
     judgeSection(run),
@@ -46,27 +81,43 @@ function runSections(run) {
 }
 
 function drawHeader() {
-  const sections = [...main.querySelectorAll("section[id]")];
-  const choices = [[null, "Side by side"], ...page.runs.map((run) => [run.number, run.name])];
-  const onchange = ({ target }) => {
-    showRun(choices[target.selectedIndex][0]);
-    header.querySelector("select").focus();
+  const run = shownRun();
+  const sectionLink = ({ id }) => {
+    const onclick = (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      go({ section: id }, true);
+      revealSection();
+    };
+    return h("a", { href: hashOf({ ...address, section: id }), "data-key": id, onclick }, sentenceCase(id));
   };
-  const options = choices.map(([number, name]) =>
-    h("option", { selected: number === page.shown ? "" : null }, name),
-  );
-  fill(
-    header,
+  const choices = [["", "Side by side"], ...page.runs.map((each) => [each.number, each.name])];
+  const children = [
     h("span.brand", "siftloop"),
-    page.runs.length > 1 && h("select", { "aria-label": "Run", onchange }, options),
-    h(
-      "nav",
-      page.shown != null &&
-        sections.map(({ id }) => h("a", { href: `#${id}` }, id[0].toUpperCase() + id.slice(1))),
-    ),
-    connection,
+    page.runs.length > 1 &&
+      h(
+        "select",
+        {
+          "aria-label": "Run",
+          value: String(run?.number ?? ""),
+          onchange: ({ target }) => showRun(target.value),
+        },
+        choices.map(([value, name]) => h("option", { value }, name)),
+      ),
+    h("nav", run && [...main.querySelectorAll("section[id]")].map(sectionLink)),
+    statusBadge(),
     h("button.more", { onclick: switchTheme, "aria-label": "Switch between light and dark" }, h("i.moon")),
-  );
+  ];
+  patchChildren(header, children.filter(Boolean));
+}
+
+/** A browser may forbid storage, and the theme then lasts as long as the page. */
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
 }
 
 function switchTheme() {
@@ -75,54 +126,17 @@ function switchTheme() {
     ? root.dataset.theme === "dark"
     : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = dark ? "light" : "dark";
+  withStorage((storage) => storage.setItem(THEME_KEY, root.dataset.theme));
 }
 
-/** Draws again, and leaves the reader's scrolling and focus as they were. */
-function redraw() {
-  const boxes = () => [...main.querySelectorAll("[data-scroll]")];
-  const scrolled = new Map(boxes().map((box) => [box.dataset.scroll, [box.scrollLeft, box.scrollTop]]));
-  const path = [];
-  for (let at = document.activeElement; at && at !== document.body; at = at.parentNode) {
-    path.unshift([...at.parentNode.children].indexOf(at));
-  }
-  const top = scrollY;
-  draw();
-  for (const box of boxes()) box.scrollTo(...(scrolled.get(box.dataset.scroll) ?? [0, 0]));
-  path.reduce((at, index) => at?.children[index], document.body)?.focus({ preventScroll: true });
-  scrollTo(0, top);
-}
-
-async function poll(version = "") {
-  const began = performance.now();
-  const reading = () => document.querySelector("dialog").open || !getSelection().isCollapsed;
-  try {
-    const response =
-      document.hidden || reading() ? null : await fetch(`figures?after=${encodeURIComponent(version)}`);
-    if (response && !response.ok) throw new Error(await response.text());
-    const figures = response?.status === 200 && (await response.json());
-    if (figures && !reading()) {
-      version = response.headers.get("Version");
-      load(figures);
-      redraw();
-    }
-    if (response) fill(connection, badge("live", "live"));
-  } catch (error) {
-    fill(connection, h("span.badge.bad", { tip: () => error.message }, "not updating"));
-  }
-  // A large run is asked less often, so that watching it does not slow it down.
-  setTimeout(() => poll(version), Math.max(POLL_MS, 5 * (performance.now() - began)));
-}
-
-const closeOnBackdrop = ({ target, currentTarget }) => target === currentTarget && currentTarget.close();
-document.body.append(
-  header,
-  main,
-  h("dialog", { "aria-labelledby": "job", onclick: closeOnBackdrop }),
-  h("div", { id: "tooltip", hidden: "" }),
-);
+document.documentElement.dataset.theme = withStorage((storage) => storage.getItem(THEME_KEY)) ?? "";
+document.body.append(header, main, traceDialog(), h("div", { id: "tooltip", hidden: "" }));
 document.addEventListener("pointermove", followPointer);
 document.addEventListener("scroll", followPointer, true);
 load(JSON.parse(document.getElementById("figures").textContent));
-page.shown = page.runs.length === 1 ? 0 : null;
-if (draw()) revealSelected(page.runs[0]);
+draw();
+if (shownRun()) revealSelected(shownRun());
+// After a reload the browser puts the reader back where they were.
+if (performance.getEntriesByType("navigation")[0]?.type === "navigate") revealSection();
+settleAddress();
 if (LIVE) setTimeout(poll, POLL_MS);

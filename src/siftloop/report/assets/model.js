@@ -43,14 +43,15 @@ function groupBy(items, keyOf) {
 }
 
 class Run {
-  /** `ui` is what the reader has chosen, which outlives a live update. */
-  constructor(figures, number, ui = { rows: {}, opened: new Set(), tab: "Change" }) {
+  /** `ui` outlives a live update. */
+  constructor(figures, number, ui) {
     Object.assign(this, figures, { number, ui });
     this.sign = this.lowerIsBetter ? -1 : 1;
     this.byId = new Map(this.candidates.map((candidate) => [candidate.id, candidate]));
     for (const candidate of this.candidates) {
-      const parent = this.byId.get(candidate.parent);
-      Object.assign(candidate, { parent, children: [], trials: [], heldOut: [], votes: [] });
+      const [parent, donor] = candidate.parents.map((id) => this.byId.get(id));
+      const byHand = Boolean(parent) && candidate.job == null;
+      Object.assign(candidate, { parent, donor, byHand, children: [], trials: [], heldOut: [], votes: [] });
       candidate.value = candidate.estimate ?? candidate.score;
       parent?.children.push(candidate);
     }
@@ -63,6 +64,8 @@ class Run {
     this.measured = this.candidates.filter((each) => each.value != null && each.state !== "rejected");
     this.measured.sort((a, b) => (b === this.best) - (a === this.best) || this.sign * (b.value - a.value));
     this.range = extent(this.measured.map((candidate) => candidate.value));
+    const values = [...new Set(this.measured.map(({ value }) => value))].sort((a, b) => a - b);
+    this.ranks = new Map(values.map((value, rank) => [value, rank]));
   }
 
   readJob([kind, id, start, end, usd, ending, about, result], number) {
@@ -77,13 +80,49 @@ class Run {
       Object.assign(job, { task: this.tasks[about], score: result });
       if (result != null) (kind === "verdict" ? candidate.heldOut : candidate.trials).push(job);
     } else if (kind === "prepare") {
-      candidate.check = job;
+      candidate.check = Object.assign(job, { passed: result });
     }
     return job;
   }
 
   get selected() {
-    return this.byId.get(this.ui.selected) ?? this.best;
+    return this.byId.get(address.candidate) ?? this.best;
+  }
+
+  get heldOutName() {
+    return "held-out tasks";
+  }
+
+  failed(job) {
+    return this.fullScore == null ? job.ending !== "ok" : this.sign * (job.score - this.fullScore) < 0;
+  }
+
+  worstFirst(trials) {
+    return trials.toSorted((a, b) => this.sign * (a.score - b.score) || a.task.localeCompare(b.task));
+  }
+
+  /** All of a candidate's trials of the task that `job` ran. */
+  repeats(job, candidate) {
+    return (job.kind === "verdict" ? candidate.heldOut : candidate.trials).filter(
+      ({ task }) => task === job.task,
+    );
+  }
+
+  /** A candidate's "trials" or "heldOut" by task, and the tasks that it won and lost against the start. */
+  againstStart(candidate, which) {
+    const cellsOf = (each) =>
+      ((each.cells ??= {})[which] ??= new Map(
+        [...groupBy(each[which], (job) => job.task)].map(([task, jobs]) => [
+          task,
+          { jobs, score: mean(jobs.map((job) => job.score)) },
+        ]),
+      ));
+    const [base, cells] = [this.start, candidate].map(cellsOf);
+    const gain = (task) => (base.has(task) ? this.sign * (cells.get(task).score - base.get(task).score) : 0);
+    const [won, lost] = [1, -1].map((side) =>
+      [...cells.keys()].filter((task) => side * gain(task) > 1e-12).sort(),
+    );
+    return { candidate, cells, won, lost };
   }
 
   get bestName() {
@@ -110,11 +149,17 @@ class Run {
   }
 
   /** The class of a score's colour: always stronger for better. */
-  shade(value, [low, high] = this.range) {
-    if (value == null) return "unmeasured";
+  shade(value, [low, high]) {
     const share = high > low ? (value - low) / (high - low) : 0.5;
     const better = this.lowerIsBetter ? 1 - share : share;
     return `shade${Math.max(0, Math.min(SHADES - 1, Math.floor(better * SHADES)))}`;
+  }
+
+  /** By rank, since after one large gain all later candidates would share the top of a linear scale. */
+  shadeOf(candidate) {
+    if (candidate.state === "rejected") return "rejected";
+    if (candidate.value == null) return "unmeasured";
+    return this.shade(this.ranks.get(candidate.value), [0, this.ranks.size - 1]);
   }
 
   describe(job) {
@@ -128,6 +173,7 @@ class Run {
       money(job.usd),
       job.end == null ? "not ended" : duration(job.end - job.start),
     ];
+    if (job.passed != null) facts.push(job.passed ? "passed" : "failed");
     if (job.ending && job.ending !== "ok") facts.push(job.ending.replaceAll("_", " "));
     return [what, facts.join(" · ")];
   }

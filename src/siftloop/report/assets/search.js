@@ -3,10 +3,11 @@
 const LOW_TREE_ROWS = 7;
 
 function candidatesSection(run) {
-  const key = shadeLegend(run, run.range, ["unmeasured", "no trials"], ["rejected", "rejected"]);
+  const merged = run.candidates.some(({ donor }) => donor) ? [["merge", "a second parent"]] : [];
+  const key = shadeLegend(run, run.range, ["unmeasured", "no trials"], ["rejected", "rejected"], ...merged);
   const row = (each) => [
     chip(run, each),
-    h("span.clamped", each.parent ? each.headline : "The starting agent"),
+    h("span", each.parent ? each.headline : "The starting agent"),
     run.estimate(each),
     run.score(each.score),
     whole(each.trials.length),
@@ -17,7 +18,7 @@ function candidatesSection(run) {
   const layout = layOut(run);
   const tree = card(
     "Tree",
-    `The top row is the lineage of ${run.best.id}. Click a candidate, or use the arrow keys.`,
+    `The top row is the lineage of ${run.best.id}. Colours go by rank. Click a candidate, or use the arrow keys.`,
     run.candidates.length > MOST_LABELLED && finder(run),
     treeView(run, layout),
     key,
@@ -30,7 +31,11 @@ function candidatesSection(run) {
   return section(
     "candidates",
     "Candidates",
-    h("div.columns.explorer", h("div.stack", tree, beside), candidatePanel(run)),
+    h(
+      "div.columns.explorer",
+      h("div.stack", tree, beside),
+      part(() => candidatePanel(run)),
+    ),
     below,
   );
 }
@@ -57,7 +62,6 @@ function progressSection(runs, key) {
 function moneySection(run) {
   const jobs = groupBy(run.jobs, (job) => job.account);
   const accounts = run.spentBy.filter(([account, , usd]) => usd || jobs.has(account));
-  const sentenceCase = (text) => text[0].toUpperCase() + text.slice(1);
   const bar = h(
     "div.bar",
     accounts.map(([account, name, usd]) =>
@@ -82,7 +86,7 @@ function moneySection(run) {
         "Where the money went",
         money(run.spent) + ofBudget(run),
         bar,
-        table(run, "money", ["On", ">Jobs", ">Cost", ">Share"], accounts, row),
+        table(run, "money", ["On", ">Jobs", ">Cost", ">Share"], accounts, row, 10, ([account]) => account),
       ),
       card(
         "Jobs",

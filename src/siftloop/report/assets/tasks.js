@@ -17,28 +17,14 @@ function tasksSection(run) {
   return section(
     "tasks",
     "Tasks",
-    run.best.heldOut.length > 0 && gridCard(run, "Held-out tasks", "", sides, "heldOut"),
+    run.best.heldOut.length > 0 && gridCard(run, sentenceCase(run.heldOutName), "", sides, "heldOut"),
     gridCard(run, "Search tasks", fewer, rows, "trials"),
   );
 }
 
 function gridCard(run, title, fewer, candidates, which) {
-  const cellsOf = (candidate) =>
-    new Map(
-      [...groupBy(candidate[which], (job) => job.task)].map(([task, jobs]) => [
-        task,
-        { jobs, score: mean(jobs.map((job) => job.score)) },
-      ]),
-    );
-  const base = cellsOf(run.start);
-  const rows = candidates.map((candidate) => {
-    const cells = cellsOf(candidate);
-    const gain = (task) => (base.has(task) ? run.sign * (cells.get(task).score - base.get(task).score) : 0);
-    const [won, lost] = [1, -1].map((side) =>
-      [...cells.keys()].filter((task) => side * gain(task) > 1e-12).sort(),
-    );
-    return { candidate, cells, won, lost };
-  });
+  const base = run.againstStart(run.start, which).cells;
+  const rows = candidates.map((candidate) => run.againstStart(candidate, which));
   const all = rows.flatMap(({ cells }) => [...cells]);
   const range = run.shares ? [0, 1] : extent(all.map(([, cell]) => cell.score));
   const ease = [...groupBy(all, ([task]) => task)].map(([task, cells]) => [
@@ -54,16 +40,21 @@ function gridCard(run, title, fewer, candidates, which) {
     .map(([task]) => task);
   if (tasks.length < ease.length)
     fewer += ` The ${tasks.length} most run of ${whole(ease.length)} tasks; won and lost count all.`;
-  const strip = ({ candidate, cells }) =>
+  const strip = ({ candidate, cells, won }) =>
     h(
       "div.strip",
-      { role: "img", "aria-label": `Scores of ${candidate.id} by task. Its Trials tab lists them.` },
+      {
+        role: "img",
+        "aria-label": `Scores of ${candidate.id} by task. Its Trials tab lists them.`,
+        style: { maxWidth: `${41 * tasks.length}px` },
+      },
       tasks.map((task) => {
         const cell = cells.get(task);
-        if (!cell) return h("i", { tip: () => `${candidate.id} did not run ${task}` });
+        if (!cell) return h("i", { "data-key": task, tip: () => `${candidate.id} did not run ${task}` });
         const tip = () =>
           `${candidate.id} on ${task}: ${run.score(cell.score)} in ${count(cell.jobs.length, "trial")}`;
-        return h(`i.${run.shade(cell.score, range)}`, { tip, onclick: () => openJob(run, cell.jobs.at(-1)) });
+        const onclick = () => openTask(run, cell.jobs, { won: won.includes(task) });
+        return h(`i.${run.shade(cell.score, range)}`, { "data-key": task, tip, onclick });
       }),
     );
   const tally = (row, list, tone) =>
@@ -80,25 +71,31 @@ function gridCard(run, title, fewer, candidates, which) {
     `Won and lost are against the start, on tasks that both ran. Click a cell for its trace.${fewer}`,
     h(
       "div.grid",
-      table(run, `grid/${which}`, ["", ">Won", ">Lost", "Tasks, easiest first"], rows, line, GRID_ROWS),
+      table(
+        run,
+        `grid/${which}`,
+        ["", ">Won", ">Lost", "Tasks, easiest first"],
+        rows,
+        line,
+        GRID_ROWS,
+        (row) => row.candidate.id,
+      ),
     ),
     shadeLegend(run, range, ...(which === "trials" ? [["absent", "not run"]] : [])),
-    best && ["won", "lost"].map((side) => taskList(run, `${which}/${side}`, side, best)),
+    best && ["won", "lost"].map((side) => taskList(run, side, best)),
   );
 }
 
-function taskList(run, key, side, row) {
+function taskList(run, side, row) {
   const tasks = row[side];
   if (!tasks.length) return null;
-  const { opened } = run.ui;
-  const ontoggle = ({ target }) => (target.open ? opened.add(key) : opened.delete(key));
   return h(
     "details",
-    { open: opened.has(key) ? "" : null, ontoggle },
+    { "data-key": side },
     h("summary", `${row.candidate.id} ${side} ${count(tasks.length, "task")}`),
     h(
       "p.links",
-      tasks.map((task) => link(task, () => openJob(run, row.cells.get(task).jobs.at(-1)))),
+      tasks.map((task) => link(task, () => openTask(run, row.cells.get(task).jobs, { won: side === "won" }))),
     ),
   );
 }

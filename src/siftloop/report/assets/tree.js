@@ -2,19 +2,17 @@
 
 const MOST_LABELLED = 150;
 
-const shadeOf = (run, candidate) =>
-  candidate.state === "rejected" ? "rejected" : run.shade(candidate.value);
-
 function candidateTip(run, candidate) {
   const measured = `${run.estimate(candidate)}, ${count(candidate.trials.length, "trial")}`;
+  const merge = candidate.donor ? `, a merge of ${candidate.parent.id} and ${candidate.donor.id}` : "";
   const standing =
     candidate.state === "rejected" ? "rejected" : candidate.value == null ? "no trials" : measured;
-  return `${candidate.id}: ${standing}\n${candidate.reason || candidate.headline}`.trim();
+  return `${candidate.id}: ${standing}${merge}\n${candidate.reason || candidate.headline}`.trim();
 }
 
 const chip = (run, candidate) =>
   h(
-    `button.chip.${shadeOf(run, candidate)}`,
+    `button.chip.${run.shadeOf(candidate)}`,
     { onclick: () => select(run, candidate, true), tip: () => candidateTip(run, candidate) },
     candidate.id,
   );
@@ -52,18 +50,30 @@ function treeView(run, { order, rows, inLineage }) {
         return `M${x0 + width},${y0 + height / 2}${bend}H${x1}`;
       })
       .join("");
-  const nodes = order.map((candidate) => {
+  const merges = order
+    .filter((candidate) => candidate.donor)
+    .map((candidate) => {
+      const [[x0, y0], [x1, y1]] = [place(candidate.donor), place(candidate)];
+      const [from, to] = [y0 + height / 2, y1 + height / 2];
+      return h("path.edge.merge", {
+        d: `M${x0 + width},${from}C${x0 + across},${from} ${x1 + width - across},${to} ${x1},${to}`,
+      });
+    });
+  const nodes = run.candidates.map((candidate) => {
     const [x, y] = place(candidate);
     const tip = () => candidateTip(run, candidate);
     return h(
-      `g.node.${shadeOf(run, candidate)}`,
+      `g.node.${run.shadeOf(candidate)}`,
       {
         id: `node-${candidate.id}`,
         role: "treeitem",
         "aria-level": candidate.column + 1,
         "aria-label": tip(),
         tip,
-        onclick: () => select(run, candidate),
+        onclick: () => {
+          go({ section: "candidates", candidate: candidate.id }, true);
+          revealPanel();
+        },
       },
       h("rect", { x, y, width, height, rx: 6 }),
       labelled && h("text.middle", { x: x + width / 2, y: y + 14 }, candidate.id),
@@ -80,7 +90,8 @@ function treeView(run, { order, rows, inLineage }) {
       Home: run.start,
       End: run.best,
     };
-    if (!(event.key in moves)) return;
+    // With a modifier these keys are the browser's, such as Alt+Left for Back.
+    if (!(event.key in moves) || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     if (moves[event.key]) select(run, moves[event.key]);
   };
@@ -90,11 +101,12 @@ function treeView(run, { order, rows, inLineage }) {
     { width: columns * across + width + 8, height: rows * down + 4, role: "presentation" },
     h("path.edge", { d: edges(order.filter((candidate) => !inLineage.has(candidate))) }),
     h("path.edge.lineage", { d: edges(run.lineage) }),
+    merges,
     nodes,
   );
   return h(
     "div.scroll",
-    { id: "tree", "data-scroll": "tree", tabindex: 0, role: "tree", "aria-label": "Candidates", onkeydown },
+    { id: "tree", tabindex: 0, role: "tree", "aria-label": "Candidates", onkeydown },
     picture,
   );
 }
@@ -108,7 +120,7 @@ function finder(run) {
   return h("input", {
     placeholder: "Go to an id, such as c42",
     "aria-label": "Go to a candidate",
-    value: run.ui.sought,
+    value: run.ui.sought ?? "",
     oninput,
   });
 }
@@ -138,10 +150,20 @@ function revealSelected(run) {
   tree.scrollTop = Math.max(Math.min(tree.scrollTop, y - 30), y + height + 30 - tree.clientHeight);
 }
 
+/** Where the panel lies below the tree, as on a phone, it is brought into sight. */
+function revealPanel() {
+  const panel = document.getElementById("candidate");
+  const { top, bottom } = panel.getBoundingClientRect();
+  if (
+    top > innerHeight - 200 ||
+    bottom < 200 ||
+    top > document.getElementById("tree").getBoundingClientRect().bottom
+  )
+    panel.scrollIntoView({ block: "nearest" });
+}
+
 function select(run, candidate, fromElsewhere = false) {
-  run.ui.selected = candidate.id;
-  document.getElementById("candidate").replaceWith(candidatePanel(run));
-  revealSelected(run);
+  go({ section: "candidates", candidate: candidate.id }, fromElsewhere);
   if (fromElsewhere) {
     document.getElementById("candidate").focus({ preventScroll: true });
     document.getElementById("candidate").scrollIntoView({ block: "nearest" });

@@ -8,7 +8,7 @@ const TONES = {
   unconfirmed: "unsure",
 };
 
-const outcomeOf = (run) => run.verdict?.outcome ?? run.state;
+const outcomeOf = (run) => run.verdict?.outcome ?? (run.checking ? "checking" : run.state);
 const outcomeBadge = (run) =>
   badge(outcomeOf(run), TONES[outcomeOf(run)] ?? (run.state === "running" ? "live" : "plain"));
 const tile = (label, value, ...note) =>
@@ -79,11 +79,7 @@ function verdictSection(run) {
     h(
       "div.tiles",
       tiles,
-      tile(
-        "Spent",
-        [money(run.spent), h("span.before", ofBudget(run))],
-        `in ${duration(run.seconds)}`,
-      ),
+      tile("Spent", [money(run.spent), h("span.before", ofBudget(run))], `in ${duration(run.seconds)}`),
       tile(
         "Candidates",
         whole(run.candidates.length - 1),
@@ -91,15 +87,14 @@ function verdictSection(run) {
       ),
     ),
     run.warnings.length > 0 && warningList(run),
+    run.notes.length > 0 && noteList(run),
   );
 }
 
 function warningList(run) {
-  const key = "warnings";
-  const ontoggle = ({ target }) => (run.ui[key] = target.open);
   return h(
     "details.notice",
-    { open: (run.ui[key] ?? run.warnings.length <= 3) ? "" : null, ontoggle },
+    { open: run.warnings.length <= 3 ? "" : null },
     h("summary", count(run.warnings.length, "warning")),
     h(
       "ul",
@@ -108,25 +103,35 @@ function warningList(run) {
   );
 }
 
+function noteList(run) {
+  const note = ([seconds, text]) => h("p.prose", h("span.hint", `After ${duration(seconds)}: `), text);
+  return card("Notes to the improver", "Each was in the brief of every later proposal.", run.notes.map(note));
+}
+
 function changeSection(run) {
   const { best, start } = run;
   if (best === start) return null;
   const rationale = (step) => (sections) => {
-    const text = sections.find(([title]) => title === "Rationale")?.[1] ?? "";
-    const [first, ...rest] = text.trim().split("\n");
-    const cutOff = step.headline.endsWith("…") ? `…${first.slice(step.headline.length - 1)}` : "";
-    return h("p.prose.hint.clamped", [cutOff, ...rest].join("\n").trim());
+    const text = sectionNamed(sections, "Rationale").trim();
+    return (
+      text !== step.headline && h("details", h("summary.hint", "The whole rationale"), rationaleView(text))
+    );
   };
   const steps = run.lineage.map((step) =>
     h(
       "li",
+      { "data-key": step.id },
       h(
         "div.top",
         chip(run, step),
         h("span.hint", step.value != null && `${run.estimate(step)} in the search`),
+        (step.donor || step.byHand) &&
+          h("span.hint", step.donor ? `merged with ${step.donor.id}` : "added by hand"),
       ),
       h("p.reason", step.parent ? step.headline || "No rationale was given." : "The starting agent"),
-      step.parent && run.lineage.length <= 50 && withText(run, `change/${step.id}`, rationale(step)),
+      step.parent &&
+        run.lineage.length <= 50 &&
+        withText(run, `change/${step.id}`, rationale(step), step.state, () => null),
     ),
   );
   const diff = ([found]) => (found ? diffView(run, "total", found[1]) : nothing("The changes cancel out."));
@@ -189,7 +194,10 @@ function sideBySide(runs, sameTasks) {
           "These runs differ in their tasks or in what was held out, so their scores are not comparable.",
         ),
       runs.some((run) => run.scripted) && scriptedNote(),
-      h("div.card", table(runs[0], "runs", headings, runs, row, runs.length)),
+      h(
+        "div.card.runs",
+        table(runs[0], "runs", headings, runs, row, runs.length, (run) => run.number),
+      ),
     ),
     progressSection(runs, legend(runs.map((run) => [seriesOf(run.number), run.name]))),
   ];
