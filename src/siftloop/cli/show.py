@@ -14,7 +14,7 @@ from siftloop.cli.output import plain
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.excerpt import headline
 from siftloop.core.jobs import Trial
-from siftloop.core.search import Candidate
+from siftloop.core.search import TRY, Candidate
 from siftloop.core.state import JobRecord, RunState
 from siftloop.report.digest import Digests, failure_sections
 from siftloop.report.texts import DIFF, find_text, read_job_trace
@@ -107,6 +107,7 @@ def _tables(state: RunState, trials: TrialRecords) -> Sections:
         rows = (
             trial.task.ljust(width)
             + "".join(fact.rjust(10) for fact in _outcome(state, record, scores))
+            + ("  try" if trial.label == TRY else "")
             + f"  {headline(record.end.detail)}".rstrip()
             for trial, record in trials
             if trial.held_out == held_out and record.end

@@ -26,6 +26,12 @@ def shorten(text: str, most: int) -> str:
     return f"{text[:head]}\n[... {tail - head} characters left out ...]\n{text[tail:]}"
 
 
+def fenced(text: str) -> str:
+    """As a Markdown code block that the text cannot end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
 def headline(text: str, most: int = MOST_HEADLINE_CHARS) -> str:
     """The first line that says something: no heading such as "Summary", and no Markdown."""
     raw = text[:4000].splitlines()

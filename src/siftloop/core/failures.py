@@ -86,7 +86,7 @@ def digest_failures(trials: Sequence[GradedTrial], full_score: float = 1.0) -> F
         labels = set(expected.values())
         groups += _groups("label", answered, lambda t: _confusion(expected[t.task], t.answer, labels))
     else:
-        shapes = {task: _shape(text) for task, text in expected.items()}
+        shapes = {task: shape_of(text) for task, text in expected.items()}
         if len(set(shapes.values())) > 1 and _are_few(shapes.values(), MOST_SHAPES):
             sizes = Counter(shapes.get(t.task) for t in trials)
             groups += _groups("shape", answered, lambda t: shapes[t.task], sizes)
@@ -152,7 +152,8 @@ def _confusion(expected: str, answer: str, labels: set[str]) -> str:
     return f'expected "{expected}", answered "{answer}"'
 
 
-def _shape(text: str) -> str:
+def shape_of(text: str) -> str:
+    """With 9 for each digit, and a or A for each word."""
     lettered = re.sub(
         r"[^\W\d_]+", lambda word: "A" if word[0][0].isupper() else "a", text[: 4 * LABEL_CHARS]
     )

@@ -104,7 +104,14 @@ class Digests:
         job, end = record.job, record.end
         assert isinstance(job, Trial) and end
         passed = record.number not in self._failed
-        trial = GradedTrial(job.task, float(passed), end.ending, end.detail, job=record.number)
+        trial = GradedTrial(
+            job.task,
+            float(passed),
+            end.ending,
+            end.detail,
+            slice=self._state.plan.slices.get(job.task),
+            job=record.number,
+        )
         if passed and job.task in self._expected:
             return trial._replace(expected=self._expected[job.task])
         if record.number not in self._cache:

@@ -4,13 +4,13 @@ from typing import Any
 
 from siftloop.api.status import Run
 from siftloop.core.excerpt import headline
-from siftloop.core.jobs import Checked, Compare, Prepare, Propose, Voted
+from siftloop.core.jobs import Checked, Compare, Merge, Prepare, Propose, Try, Voted
 from siftloop.core.search import Candidate
 from siftloop.core.state import JobRecord, Lead, RunState
 from siftloop.report import words
 from siftloop.report.judging import judge_ranking, judge_sentences
 from siftloop.report.progress import held_out_progress
-from siftloop.report.trials import full_score, is_sealed, open_scores
+from siftloop.report.trials import full_score, is_sealed, open_scores, try_score
 
 STAND_IN = "scripted-stand-in"
 MOST_LEADS = 1500
@@ -35,6 +35,7 @@ def overview(run: Run, state: RunState) -> dict[str, Any]:
         "checking": run.state == "running" and not state.searching,
         "fullScore": _shown(state, full_score(state)),
         "details": words.verdict_details(run.verdict) if run.verdict else _unfinished(run),
+        "conclusion": "" if state.searching else state.conclusion,
         "verdict": run.verdict,
         "warnings": run.warnings,
         "notes": [(note.at, note.text) for note in state.notes],
@@ -44,12 +45,16 @@ def overview(run: Run, state: RunState) -> dict[str, Any]:
         "budget": run.budget_usd,
         "spent": run.spent_usd,
         "spentBy": [(what, words.SPENT_ON[what], usd) for what, usd in run.spent_by.items()],
+        "saved": state.saved_usd,
         "seconds": run.seconds,
         "tasks": list(tasks) if run.verdict else plan.tasks,
         "searchTasks": len(plan.tasks),
         "inItems": bool(plan.sealed_items),
         "candidates": [_candidate(candidate, state) for candidate in search.candidates],
         "jobs": [_job(record, state, tasks, scores, born) for record in state.jobs],
+        "tries": {
+            proposal: [record.number for record in records] for proposal, records in state.tries.items()
+        },
         "leads": _leads(state),
         "judging": judge_sentences(search),
         "judgeRanking": judge_ranking(search),
@@ -82,6 +87,7 @@ def _candidate(candidate: Candidate, state: RunState) -> dict[str, Any]:
         "reason": headline(candidate.reason or ""),
         "headline": headline(candidate.rationale),
         "job": candidate.job,
+        "copied": len(candidate.copied),
         "score": _shown(state, candidate.score),
         "estimate": _shown(state, estimate.mean) if estimate else None,
         "se": estimate.se if estimate else None,
@@ -100,8 +106,12 @@ def _job(
     job, end = record.job, record.end
     ending = None if end is None or is_sealed(state, record) else end.ending
     facts = (round(record.started, 2), end and round(end.at, 2), round(record.usd, 7), ending)
-    if isinstance(job, Propose):
-        return (job.kind, job.parent, *facts, None, born.get(record.number))
+    if isinstance(job, Propose | Merge):
+        return (job.kind, job.parent, *facts, job.donor, born.get(record.number))
+    if isinstance(job, Try):
+        proposal = state.jobs[job.proposal].job
+        assert isinstance(proposal, Propose)
+        return ("try", proposal.parent, *facts, tasks[job.task], _shown(state, try_score(state, record)))
     if isinstance(job, Compare):
         vote = end and end.result
         return (job.kind, job.first, *facts, job.second, vote.winner if isinstance(vote, Voted) else None)

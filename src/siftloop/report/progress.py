@@ -12,7 +12,13 @@ LEAST_DONE = 0.02
 """Before so much is done, a forecast would be noise."""
 NEARLY_DONE = 0.95
 """Shown once a limit is reached, while the last candidates still get their trials."""
-_JOB_NAMES = {"propose": "proposal", "prepare": "start check", "judge": "vote", "strong_judge": "vote"}
+_JOB_NAMES = {
+    "propose": "proposal",
+    "merge": "merge",
+    "prepare": "start check",
+    "judge": "vote",
+    "strong_judge": "vote",
+}
 
 
 class RunProgress(NamedTuple):
@@ -103,4 +109,5 @@ def _latest(state: RunState) -> str:
     if not newest.parent:
         return ""
     what = f"rejected. {newest.reason}" if newest.state == "rejected" else newest.rationale
-    return f"{newest.id} from {newest.parent.id}: {headline(what) or 'no rationale was given'}"
+    source = " and ".join(parent.id for parent in newest.parents) if newest.job is not None else "you"
+    return f"{newest.id} from {source}: {headline(what) or 'no rationale was given'}"

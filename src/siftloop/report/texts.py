@@ -151,6 +151,9 @@ def _by_importance(state: RunState) -> list[Candidate]:
 def _traced_jobs(state: RunState, candidates: Sequence[Candidate]) -> list[JobRecord]:
     rank = {candidate.id: number for number, candidate in enumerate(candidates)}
     born = {candidate.job: candidate.id for candidate in candidates}
+    born |= {
+        record.number: born[job] for job, tries in state.tries.items() if job in born for record in tries
+    }
     owned = [
         (record.job.kind != "verdict", rank[owner], record.number)
         for record in state.jobs

@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from siftloop.core.endings import Ending
-from siftloop.core.jobs import Checked, Scored, Trial
+from siftloop.core.jobs import Checked, Conflict, Scored, Trial
 from siftloop.core.state import JobRecord, RunState
 from siftloop.core.trace import Trace
 from siftloop.engine.verdict import sealed_scores
@@ -33,6 +33,14 @@ def open_scores(state: RunState) -> dict[int, float]:
         worst = min([state.search.lowest, *(score for items in held_out.values() for score in items)])
         scores |= {job: fmean(items) if items else worst for job, items in held_out.items()}
     return scores
+
+
+def try_score(state: RunState, record: JobRecord) -> float | None:
+    """Of a try on a working copy that became no candidate. Higher is better."""
+    if not (record.end and isinstance(record.end.result, Scored)):
+        return None
+    scores = [score for item, score in record.end.result.items.items() if item not in state.plan.sealed_items]
+    return state.objective.orient(fmean(scores)) if scores else state.search.lowest
 
 
 def full_score(state: RunState) -> float | None:
@@ -93,4 +101,6 @@ def _ending(record: JobRecord) -> tuple[str, str]:
     if isinstance(end.result, Checked):
         passed = ("Result", f"The check passed: {end.detail or 'it started'}.")
         return ("What went wrong", end.result.problem) if end.result.problem else passed
+    if isinstance(end.result, Conflict):
+        return "Result", f"Git could not merge these files: {', '.join(end.result.files)}"
     return "Note" if end.ending == Ending.OK else "What went wrong", end.detail

@@ -69,9 +69,23 @@ function changeTab(run, candidate) {
   const trace = (label, job) => job && h("button.more", { onclick: () => openJob(run, job) }, label);
   return [
     withText(run, `change/${candidate.id}`, (sections) => sections.map(view), candidate.state),
-    trace("The improver's trace", run.jobs[candidate.job]),
+    candidate.copied > 0 &&
+      h("p.notice", `Its files hold the text of ${count(candidate.copied, "search task")}.`),
+    run.tries[candidate.job] && triesTable(run, candidate),
+    run.jobs[candidate.job]?.kind === "propose" && trace("The improver's trace", run.jobs[candidate.job]),
     trace("The start check", candidate.check),
   ];
+}
+
+function triesTable(run, candidate) {
+  const tries = run.tries[candidate.job].map((number) => run.jobs[number]);
+  const row = (job) => [
+    link(job.task, () => openJob(run, job)),
+    h("span.hint", job.kind === "try" ? "a draft" : "the final copy"),
+    run.score(job.score),
+  ];
+  const headings = ["The improver's tries, in order", "On", ">Score"];
+  return table(run, `tries/${candidate.id}`, headings, tries, row, 10, (job) => job.number);
 }
 
 function votesTab(run, candidate) {

@@ -1,9 +1,11 @@
 // A run's figures, linked up, and how they are written. `report/overview.py` makes them.
 
 const SHADES = 5;
-const ACCOUNTS = { prepare: "trial", strong_judge: "judge" };
+const ACCOUNTS = { merge: "propose", prepare: "trial", try: "trial", strong_judge: "judge" };
 const JOB_NAMES = {
   propose: "Proposal",
+  merge: "Merge by git",
+  try: "The improver's try",
   prepare: "Start check",
   trial: "Trial",
   verdict: "Held-out trial",
@@ -56,6 +58,8 @@ class Run {
       parent?.children.push(candidate);
     }
     this.jobs = this.jobs.map((row, job) => this.readJob(row, job));
+    for (const [proposal, tries] of Object.entries(this.tries))
+      for (const number of tries) this.jobs[number].proposal = this.jobs[proposal];
     this.leads = this.leads.map(([seconds, usd, id, value, se]) => ({ seconds, usd, id, value, se }));
     this.start = this.candidates[0];
     this.best = this.byId.get(this.best);
@@ -74,11 +78,12 @@ class Run {
     if (job.account === "judge") {
       Object.assign(job, { second: this.byId.get(about), winner: this.byId.get(result) });
       if (ending === "ok") [candidate, job.second].forEach((side) => side.votes.push(job));
-    } else if (kind === "propose") {
-      job.child = this.byId.get(result);
+    } else if (job.account === "propose") {
+      Object.assign(job, { donor: this.byId.get(about), child: this.byId.get(result) });
     } else if (about != null) {
       Object.assign(job, { task: this.tasks[about], score: result });
-      if (result != null) (kind === "verdict" ? candidate.heldOut : candidate.trials).push(job);
+      if (result != null && kind !== "try")
+        (kind === "verdict" ? candidate.heldOut : candidate.trials).push(job);
     } else if (kind === "prepare") {
       candidate.check = Object.assign(job, { passed: result });
     }
@@ -162,17 +167,24 @@ class Run {
     return this.shade(this.ranks.get(candidate.value), [0, this.ranks.size - 1]);
   }
 
+  /** Who a job ran, or started from. */
+  nameOf({ kind, candidate, donor }) {
+    if (kind === "try") return `A working copy of ${candidate.id}`;
+    return donor ? `${candidate.id} and ${donor.id}` : candidate.id;
+  }
+
   describe(job) {
-    const who = job.candidate.id;
+    const who = this.nameOf(job);
     let what = who;
     if (job.task) what = `${who} on ${job.task}: ${this.score(job.score)}`;
     else if (job.second) what = `${who} against ${job.second.id}`;
-    else if (job.kind === "propose") what = job.child ? `${job.child.id} from ${who}` : `from ${who}`;
+    else if (job.account === "propose") what = job.child ? `${job.child.id} from ${who}` : `from ${who}`;
     const facts = [
       JOB_NAMES[job.kind],
       money(job.usd),
       job.end == null ? "not ended" : duration(job.end - job.start),
     ];
+    if (job.proposal && job.kind === "trial") facts.push("tried by its improver");
     if (job.passed != null) facts.push(job.passed ? "passed" : "failed");
     if (job.ending && job.ending !== "ok") facts.push(job.ending.replaceAll("_", " "));
     return [what, facts.join(" · ")];

@@ -73,7 +73,9 @@ function moneySection(run) {
   );
   const row = ([account, name, usd]) => [
     [h(`i.swatch.${account}`), sentenceCase(name)],
-    jobs.has(account) ? whole(jobs.get(account).filter((job) => job.kind !== "prepare").length) : "–",
+    jobs.has(account)
+      ? whole(jobs.get(account).filter((job) => job.kind !== "prepare" && job.kind !== "merge").length)
+      : "–",
     money(usd),
     run.spent ? `${Math.round((100 * usd) / run.spent)}%` : "–",
   ];
@@ -84,7 +86,11 @@ function moneySection(run) {
       "div.columns.narrow-first",
       card(
         "Where the money went",
-        money(run.spent) + ofBudget(run),
+        [
+          money(run.spent),
+          ofBudget(run),
+          run.saved > 0 && `. Answering repeated calls from the record saved ${money(run.saved)}.`,
+        ],
         bar,
         table(run, "money", ["On", ">Jobs", ">Cost", ">Share"], accounts, row, 10, ([account]) => account),
       ),

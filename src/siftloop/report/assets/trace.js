@@ -24,8 +24,10 @@ function openTask(run, trials, { won = false, beside = false } = {}) {
 /** The start's trial of the same task that differs most in its score. */
 function contrast(run, job) {
   const gap = (other) => Math.abs(other.score - job.score);
-  return job.candidate === run.start ? null : run.repeats(job, run.start).sort((a, b) => gap(b) - gap(a))[0];
+  return isStart(run, job) ? null : run.repeats(job, run.start).sort((a, b) => gap(b) - gap(a))[0];
 }
+
+const isStart = (run, job) => job.candidate === run.start && job.kind !== "try";
 
 function drawDialog(run) {
   const dialog = document.querySelector("dialog");
@@ -72,7 +74,7 @@ function trialChoices(run, job, beside) {
         ),
       ),
     );
-  const own = run.repeats(job, job.candidate);
+  const own = job.kind === "try" ? [] : run.repeats(job, job.candidate);
   const other = contrast(run, job);
   return [
     choices(`${count(own.length, "trial")} of this task`, own, job, (trial) => openJob(run, trial, beside)),
@@ -82,7 +84,7 @@ function trialChoices(run, job, beside) {
         { "aria-pressed": String(Boolean(beside)), onclick: () => openJob(run, job, beside ? null : other) },
         "Beside the start's trace",
       ),
-    !other && job.candidate !== run.start && h("span.hint", "The start has not run this task."),
+    !other && !isStart(run, job) && h("span.hint", "The start has not run this task."),
     beside &&
       choices("The start's trials", run.repeats(job, run.start), beside, (trial) => openJob(run, job, trial)),
   ];
@@ -149,7 +151,7 @@ function difference(texts) {
 }
 
 function comparison(run, jobs, sides) {
-  const names = jobs.map((job) => `${job.candidate === run.start ? "The start" : job.candidate.id}`);
+  const names = jobs.map((job) => (isStart(run, job) ? "The start" : run.nameOf(job)));
   const rows = pairUp(...sides.map(blocksOf)).map((pair, number) => {
     const { place, speaker } = pair[0] ?? pair[1];
     const texts = pair.map((block) => block?.text ?? "");

@@ -95,6 +95,7 @@ function trialTable(run, candidate, trials) {
     [
       link(job.task, () => openJob(run, job)),
       job.kind === "verdict" && candidate.trials.length > 0 && badge("held out"),
+      job.proposal && badge("try"),
       job.ending !== "ok" && badge(job.ending.replaceAll("_", " "), "bad"),
     ],
     run.score(job.score),

@@ -71,7 +71,7 @@ function verdictSection(run) {
         "div",
         h("p.hint", [run.strategy, `seed ${run.seed}`, ...models, run.date].filter(Boolean).join(" · ")),
         h("h1", h(`span.${TONES[outcomeOf(run)] ?? "word"}`, word), rest),
-        h("p.details", run.details.join(" ")),
+        h("p.details", [run.conclusion, ...run.details].filter(Boolean).join(" ")),
       ),
       gain,
     ),
