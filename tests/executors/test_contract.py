@@ -12,7 +12,7 @@ import psutil
 import pytest
 import pytest_asyncio
 
-from siftloop.api.evaluate import unrecorded_engine
+from siftloop.api.planning import evaluation_plan
 from siftloop.api.runtime import as_config, open_runtime
 from siftloop.core.endings import Ending
 from siftloop.core.events import Limits
@@ -164,8 +164,8 @@ async def bench(kind, place, tmp_path_factory):
         runtime = await stack.enter_async_context(open_runtime(as_config(path, place), ["agent", "improver"]))
         await runtime.prepare(runtime.tasks)
         commit = runtime.sources.add(runtime.read_agent())
-        state = unrecorded_engine(
-            runtime, list(runtime.tasks), commit, Limits(budget_usd=1, max_job_usd=1, workers=8)
+        state = runtime.evaluation(
+            evaluation_plan(runtime), Limits(budget_usd=1, max_job_usd=1), [commit]
         ).state
         yield Bench(runtime.executor(state), runtime, provider, commit)
 

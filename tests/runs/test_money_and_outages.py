@@ -66,6 +66,18 @@ def test_a_runaway_job_fails_at_its_cap_and_the_others_go_on(tmp_path):
     assert provider.bill_usd < 4e-4
 
 
+def test_a_trial_that_reached_its_cap_keeps_its_task_in_the_trace(tmp_path):
+    call = AGENT[AGENT.index("connection.request") : AGENT.index("skill =")]
+    search = {"max_job_usd": 1e-6, "max_proposals": 0, "strategy": "best-of-n", "judge": False}
+    with Provider(adder) as provider:
+        files = {"agent/main.py": AGENT.replace(call, 2 * call)}
+        config = make_project(tmp_path, provider, rows=1, files=files, search=search, tasks={"holdout": 0})
+        folder = RunFolder(siftloop.run(config, tmp_path / "run").path)
+    [end] = (record.end for record in folder.state().jobs if record.job.kind == "trial")
+    trace = folder.trace(end.trace)
+    assert (end.ending, trace.instruction, trace.expected) == ("over_job_cap", "0+1", "1")
+
+
 def test_proposals_that_bill_and_then_fail_stay_within_the_budget(tmp_path):
     with Provider(
         lambda body: Failure(400) if len(body["messages"]) > 2 else Reply(None, [("shell", {})])

@@ -31,3 +31,15 @@ def test_a_run_of_each_format_opens_whole(tmp_path, version):
     assert any(trace.calls for trace in [folder.trace(job.end.trace) for job in folder.state().jobs])
     assert (run.export(tmp_path / "best") / "skill.txt").read_text() != "4\n"
     assert main(["report", str(run.path), "--out", str(tmp_path / "report.html")]) == 0
+
+
+@pytest.mark.parametrize("phase", ["searching", "confirming"])
+def test_a_run_of_the_first_release_that_was_killed_resumes(tmp_path, phase):
+    subprocess.run(["tar", "-xf", FORMATS / "1-interrupted.tar.gz", "-C", tmp_path], check=True)
+    folder = RunFolder(tmp_path / phase)
+    before = folder.state()
+    assert siftloop.open_run(folder.path).state == "interrupted"
+    assert before.unfinished and before.searching == (phase == "searching")
+    run, after = siftloop.resume(folder.path), folder.state()
+    assert (run.state, run.verdict.tasks) == ("finished", 12) and run.verdict.gain > 0
+    assert all(after.jobs[job.number].end == job.end for job in before.jobs if job.end)

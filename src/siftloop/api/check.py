@@ -3,26 +3,34 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.forecast import Forecast, forecast
 from siftloop.api.planning import FEWEST_TO_CONFIRM, make_limits
-from siftloop.api.probes import Probe, Prober
 from siftloop.api.runtime import ConfigSource, Runtime, as_config, open_runtime
 from siftloop.api.search import free_checks, read_goal, roles_of
 from siftloop.core.config import Config, Role
 from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError
-from siftloop.core.events import Plan
+from siftloop.core.events import Limits, Plan
+from siftloop.core.executor import JobOutcome
+from siftloop.core.jobs import REFERENCE, UNTOUCHED, Job, Trial
+from siftloop.core.search import Measurement
 from siftloop.core.strategy import rewrites_start
+from siftloop.core.trace import Trace
+from siftloop.engine.evaluation import run_trials
+from siftloop.jobs.sessions import JobSessions, open_sessions
+from siftloop.jobs.worker import Report
 from siftloop.strategies.catalog import make_strategy
 from siftloop.tasks.catalog import needs_grader_model
 
+MODEL_PATIENCE_S = 90
 CAP_SHARE, MOST_CAP_USD = 0.05, 1.0
 TRIALS, TRIALS_IF_ALL_ALIKE = 8, 30
 MOST_EXAMINED, EXAMINE_S = 200, 30
@@ -73,13 +81,10 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
     thrifty = as_config(config, [f"search.max_job_usd={job_usd!r}"]) if job_usd else config
     async with open_runtime(thrifty, roles_of(config)) as runtime:
         start = await free_checks(runtime, strategy)
-        plan, limits, free = (
-            start.plan,
-            make_limits(runtime, len(runtime.task_set.tasks)),
-            runtime.gateway.all_free,
-        )
+        plan, free = start.plan, runtime.gateway.all_free
+        limits = make_limits(runtime, len(runtime.task_set.tasks))
         tell("The configuration, the tasks and the sandbox are in order, and the agent starts.")
-        exam = _Exam(runtime, plan, Prober(runtime, plan, cap_usd))
+        exam = _Checker(runtime, plan, runtime.sources.add(start.files), cap_usd)
         if free or cap_usd:
             most = f"{cap_usd:.2f}" if cap_usd == round(cap_usd, 2) else f"{cap_usd:.4g}"
             cost = "Every call is free" if free else f"That costs at most ${most} (--spend)"
@@ -88,10 +93,10 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
         if (free or cap_usd) and not exam.problems:
             await exam.greet_models()
             if not exam.problems and not rewrites_start(strategy):
-                await exam.try_start(runtime.sources.add(start.files))
-        ahead = forecast(config, plan, limits, exam.scored) if exam.scored else None
+                await exam.try_start()
+        ahead = forecast(config, plan, limits, exam.engine.state, exam.scored) if exam.scored else None
         exam.weigh(ahead)
-    score = fmean(probe.score or 0 for probe in exam.scored) if exam.scored else None
+    score = fmean(trial.score for trial in exam.scored) if exam.scored else None
 
     def clean(texts: list[str]) -> list[str]:
         return [runtime.gateway.scrub_text(text) for text in dict.fromkeys(texts)]
@@ -104,7 +109,7 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
         held_out_tasks=len(plan.held_out),
         budget_usd=limits.budget_usd,
         cap_usd=cap_usd,
-        spent_usd=exam.prober.spent_usd,
+        spent_usd=exam.engine.spent_usd,
         trials=len(exam.scored),
         score=None if score is None else config.objective.orient(score),
         forecast=ahead,
@@ -116,13 +121,36 @@ def _passes(score: float, reference: float | None) -> bool:
     return score == 1 if reference is None else score >= max(reference, 1)
 
 
-@dataclass(slots=True)
-class _Exam:
-    runtime: Runtime
-    plan: Plan
-    prober: Prober
-    problems: list[str] = field(default_factory=list)
-    scored: list[Probe] = field(default_factory=list)
+async def _greet(sessions: JobSessions) -> Report:
+    try:
+        async with asyncio.timeout(MODEL_PATIENCE_S):
+            await sessions.main.ask("", "Reply with the word OK.")
+    except TimeoutError:
+        return Report(Ending.PROVIDER_DOWN, f"No reply came in {MODEL_PATIENCE_S} s.")
+    refused = [call.note for call in sessions.main.calls[-1:] if call.status != 200]
+    return Report(Ending.PROVIDER_REFUSED, refused[0]) if refused else Report()
+
+
+class _Checker:
+    """An evaluation of the start, of the tasks' own solutions and of doing nothing, under the check's cap."""
+
+    def __init__(self, runtime: Runtime, plan: Plan, commit: str, cap_usd: float) -> None:
+        self.runtime, self.plan, self.cap_usd = runtime, plan, cap_usd
+        self.problems: list[str] = []
+        self._outcomes: dict[int, JobOutcome] = {}
+        tasks = tuple(dict.fromkeys(plan.tasks + plan.held_out))
+        limits = Limits(budget_usd=cap_usd, max_job_usd=cap_usd, workers=runtime.config.search.workers)
+        own_plan = replace(plan, kind="check", tasks=tasks, held_out=())
+        self.engine = runtime.evaluation(own_plan, limits, [commit, REFERENCE, UNTOUCHED], self._note)
+
+    @property
+    def scored(self) -> list[Measurement]:
+        # Here the job's cap is the check's, which says nothing about the agent.
+        return [trial for trial in self.engine.state.search.start.trials if trial.ending not in _NO_MONEY]
+
+    def _note(self, _: Job, outcome: JobOutcome) -> None:
+        self._outcomes[outcome.number] = outcome
+        self.runtime.warnings += outcome.warnings
 
     async def greet_models(self) -> None:
         """The trials try the agent's model, and the grader's, in the way that they are really used."""
@@ -131,54 +159,57 @@ class _Exam:
         roles: list[Role] = ["improver"] if built_in or config.models.improver else []
         roles += self.plan.judges
         for model, role in {id(m): (m, role) for role in roles if (m := config.models.of(role))}.values():
-            report = await self.prober.greet(role)
+            async with open_sessions(self.runtime.gateway, role, self.engine.open_account()) as sessions:
+                report = await sessions.watch(_greet(sessions))
+            self.runtime.warnings += sessions.warnings
             if report.ending in _NO_MONEY:
                 self.runtime.warnings.append(f"{model.name} was not tried. {report.detail} Raise --spend.")
             elif report.ending != Ending.OK:
                 self.problems.append(f"The model {model.name} does not answer. {report.detail}")
 
-    async def try_start(self, commit: str) -> None:
-        tried: list[Probe] = []
+    async def try_start(self) -> None:
+        state, tried = self.engine.state, 0
+        first = len(state.jobs)
         while batch := self._next_tasks(tried):
-            tried += (probes := await self.prober.trials(commit, batch))
-            self.scored += (probe for probe in probes if probe.score is not None)
-            if failed := [p for p in probes if p.score is None and p.report.ending != Ending.GRADER_FAILED]:
-                if failed[0].report.ending not in _NO_MONEY:
-                    self.problems.append(f"A trial could not be run. {failed[0].report.detail}")
-                elif not self.scored:
-                    self.runtime.warnings.append(
-                        f"${self.prober.cap_usd:.4g} did not cover one trial. Raise --spend."
-                    )
+            await run_trials(self.engine, [state.baseline], batch)
+            tried += len(batch)
+            ends = [(record.job, record.end) for record in state.jobs[first:] if record.end]
+            if self.engine.halt or any(end.ending in _NO_MONEY for _, end in ends):
                 break
-        if ungraded := [probe for probe in tried if probe.report.ending == Ending.GRADER_FAILED]:
-            self._found(ungraded, len(tried), "could not be graded", ungraded[0].report.detail)
+        if self.engine.halt:
+            self.problems.append(f"A trial could not be run. {self.engine.halt[1]}")
+        elif ungraded := {j.task: e.detail for j, e in ends if isinstance(j, Trial) and e.sequel == "drop"}:
+            self._found(list(ungraded), tried, "could not be graded", next(iter(ungraded.values())))
+        elif not self.scored:
+            self.runtime.warnings.append(f"${self.cap_usd:.4g} did not cover one trial. Raise --spend.")
         if self.scored:
             self._judge_start()
 
-    def _next_tasks(self, tried: list[Probe]) -> Sequence[str]:
+    def _next_tasks(self, tried: int) -> Sequence[str]:
         """One trial shows the price. Starting more than the money covers would leave all unfinished."""
-        scores = {probe.score for probe in self.scored}
-        wanted = TRIALS_IF_ALL_ALIKE if len(tried) >= TRIALS and scores in ({0}, {1}) else TRIALS
-        count = min(wanted - len(tried), self.runtime.config.search.workers) if tried else 1
-        if price := max((probe.usd for probe in tried), default=0):
-            count = min(count, int((self.prober.cap_usd - self.prober.spent_usd) / price))
-        return self.plan.tasks[len(tried) : len(tried) + max(count, 0)]
+        scores = {trial.score for trial in self.scored}
+        wanted = TRIALS_IF_ALL_ALIKE if tried >= TRIALS and scores in ({0}, {1}) else TRIALS
+        count = min(wanted - tried, self.runtime.config.search.workers) if tried else 1
+        if price := max((trial.usd for trial in self.scored), default=0):
+            count = min(count, int((self.cap_usd - self.engine.spent_usd) / price))
+        return self.plan.tasks[tried : tried + max(count, 0)]
 
     def _judge_start(self) -> None:
-        count, scores = len(self.scored), {probe.score for probe in self.scored}
+        count, scores = len(self.scored), {trial.score for trial in self.scored}
         sure = count >= min(TRIALS_IF_ALL_ALIKE, len(self.plan.tasks))
         findings = self.problems if sure else self.runtime.warnings
-        broken = [probe for probe in self.scored if probe.report.ending != Ending.OK]
+        broken = [trial for trial in self.scored if trial.ending != Ending.OK]
         if broken:
-            self._found(broken, count, "ended in a crash or a time-out", broken[0].report.detail, share=1)
+            tasks, detail = [trial.task for trial in broken], self._outcomes[broken[0].job].detail
+            self._found(tasks, count, "ended in a crash or a time-out", detail, share=1)
         if scores == {1} and self.plan.objective == "score":
             findings.append(
                 f"The agent already solves all {count} tasks tried, so a search has nothing to gain. "
                 'Use harder tasks or a cheaper model, or set search.objective = "cost".'
             )
         elif scores == {0} and len(broken) < count:
-            sample = next(probe for probe in self.scored if probe not in broken)
-            trace = sample.report.trace
+            sample = next(trial for trial in self.scored if trial not in broken)
+            trace = msgspec.json.decode(self._outcomes[sample.job].trace or b"{}", type=Trace)
             expected = f", and {trace.expected[:200]!r} was expected" if trace.expected else ""
             advice = "gives its answer (agent.command, tasks.answer, tasks.grader)"
             if self.runtime.task_set.kind != "table":
@@ -192,24 +223,19 @@ class _Exam:
 
     async def examine_tasks(self) -> None:
         """Grade each task's own solution, and the task untouched."""
-        task_set, tasks = self.runtime.task_set, list(dict.fromkeys(self.plan.tasks + self.plan.held_out))
+        task_set, tasks = self.runtime.task_set, self.engine.state.plan.tasks
         compares = task_set.kind == "table" and self.runtime.config.tasks.grader not in ("command", "model")
         if compares or task_set.kind in _EXAMINED_WHEN_PREPARED:
             return
-        paid = needs_grader_model(task_set.benchmark)
-        waiting, deadline = iter(tasks[: TRIALS if paid else MOST_EXAMINED]), time.monotonic() + EXAMINE_S
-        pairs: list[tuple[Probe, Probe]] = []
-
-        async def examine() -> None:
-            while time.monotonic() < deadline and (task := next(waiting, None)):
-                idle = await self.prober.without_agent(task, solved=False)
-                pairs.append((idle, await self.prober.without_agent(task, solved=True)))
-
-        await asyncio.gather(*(examine() for _ in range(self.runtime.config.search.workers)))
-        graded = [(idle, idle.score, own.score) for idle, own in pairs if idle.score is not None]
-        if free := [probe for probe, idle, own in graded if _passes(idle, own)]:
+        some = tasks[: TRIALS if needs_grader_model(task_set.benchmark) else MOST_EXAMINED]
+        deadline, (_, solved, untouched) = time.monotonic() + EXAMINE_S, self.engine.state.search.candidates
+        sides = [untouched.id, solved.id]
+        await run_trials(self.engine, sides, some, stop=lambda: time.monotonic() > deadline)
+        reference = {trial.task: trial.score for trial in solved.trials}
+        graded = [(trial.task, trial.score, reference.get(trial.task)) for trial in untouched.trials]
+        if free := [task for task, idle, own in graded if _passes(idle, own)]:
             self._found(free, len(graded), "pass untouched", "Tighten the grader, or remove them.")
-        if wrong := [probe for probe, idle, own in graded if own is not None and own < 1 and own <= idle]:
+        if wrong := [task for task, idle, own in graded if own is not None and own < 1 and own <= idle]:
             advice = "Mend the grader or the references: `siftloop eval --reference` lists their scores."
             self._found(wrong, len(graded), "fail with their own reference solution", advice)
         if len(graded) < len(tasks):
@@ -229,9 +255,9 @@ class _Exam:
                 f"takes {FEWEST_TO_CONFIRM} to confirm any gain. Raise search.budget_usd."
             )
 
-    def _found(self, probes: list[Probe], among: int, what: str, advice: str, share: float = 0.5) -> None:
+    def _found(self, tasks: list[str], among: int, what: str, advice: str, share: float = 0.5) -> None:
         """A few such tasks only blunt a search. From `share` of them on, it is spoilt."""
-        names = sorted(probe.task for probe in probes)
+        names = sorted(tasks)
         listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
         findings = self.problems if len(names) >= share * among else self.runtime.warnings
         findings.append(f"{len(names)} of {among} tasks tried {what} ({listed}). {advice}")

@@ -9,17 +9,13 @@ from msgspec import Struct
 
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
-from siftloop.api.evaluate import RIVAL, unrecorded_engine
-from siftloop.api.runtime import ConfigSource, Runtime, agent_of, as_config, open_runtime
-from siftloop.api.search import Watch
+from siftloop.api.runtime import ConfigSource, Runtime, Watch, agent_of, as_config, open_runtime
 from siftloop.core.config import Config
 from siftloop.core.errors import InputError
 from siftloop.core.events import Halt, Verdict
 from siftloop.core.sandbox import Files
-from siftloop.core.search import START
-from siftloop.engine.loop import Engine
+from siftloop.engine.evaluation import run_trials
 from siftloop.engine.sequential import Match
-from siftloop.engine.verdict import held_out_trials
 from siftloop.store.repository import UserRepository
 from siftloop.tasks.split import shuffled
 
@@ -60,10 +56,11 @@ async def _compare(
                 await runtime.require_start(commit, tasks)
             except InputError as error:
                 raise InputError(f"{side}: {error}") from error
-        engine = unrecorded_engine(runtime, tasks, old, limits, rival=new)
-        match = Match(engine.state, RIVAL, tasks)
+        engine = runtime.evaluation(planning.evaluation_plan(runtime, held_out=tasks), limits, [old, new])
+        sides, each_turn = list(engine.state.search.by_id), watch and partial(watch, engine)
+        match, repeats = Match(engine.state, sides[1], tasks), config.tasks.repeats
         with interrupts.handled_by(engine.interrupt):
-            await _play(engine, match, tasks, watch)
+            await run_trials(engine, sides, tasks, repeats=repeats, stop=match.is_clear, each_turn=each_turn)
     verdict, early = match.verdict(cut_short=bool(engine.halt)), match.is_clear()
     state, reason = (None if early else engine.halt) or ("finished", None)
     if not (early or engine.halt or match.complete):
@@ -86,19 +83,6 @@ async def _gradable_tasks(runtime: Runtime) -> list[str]:
     if len(left_out) == len(runtime.tasks):
         raise InputError(f"No task can be graded on this machine. {reasons[0]}")
     return list(shuffled(runtime.tasks.keys() - left_out.keys(), runtime.config.search.seed, "compare"))
-
-
-async def _play(engine: Engine, match: Match, tasks: Sequence[str], watch: Watch | None) -> None:
-    next_trial = held_out_trials(engine.state, (START, RIVAL), tasks)
-
-    def each_turn() -> None:
-        if match.is_clear():
-            engine.interrupt()  # The second call also stops the running trials, which no longer matter.
-            engine.interrupt()
-        elif watch:
-            watch(engine)
-
-    await engine.drive(lambda search: None if match.is_clear() else next_trial(search), each_turn)
 
 
 def _read_side(runtime: Runtime, side: Path | str) -> Files:

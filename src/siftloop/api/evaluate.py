@@ -10,19 +10,14 @@ from msgspec import Struct
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.predictions import Predictions
-from siftloop.api.runtime import ConfigSource, Runtime, as_config, open_runtime
-from siftloop.api.search import Watch
+from siftloop.api.runtime import ConfigSource, Watch, as_config, open_runtime
 from siftloop.core.config import Config
 from siftloop.core.errors import InputError
-from siftloop.core.events import Began, Halt, Limits, Plan
-from siftloop.core.jobs import Scored
-from siftloop.core.search import START, Candidate
-from siftloop.core.state import JobRecord, RunState
-from siftloop.engine.loop import Engine
-from siftloop.engine.verdict import held_out_trials
-from siftloop.jobs.runner import Note
-
-RIVAL = "c1"
+from siftloop.core.events import Halt, JobEnded
+from siftloop.core.jobs import REFERENCE, Scored, Trial
+from siftloop.core.search import START
+from siftloop.core.state import RunState
+from siftloop.engine.evaluation import run_trials, trial_scores
 
 
 class TaskScore(Struct, frozen=True):
@@ -61,35 +56,6 @@ def evaluate(
     return run_blocking(partial(_evaluate, as_config(config, overrides), folder, reference, watch, file))
 
 
-def unrecorded_engine(
-    runtime: Runtime,
-    tasks: Sequence[str],
-    commit: str,
-    limits: Limits,
-    rival: str = "",
-    note: Note | None = None,
-) -> Engine:
-    """An engine with no run folder, for held-out trials of `commit`, or of the solutions if that is empty.
-
-    `rival` is a second agent's commit, which then runs as `RIVAL`.
-    """
-    config = runtime.config
-    plan = Plan(
-        strategy="",
-        tasks=(),
-        held_out=tuple(tasks),
-        repeats=config.tasks.repeats,
-        lower_is_better=config.tasks.lower_is_better,
-        objective=config.search.objective,
-        tolerance=config.search.tolerance,
-    )
-    state = RunState(Began(0.0, plan, limits, commit))
-    state.searching = False
-    if rival:
-        state.search.by_id[RIVAL] = Candidate(RIVAL, 1, state.search.start, rival, "admitted")
-    return Engine(state, None, runtime.executor(state, note=note))
-
-
 async def _evaluate(
     config: Config,
     agent: Path | None,
@@ -105,31 +71,24 @@ async def _evaluate(
     async with open_runtime(config, [] if reference else ["agent"]) as runtime:
         ids = [task.id for task in runtime.task_set.tasks]
         limits = planning.make_limits(runtime, len(ids))
-        commit = "" if reference else runtime.sources.add(runtime.read_agent(agent))
+        commit = REFERENCE if reference else runtime.sources.add(runtime.read_agent(agent))
         note = Predictions(predictions, runtime, reference).note if predictions else None
         left_out = await runtime.prepare(ids)
-        gradable = [task for task in ids if task not in left_out]
-        if commit:
+        gradable = tuple(task for task in ids if task not in left_out)
+        if not reference:
             await runtime.require_start(commit, gradable)
-        engine = unrecorded_engine(runtime, gradable, commit, limits, note=note)
+        engine = runtime.evaluation(
+            planning.evaluation_plan(runtime, held_out=gradable), limits, [commit], note
+        )
         with interrupts.handled_by(engine.interrupt):
-            await engine.drive(
-                held_out_trials(engine.state, [START], gradable), watch and partial(watch, engine)
-            )
+            each_turn = watch and partial(watch, engine)
+            await run_trials(engine, [START], gradable, repeats=config.tasks.repeats, each_turn=each_turn)
     state = engine.state
     halt, reason = engine.halt or ("finished", None)
-    trials = {task: state.held_out.get((START, task), []) for task in ids}
-    known = [
-        state.objective.orient(s)
-        for each in trials.values()
-        for trial in each
-        if (s := _score(trial)) is not None
-    ]
-    # A loss has no worst value of its own, and a made-up one could pass for a good score.
-    worst = None if state.plan.lower_is_better and not known else state.objective.orient(min([0.0, *known]))
     short = next((f" {job.end.detail}" for job in state.jobs if job.end and job.end.sequel == "stop"), "")
     not_run = reason or f"The budget ran out before it was scored.{short} Raise search.budget_usd."
-    tasks = [_task_score(task, trials[task], worst, left_out.get(task, not_run)) for task in ids]
+    scored = task_scores(state, START)
+    tasks = [scored.get(task) or TaskScore(task, None, left_out.get(task, not_run)) for task in ids]
     scores = [task.score for task in tasks if task.score is not None]
     return Evaluation(
         score=fmean(scores) if scores else None,
@@ -141,15 +100,20 @@ async def _evaluate(
     )
 
 
-def _task_score(task: str, trials: list[JobRecord], worst: float | None, not_run: str) -> TaskScore:
-    ends = [trial.end for trial in trials if trial.end]
-    counted = [trial for trial in trials if trial.end and trial.end.sequel == "count"]
-    if not counted or worst is None:
-        return TaskScore(task, None, ends[0].detail if ends else not_run)
-    score = fmean(worst if (own := _score(trial)) is None else own for trial in counted)
-    return TaskScore(task, score, note=next((end.detail for end in ends if end.detail), None))
+def task_scores(state: RunState, candidate: str) -> dict[str, TaskScore]:
+    """On the tasks' own scale, for each task of which a trial has ended."""
+    ends: dict[str, list[JobEnded]] = {}
+    for record in state.jobs:
+        job, end = record.job, record.end
+        if isinstance(job, Trial) and job.candidate == candidate and end and end.sequel != "stop":
+            ends.setdefault(job.task, []).append(end)
+    graded = any(isinstance(e.result, Scored) and e.result.items for each in ends.values() for e in each)
+    scores = trial_scores(state) if graded or state.objective.has_worst else {}
 
+    def score(task: str) -> TaskScore:
+        detail = next((end.detail for end in ends[task] if end.detail), None)
+        if own := [scores[end.number] for end in ends[task] if end.number in scores]:
+            return TaskScore(task, state.objective.orient(fmean(own)), note=detail)
+        return TaskScore(task, None, detail)
 
-def _score(trial: JobRecord) -> float | None:
-    result = trial.end and trial.end.result
-    return fmean(result.items.values()) if isinstance(result, Scored) and result.items else None
+    return {task: score(task) for task in ends}

@@ -5,7 +5,6 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
-from siftloop.api.status import find_candidate
 from siftloop.core.errors import InputError
 from siftloop.core.files import write_files
 from siftloop.core.search import Candidate
@@ -54,7 +53,7 @@ def export_branch(run: RunFolder, branch: str, name: str) -> Branch:
 
 
 def _with_files(state: RunState, name: str) -> Candidate:
-    if not (candidate := find_candidate(state, name)).commit:
+    if not (candidate := state.candidate(name)).commit:
         raise InputError(f"{name} has no files. {candidate.reason} Export another candidate.")
     return candidate
 

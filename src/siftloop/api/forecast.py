@@ -8,10 +8,11 @@ from statistics import fmean, pvariance
 from msgspec import Struct
 
 from siftloop.api.planning import FEWEST_TO_CONFIRM
-from siftloop.api.probes import Probe
 from siftloop.core.config import Config, Role
 from siftloop.core.events import Limits, Plan
-from siftloop.core.state import VERDICT_MARGIN, VERDICT_SHARE
+from siftloop.core.jobs import Scored
+from siftloop.core.search import Measurement
+from siftloop.core.state import VERDICT_MARGIN, VERDICT_SHARE, RunState
 from siftloop.core.trace import Usage
 from siftloop.engine.verdict import PRICE_MARGIN
 from siftloop.gateway.models import models_of
@@ -45,8 +46,14 @@ class Forecast(Struct, frozen=True, kw_only=True):
     """A true gain of this size is confirmed about four times in five."""
 
 
-def forecast(config: Config, plan: Plan, limits: Limits, probes: Sequence[Probe]) -> Forecast:
-    trial_usd, trial_s = fmean(probe.usd for probe in probes), fmean(probe.seconds for probe in probes)
+def forecast(
+    config: Config, plan: Plan, limits: Limits, state: RunState, trials: Sequence[Measurement]
+) -> Forecast:
+    """`trials` are the start's, in `state`."""
+    ends = list(filter(None, (state.jobs[trial.job].end for trial in trials)))
+    trial_usd = fmean(trial.usd for trial in trials)
+    trial_s = fmean(end.at - state.jobs[end.number].started for end in ends)
+    scores = [score for end in ends if isinstance(end.result, Scored) for score in end.result.items.values()]
     votes = VOTES if plan.judges else 0
     proposal_usd = _price(config, "improver", PROPOSAL) + (votes and votes * _price(config, "judge", VOTE))
     pair_usd, held_out = 2 * plan.repeats * trial_usd, len(plan.held_out)
@@ -68,7 +75,7 @@ def forecast(config: Config, plan: Plan, limits: Limits, probes: Sequence[Probe]
     many, few = (min(trials, len(plan.tasks)) for trials in TRIALS_PER_CANDIDATE)
     (fewest, end, one_s), (most, _, other_s) = buys(many), buys(few)
     items = len(plan.sealed_items) if held_out and plan.sealed_items else held_out
-    smallest, likely = _confirmable(probes, items, plan.repeats)
+    smallest, likely = _confirmable(scores, items, plan.repeats)
     return Forecast(
         usd_per_trial=trial_usd,
         seconds_per_trial=trial_s,
@@ -88,10 +95,9 @@ def _price(config: Config, role: Role, usage: Usage) -> float:
     return model.tariff.cost(usage) if model else 0.0
 
 
-def _confirmable(probes: Sequence[Probe], items: int, repeats: int) -> tuple[float | None, float | None]:
+def _confirmable(scores: Sequence[float], items: int, repeats: int) -> tuple[float | None, float | None]:
     if items < FEWEST_TO_CONFIRM:
         return None, None
-    scores = [score for probe in probes for score in probe.items.values()]
     if set(scores) <= {0, 1}:
         smallest = FEWEST_TO_CONFIRM / (items * repeats)
         likely = _FOUR_IN_FIVE * math.sqrt(DISAGREEMENT / (items * repeats))

@@ -64,21 +64,33 @@ async def make_plan(runtime: Runtime) -> Plan:
         runtime.warnings.append(
             f"It takes {FEWEST_TO_CONFIRM} held-out tasks to confirm a gain, and there are {count}. Add more."
         )
-    return Plan(
+    return replace(
+        evaluation_plan(runtime, search, held_out, split.groups),
+        kind="search",
         strategy=config.search.strategy,
-        seed=config.search.seed,
-        tasks=search,
-        held_out=held_out,
         sealed_items=split.sealed_items,
-        groups={task: split.groups[task] for task in (*search, *held_out) if task in split.groups},
-        slices={task: name for task in (*search, *held_out) if (name := runtime.tasks[task].slice)},
-        repeats=config.tasks.repeats,
         judges=judges_of(config),
-        lower_is_better=config.tasks.lower_is_better,
-        objective=config.search.objective,
-        tolerance=config.search.tolerance,
         tasks_digest=tasks_digest(runtime.tasks[task] for task in {*search, *held_out}),
         data_digest=_data_digest(config),
+    )
+
+
+def evaluation_plan(
+    runtime: Runtime, tasks: Sequence[str] = (), held_out: Sequence[str] = (), groups: Mapping[str, str] = {}
+) -> Plan:
+    """What it takes to run and score trials. A search's plan adds to it."""
+    config, objective = runtime.config, runtime.config.objective
+    return Plan(
+        kind="evaluation",
+        seed=config.search.seed,
+        tasks=tuple(tasks),
+        held_out=tuple(held_out),
+        groups={task: groups[task] for task in (*tasks, *held_out) if task in groups},
+        slices={task: name for task in (*tasks, *held_out) if (name := runtime.tasks[task].slice)},
+        repeats=config.tasks.repeats,
+        lower_is_better=objective.lower_is_better,
+        objective=objective.kind,
+        tolerance=objective.tolerance,
     )
 
 

@@ -1,7 +1,7 @@
 """The parts that every live job needs, wired from a configuration."""
 
 import re
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +12,14 @@ from siftloop.core.config import AgentConfig, Config, Role, SearchConfig
 from siftloop.core.config_file import dump_config, load_config, parse_config
 from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import InputError
+from siftloop.core.events import Added, Began, Limits, Plan
 from siftloop.core.files import files_digest
 from siftloop.core.plugins import find_class
 from siftloop.core.sandbox import Files, Sandbox
 from siftloop.core.state import RunState
 from siftloop.core.tasks import Task
 from siftloop.engine.ledger import JobAccount, Ledger
+from siftloop.engine.loop import Engine
 from siftloop.gateway.server import Gateway
 from siftloop.jobs.improver import Improver
 from siftloop.jobs.propose import EditOrder, Proposer
@@ -32,6 +34,8 @@ from siftloop.store.source import check_data, read_source
 from siftloop.tasks.catalog import TaskSet, completed, load_tasks, needs_grader_model
 
 ConfigSource = Config | Path | str | Mapping[str, Any]
+Watch = Callable[[Engine], None]
+"""Called after every turn of the engine, and at least once a second. It must only read."""
 CANNOT_EXECUTE = (126, 127)
 WORKERS = {"local": "siftloop.jobs.worker:local_worker", "ray": "siftloop.cluster.opener:ray_worker"}
 
@@ -84,6 +88,7 @@ class Runtime:
     worker: Worker
     sources: Sources
     warnings: list[str]
+    scratch: Path
 
     async def prepare(self, ids: Collection[str]) -> Mapping[str, str]:
         """Do the tasks' shared work. Gives the reason for each that cannot be graded here."""
@@ -146,12 +151,17 @@ class Runtime:
     def executor(
         self, state: RunState, proposer: Proposer | None = None, note: Note | None = None
     ) -> LiveExecutor:
-        return LiveExecutor(
-            JobRunner(
-                self.gateway, self.worker, self.tasks, state.search, self.sources.read, proposer
-            ).perform,
-            note,
-        )
+        runner = JobRunner(self.gateway, self.worker, self.tasks, state.search, self.sources.read, proposer)
+        return LiveExecutor(runner.perform, note)
+
+    def evaluation(
+        self, plan: Plan, limits: Limits, commits: Sequence[str], note: Note | None = None
+    ) -> Engine:
+        """An engine for `run_trials`, whose candidates are these commits, in this order."""
+        state = RunState(Began(0.0, plan, limits, commits[0]))
+        for commit in commits[1:]:
+            state.apply(Added(0.0, commit))
+        return Engine(state, None, self.executor(state, note=note))
 
 
 @asynccontextmanager
@@ -186,7 +196,7 @@ async def open_runtime(
         )
         open_worker = find_class("search.executor", config.search.executor, WORKERS, config.folder)
         worker = await stack.enter_async_context(open_worker(given))
-        yield Runtime(config, task_set, tasks, hidden, gateway, sandbox, worker, sources, warnings)
+        yield Runtime(config, task_set, tasks, hidden, gateway, sandbox, worker, sources, warnings, scratch)
 
 
 def _require_same_data(agent: AgentConfig, folder: Path, hidden: Collection[Path]) -> None:

@@ -1,7 +1,7 @@
 """Starting a search, and going on with one."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
-from siftloop.api.runtime import ConfigSource, Runtime, agent_of, as_config, open_runtime
+from siftloop.api.runtime import ConfigSource, Runtime, Watch, agent_of, as_config, open_runtime
 from siftloop.api.status import Run, summarise
 from siftloop.core.config import Config, Role
 from siftloop.core.errors import InputError
@@ -31,9 +31,6 @@ from siftloop.jobs.propose import Proposer
 from siftloop.store.folder import RunFolder, read_trace
 from siftloop.store.journal import Journal
 from siftloop.strategies.catalog import make_strategy
-
-Watch = Callable[[Engine], None]
-"""Called after every turn of the engine, and at least once a second. It must only read."""
 
 MOST_GUIDANCE_MB = 1
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from siftloop.core.errors import InputError, suggest
+from siftloop.api.export import export_agent, export_branch
 from siftloop.core.events import Verdict
 from siftloop.core.search import Candidate
 from siftloop.core.state import RunState
@@ -50,14 +50,10 @@ class Run(Struct, frozen=True, kw_only=True):
 
     def export(self, folder: Path | str, candidate: str | None = None) -> Path:
         """Write the best agent, or `candidate`, to a new folder, and its diff to `FOLDER.diff`."""
-        from siftloop.api.export import export_agent
-
         return export_agent(RunFolder(self.path), Path(folder), candidate or self.best)
 
     def export_branch(self, name: str, candidate: str | None = None) -> None:
         """Commit the lineage of the best agent, or of `candidate`, to a new branch of its repository."""
-        from siftloop.api.export import export_branch
-
         export_branch(RunFolder(self.path), name, candidate or self.best)
 
     def to_dict(self) -> dict[str, Any]:
@@ -103,9 +99,7 @@ def summarise(folder: RunFolder, state: RunState, *, died: bool = False) -> Run:
 
 
 def find_candidate(state: RunState, name: str) -> Candidate:
-    if name not in state.search.by_id:
-        raise InputError(f"This run has no candidate '{name}'. {suggest(name, state.search.by_id)}")
-    return state.search.by_id[name]
+    return state.candidate(name)
 
 
 def _limits_reached(state: RunState) -> dict[str, float]:

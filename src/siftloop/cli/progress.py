@@ -14,7 +14,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from siftloop.api.search import Watch
+from siftloop.api.runtime import Watch
 from siftloop.cli.output import note, plain, warn
 from siftloop.engine.loop import Engine
 from siftloop.report.progress import RunProgress, describe_progress

@@ -24,7 +24,9 @@ class Limits(Struct, frozen=True, kw_only=True):
 class Plan(Struct, frozen=True, kw_only=True):
     """What is fixed for the whole of a run."""
 
-    strategy: str
+    kind: Literal["search", "evaluation", "check"] = "search"
+    """An evaluation or a check only runs trials of agents that the user named."""
+    strategy: str = ""
     seed: int = 0
     tasks: tuple[str, ...]
     """The search tasks, in the split's random order."""

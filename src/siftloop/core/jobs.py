@@ -7,6 +7,8 @@ from msgspec import Struct
 Judge = Literal["judge", "strong_judge"]
 Kind = Literal["propose", "merge", "prepare", "trial", "verdict", "judge", "strong_judge"]
 """What a job is priced as."""
+REFERENCE, UNTOUCHED = "reference", "untouched"
+"""In place of a candidate's commit: each task's own solution, and an agent that does nothing."""
 
 
 class Record(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):

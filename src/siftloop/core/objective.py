@@ -20,6 +20,11 @@ class Objective(Struct, frozen=True):
         return score < other if self.lower_is_better else score > other
 
     @property
+    def has_worst(self) -> bool:
+        """A loss has no worst value until one is seen, and a made-up one could pass for a good score."""
+        return not self.lower_is_better
+
+    @property
     def remark(self) -> str:
         """What follows a score's name wherever a reader could take it the wrong way."""
         return " (lower is better)" if self.lower_is_better else ""

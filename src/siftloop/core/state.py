@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from siftloop.core import events as ev
+from siftloop.core.errors import InputError, suggest
 from siftloop.core.jobs import (
     Checked,
     Child,
@@ -15,6 +16,7 @@ from siftloop.core.jobs import (
     Merge,
     Prepare,
     Propose,
+    Result,
     Scored,
     Trial,
     Try,
@@ -82,7 +84,7 @@ class RunState:
         self.warnings: list[str] = []
         self.notes: list[ev.Noted] = []
         self.looks: list[ev.LookBegan] = []
-        self.searching = True
+        self.searching = began.plan.kind == "search"
         self.held_out: dict[tuple[str, str], list[JobRecord]] = {}
         """The held-out trials that counted or were given up, by candidate and task."""
         self.verdict: ev.Verdict | None = None
@@ -100,6 +102,18 @@ class RunState:
     def baseline(self) -> str:
         """What the verdict compares with: the start, or its first heir if the strategy set it aside."""
         return next((each.id for each in self.search.candidates if each.state == "admitted"), START)
+
+    def candidate(self, name: str) -> Candidate:
+        """The one that a user names."""
+        if name not in self.search.by_id:
+            raise InputError(f"This run has no candidate '{name}'. {suggest(name, self.search.by_id)}")
+        return self.search.by_id[name]
+
+    def item_scores(self, result: Result | None, *, held_out: bool = False) -> dict[str, float]:
+        """A trial's items on one side of the split, where higher is better. Empty if the agent failed."""
+        items, sealed = result.items if isinstance(result, Scored) else {}, self.plan.sealed_items
+        own = [item for item in items if (item in sealed) == held_out] or (items if held_out else ())
+        return {item: self.objective.orient(items[item]) for item in own}
 
     def estimate(self, candidate: str) -> ev.Estimate | None:
         """The strategy's view of a candidate, or else the mean of its trials."""
@@ -228,15 +242,10 @@ class RunState:
         self.notes.append(event)
 
     def _measure(self, job: Trial, result: Scored, end: ev.JobEnded) -> None:
-        search, sealed = self.search, self.plan.sealed_items
+        search, scores = self.search, self.item_scores(result).values()
         self.scored_config = self.scored_config or self.config
-        scores = [score for item, score in result.items.items() if item not in sealed]
         # A failure takes the worst score known, which on an open scale need not be 0.
-        score = (
-            self.objective.orient(scores[0] if len(scores) == 1 else fmean(scores))
-            if scores
-            else search.lowest
-        )
+        score = fmean(scores) if scores else search.lowest
         if score < search.lowest:
             self._lower_failures(score)
         elif score > search.highest:

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from siftloop.core import events as ev
-from siftloop.core.endings import Ending, Sequel, sequel
+from siftloop.core.endings import POLICIES, Ending, Sequel, sequel
 from siftloop.core.executor import Executor, JobOutcome
 from siftloop.core.jobs import Job, Propose, Trial, Try
 from siftloop.core.money import covers
@@ -28,6 +28,8 @@ class Engine:
         self.state = state
         self.halt: tuple[ev.Halt, str] | None = None
         """Why no more jobs may start, if the run was paused or interrupted."""
+        self.trials_due = self.trials_waiting = 0
+        """Of the evaluation that is under way."""
         self._journal = journal
         self._executor = executor
         self._epoch = executor.now() - state.seconds
@@ -79,6 +81,9 @@ class Engine:
     def running(self) -> list[int]:
         return list(self._accounts)
 
+    def open_account(self) -> JobAccount:
+        return JobAccount(self._ledger, self.state.limits.max_job_usd)
+
     def now(self) -> float:
         return self._executor.now() - self._epoch
 
@@ -115,7 +120,7 @@ class Engine:
 
     def _may_start(self, job: Job) -> bool:
         search, kind = self.state.search, job.kind
-        if kind == "verdict":
+        if not self.state.searching:
             return True
         if search.out_of_time or (isinstance(job, Propose) and not search.can_propose):
             return False
@@ -123,7 +128,7 @@ class Engine:
 
     def _start(self, number: int, job: Job, delay_s: float = 0.0) -> None:
         self.record(ev.JobStarted(self.now(), number, job))
-        account = self._accounts[number] = JobAccount(self._ledger, self.state.limits.max_job_usd)
+        account = self._accounts[number] = self.open_account()
         self._executor.submit(number, job, account, delay_s)
 
     def _finish(self, outcome: JobOutcome) -> None:
@@ -148,14 +153,16 @@ class Engine:
 
     def _sequel(self, outcome: JobOutcome) -> Sequel:
         """The failure table's word, unless the rest of the run shows that it does not fit."""
-        earlier = self._attempts[outcome.number]
+        earlier, kind = self._attempts[outcome.number], self.state.plan.kind
+        if kind == "check":  # It is there to report a fault, not to wait one out.
+            return POLICIES[outcome.ending].then
         then = sequel(outcome.ending, earlier)
         if then == "retry" and self.halt:
             return "pause"
         if then == "pause" and earlier and self._fails_alone(outcome.number):
             return "drop"
-        # A grader that fails on task after task is down. Only a recorded run can wait for it.
-        is_down = len(self._dropped_in_a_row) >= MOST_DROPPED_IN_A_ROW and self.state.plan.strategy
+        # A grader that fails on task after task is down. Only a search can be resumed once it is up.
+        is_down = len(self._dropped_in_a_row) >= MOST_DROPPED_IN_A_ROW and kind == "search"
         return "pause" if then == "drop" and is_down else then
 
     def _fails_alone(self, number: int) -> bool:
@@ -166,7 +173,7 @@ class Engine:
     def _run_short(self, job: Job, detail: str) -> None:
         """The money has ended, unless a new child asked for a call that most of the budget cannot cover."""
         search = self.state.search
-        child = search.by_id[job.candidate] if isinstance(job, Trial) and not job.held_out else None
+        child = search.by_id[job.candidate] if isinstance(job, Trial) and self.state.searching else None
         if child and child.parent and not child.trials and search.remaining_usd > search.budget_usd / 2:
             self.record(ev.Ruled(self.now(), child.id, f"The budget cannot afford it. {detail}"))
         else:

@@ -1,14 +1,11 @@
 """The last phase of every run: the pick against the start, paired, on tasks that the search never touched."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
 from siftloop.core.events import LookBegan, Outcome, Verdict
-from siftloop.core.jobs import Scored, Trial
 from siftloop.core.state import JobRecord, RunState
-from siftloop.engine.loop import Decide
 
 FIRST_LEVEL = 0.05
 PRICE_MARGIN = 1.1
@@ -30,20 +27,6 @@ def plan_look(state: RunState, at: float) -> LookBegan:
             break
         tasks.append(task)
     return LookBegan(at, state.pick, tuple(tasks), level)
-
-
-def held_out_trials(state: RunState, candidates: Sequence[str], tasks: Iterable[str]) -> Decide:
-    """Names, task by task, each held-out trial that has neither ended nor begun."""
-    have = Counter({key: len(records) for key, records in state.held_out.items()})
-    have.update((job.candidate, job.task) for job in state.unfinished.values() if isinstance(job, Trial))
-    missing = (
-        Trial(candidate, task, held_out=True)
-        for task in tasks
-        for repeat in range(state.plan.repeats)
-        for candidate in candidates
-        if repeat >= have[candidate, task]
-    )
-    return lambda _: next(missing, None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +55,10 @@ def paired_results(state: RunState, pick: str, tasks: Iterable[str]) -> Pairs:
         counted = [[r for r in records if r.end and r.end.sequel == "count"] for records in sides]
         if all(counted):
             runs.append(counted)
-    scored = [[[sealed_scores(state, record) for record in side] for side in task] for task in runs]
+    scored = [
+        [[state.item_scores(r.end.result, held_out=True) for r in side if r.end] for side in task]
+        for task in runs
+    ]
     known = [score for task in scored for side in task for items in side for score in items.values()]
     lowest, highest = min([state.search.lowest, *known]), max([state.search.highest, *known])
     pairs = Pairs([], [], [], [], lowest, highest)
@@ -154,7 +140,4 @@ def _outcome(state: RunState, pairs: Pairs, interval: tuple[float, float], level
 
 
 def sealed_scores(state: RunState, record: JobRecord) -> dict[str, float]:
-    assert record.end and isinstance(record.end.result, Scored)
-    items, sealed = record.end.result.items, state.plan.sealed_items
-    held_out = [item for item in items if item in sealed] or items
-    return {item: state.objective.orient(items[item]) for item in held_out}
+    return state.item_scores(record.end.result if record.end else None, held_out=True)

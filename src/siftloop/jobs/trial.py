@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from siftloop.core.endings import Ending
 from siftloop.core.errors import GradingError, SiftloopError, TooLargeError, describe_bug
-from siftloop.core.jobs import Checked, Scored
+from siftloop.core.jobs import REFERENCE, UNTOUCHED, Checked, Scored
 from siftloop.core.sandbox import Box, BoxSpec, Exit
 from siftloop.core.tasks import Attempt, Grade, Setting, Task
 from siftloop.environments.agent import AgentEnvironment
@@ -35,7 +35,12 @@ class TrialOrder(Order):
 
 
 async def run_trial(order: TrialOrder, worker: Worker, sessions: JobSessions) -> Report:
+    if order.commit in (REFERENCE, UNTOUCHED):
+        order = replace(order, commit=None, idle=order.commit == UNTOUCHED)
     report = await sessions.send(order, worker)
+    # A trial that was cut short, as at its cap, brings no trace of its own.
+    report.trace.instruction = report.trace.instruction or order.task.instruction
+    report.trace.expected = order.task.expected
     return report if report.result else replace(report, result=Scored())
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from siftloop.api.planning import recorded_config
-from siftloop.api.runtime import as_config
-from siftloop.api.search import Watch, resume, run
+from siftloop.api.runtime import Watch, as_config
+from siftloop.api.search import resume, run
 from siftloop.api.status import Run
 from siftloop.core.config import Config
 from siftloop.core.config_file import dump_config, parse_config, parse_section

@@ -4,19 +4,16 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-import msgspec
 from msgspec import Struct
 
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
-from siftloop.api.evaluate import unrecorded_engine
-from siftloop.api.runtime import Runtime, as_config, open_runtime
+from siftloop.api.runtime import as_config, open_runtime
 from siftloop.core.config import Config
 from siftloop.core.config_file import dump_config, parse_config
 from siftloop.core.errors import InputError
-from siftloop.core.jobs import Scored
-from siftloop.core.search import START
-from siftloop.engine.verdict import held_out_trials
+from siftloop.engine.evaluation import run_trials
+from siftloop.engine.loop import Engine
 from siftloop.sia.benchmark.script import Script
 from siftloop.sia.benchmark.target import TARGET, agent_table, with_requirements
 from siftloop.sia.generations import Loop
@@ -53,11 +50,11 @@ async def _verify(config: Config, recordings: Path, loop: Loop, _: Interrupts) -
         [task] = (task.id for task in runtime.task_set.tasks)
         if left_out := await runtime.prepare([task]):
             raise InputError(planning.describe_left_out(left_out)[0])
-        checks, left_usd = [], planning.make_limits(runtime, 1).budget_usd
-        for generation in loop.generations:
-            commit = runtime.sources.add(with_requirements(generation.agent))
-            executed, note, usd = await _execute(runtime, task, commit, left_usd)
-            left_usd = max(left_usd - usd, 0.0)
+        commits = [runtime.sources.add(with_requirements(each.agent)) for each in loop.generations]
+        plan, limits = planning.evaluation_plan(runtime, [task]), planning.make_limits(runtime, 1)
+        engine, checks = runtime.evaluation(plan, limits, commits), []
+        for generation, candidate in zip(loop.generations, engine.state.search.by_id, strict=True):
+            executed, note = await _execute(engine, candidate, task)
             recorded = generation.reading.value if generation.reading else None
             same = recorded is None or (executed is not None and _agrees(recorded, executed))
             checks.append(Check(generation.number, recorded, executed, same, note))
@@ -69,19 +66,14 @@ def _agrees(recorded: float, executed: float) -> bool:
     return abs(executed - recorded) <= (TOLERANCE if is_rounded else min(TOLERANCE, abs(recorded) / 100))
 
 
-async def _execute(
-    runtime: Runtime, task: str, commit: str, budget_usd: float
-) -> tuple[float | None, str, float]:
-    """The score, what went wrong, and the cost."""
-    limits = msgspec.structs.replace(planning.make_limits(runtime, 1), budget_usd=budget_usd)
-    engine = unrecorded_engine(runtime, [task], commit, limits)
-    await engine.drive(held_out_trials(engine.state, [START], [task]))
-    ends = [job.end for job in engine.state.jobs if job.end and job.end.sequel == "count"]
-    if not ends:
+async def _execute(engine: Engine, candidate: str, task: str) -> tuple[float | None, str]:
+    """The score, and what went wrong."""
+    state, first = engine.state, len(engine.state.jobs)
+    await run_trials(engine, [candidate], [task], repeats=state.plan.repeats)
+    ends = [job.end for job in state.jobs[first:] if job.end]
+    if not (counted := [end for end in ends if end.sequel == "count"]):
         # What the world did wrong says nothing about the recording.
-        details = [job.end.detail for job in engine.state.jobs if job.end]
-        raise InputError(
-            f"The recordings could not be checked. {engine.halt[1] if engine.halt else details[0]}"
-        )
-    scores = [fmean(e.result.items.values()) for e in ends if isinstance(e.result, Scored) and e.result.items]
-    return fmean(scores) if scores else None, ends[0].detail, engine.state.spent_usd
+        why = engine.halt[1] if engine.halt else ends[0].detail
+        raise InputError(f"The recordings could not be checked. {why}")
+    scores = [fmean(items.values()) for end in counted if (items := state.item_scores(end.result))]
+    return state.objective.orient(fmean(scores)) if scores else None, counted[0].detail
