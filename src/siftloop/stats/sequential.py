@@ -13,15 +13,18 @@ class Bets:
     Where the mean gain is `shift` the bets are fair, so by Ville's inequality their wealth ever reaches
     `2 / level` with a chance of at most `level / 2` a side. That needs no assumption while scores stay
     between 0 and `top`. Beyond that, the range seen so far scales each bet, which is still exact for
-    interchangeable agents.
+    interchangeable agents. A group's stake follows its number of tasks, `sizes`.
     """
 
-    def __init__(self, before: ArrayLike, after: ArrayLike, level: float, top: float = 1.0) -> None:
+    def __init__(
+        self, before: ArrayLike, after: ArrayLike, level: float, top: float = 1.0, sizes: ArrayLike = (1,)
+    ) -> None:
         scores = np.array([before, after], dtype=float)
         highest = np.maximum.accumulate(scores.max(axis=0).clip(min=top))
         lowest = np.minimum.accumulate(scores.min(axis=0).clip(max=0))
         self._spans = (highest - lowest).clip(min=1e-12)
         self._gains = scores[1] - scores[0]
+        self._weights = np.asarray(sizes) / np.maximum.accumulate(sizes)
         self._needed = np.log(2 / level * len(_STAKES))
 
     def above(self, shift: float = 0.0) -> bool:
@@ -35,7 +38,7 @@ class Bets:
         return self._lower_end(self._gains), -self._lower_end(-self._gains)
 
     def _wins(self, gains: NDArray[np.float64], shift: float) -> bool:
-        returns = (gains - shift) / (self._spans + max(shift, 0.0))
+        returns = self._weights * (gains - shift) / (self._spans + max(shift, 0.0))
         wealth = np.log1p(np.outer(_STAKES, returns)).sum(axis=1)
         return bool(np.logaddexp.reduce(wealth) >= self._needed)
 
