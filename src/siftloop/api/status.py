@@ -98,10 +98,6 @@ def summarise(folder: RunFolder, state: RunState, *, died: bool = False) -> Run:
     )
 
 
-def find_candidate(state: RunState, name: str) -> Candidate:
-    return state.candidate(name)
-
-
 def _limits_reached(state: RunState) -> dict[str, float]:
     search, limits = state.search, state.limits
     reached: dict[str, float] = {}

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from siftloop.api.status import find_candidate
 from siftloop.cli import options
 from siftloop.cli.output import plain
 from siftloop.core.errors import InputError, suggest
@@ -45,7 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> int:
     folder = RunFolder(args.run)
     state = folder.state()
-    candidate = find_candidate(state, state.pick if args.candidate == "best" else args.candidate)
+    candidate = state.candidate(state.pick if args.candidate == "best" else args.candidate)
     trials = _trials(state, candidate) if args.task is None else _trials_of_task(state, candidate, args.task)
     filtered = args.failed or args.find is not None
     if filtered and not (trials := _filter(folder, state, trials, failed=args.failed, words=args.find)):

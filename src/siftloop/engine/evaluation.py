@@ -1,7 +1,7 @@
 """Evaluation: these candidates, on these tasks, until a stopping rule says that it is enough."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from siftloop.core.jobs import Scored, Trial
@@ -23,18 +23,14 @@ async def run_trials(
     have = Counter(
         record.job for record in engine.state.jobs if not (record.end and record.end.sequel == "stop")
     )
-
-    def missing() -> Iterator[Trial]:
-        for task in tasks:
-            for repeat in range(repeats):
-                for trial in (Trial(candidate, task, task in held_out) for candidate in candidates):
-                    engine.trials_waiting -= 1
-                    if repeat >= have[trial]:
-                        yield trial
-
-    engine.trials_due = engine.trials_waiting = len(candidates) * len(tasks) * repeats
-    waiting = missing()
-    await engine.drive(lambda _: None if stop() else next(waiting, None), each_turn)
+    missing = (
+        trial
+        for task in tasks
+        for repeat in range(repeats)
+        for candidate in candidates
+        if repeat >= have[trial := Trial(candidate, task, task in held_out)]
+    )
+    await engine.drive(lambda _: None if stop() else next(missing, None), each_turn)
 
 
 def trial_scores(state: RunState, *, held_out: bool = True) -> dict[int, float]:

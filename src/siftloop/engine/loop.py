@@ -28,8 +28,6 @@ class Engine:
         self.state = state
         self.halt: tuple[ev.Halt, str] | None = None
         """Why no more jobs may start, if the run was paused or interrupted."""
-        self.trials_due = self.trials_waiting = 0
-        """Of the evaluation that is under way."""
         self._journal = journal
         self._executor = executor
         self._epoch = executor.now() - state.seconds

@@ -137,7 +137,3 @@ def _outcome(state: RunState, pairs: Pairs, interval: tuple[float, float], level
         if holds_up and sign_flip_interval(savings, level)[0] > 0:
             return "cheaper"
     return "better" if interval[0] > 0 else "inconclusive"
-
-
-def sealed_scores(state: RunState, record: JobRecord) -> dict[str, float]:
-    return state.item_scores(record.end.result if record.end else None, held_out=True)

@@ -30,7 +30,7 @@ def overview(run: Run, state: RunState) -> dict[str, Any]:
         "models": models,
         "scripted": STAND_IN in models.values(),
         "shares": words.scores_are_shares(state),
-        "lowerIsBetter": plan.lower_is_better,
+        "lowerIsBetter": state.objective.lower_is_better,
         "sentence": sentence(run, state),
         "checking": run.state == "running" and not state.searching,
         "fullScore": _shown(state, full_score(state)),

@@ -44,7 +44,7 @@ def describe_progress(engine: Engine) -> RunProgress:
         tried += f", {count(len(search.votes), 'vote')}" if search.votes else ""
     else:
         ended, total = held_out_progress(state)
-        phase = "Checking on held-out tasks" if state.plan.strategy else "Scoring"
+        phase = "Checking on held-out tasks" if state.plan.kind == "search" else "Scoring"
         done, began = ended / total if total else 1.0, state.looks[-1].at if state.looks else 0.0
         tried = f"{ended:,} of {count(total, 'trial')}"
     time = f"{duration(now)} so far"
@@ -61,7 +61,7 @@ def describe_progress(engine: Engine) -> RunProgress:
         money=spending(engine.spent_usd, state.limits.budget_usd),
         time=time,
         running=", ".join(count(number, kind) for kind, number in sorted(kinds.items())),
-        standing=_standing(state) if state.plan.strategy else "",
+        standing=_standing(state) if state.plan.kind == "search" else "",
         tried=tried,
         latest=_latest(state) if state.searching else "",
     )
@@ -81,10 +81,10 @@ def _search_done(engine: Engine) -> float:
 def held_out_progress(state: RunState) -> tuple[int, int]:
     """How many of this look's trials have ended, and how many it has."""
     plan = state.plan
-    if state.looks:
-        sides, tasks = [state.baseline, state.looks[-1].pick], state.looks[-1].tasks
-    else:
-        sides, tasks = list(state.search.by_id), plan.held_out
+    if not state.looks:
+        trials = len(state.search.candidates) * len({*plan.tasks, *plan.held_out}) * plan.repeats
+        return len(state.jobs) - len(state.unfinished), trials
+    sides, tasks = [state.baseline, state.looks[-1].pick], state.looks[-1].tasks
     ended = sum(len(state.held_out.get((side, task), ())) for side in sides for task in tasks)
     return ended, len(sides) * len(tasks) * plan.repeats
 

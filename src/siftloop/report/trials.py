@@ -6,7 +6,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.jobs import Checked, Conflict, Scored, Trial
 from siftloop.core.state import JobRecord, RunState
 from siftloop.core.trace import Trace
-from siftloop.engine.verdict import sealed_scores
+from siftloop.engine.evaluation import trial_scores
 from siftloop.gateway.transcript import render
 from siftloop.report.words import scores_are_shares
 from siftloop.store.folder import read_trace
@@ -22,25 +22,15 @@ def is_sealed(state: RunState, record: JobRecord) -> bool:
 
 def open_scores(state: RunState) -> dict[int, float]:
     """By job, the score of each trial that counted and is not sealed. Higher is better."""
-    scores = {trial.job: trial.score for trial in state.search.measurements}
-    if state.verdict:
-        held_out = {
-            record.number: sealed_scores(state, record).values()
-            for records in state.held_out.values()
-            for record in records
-            if record.end and isinstance(record.end.result, Scored)
-        }
-        worst = min([state.search.lowest, *(score for items in held_out.values() for score in items)])
-        scores |= {job: fmean(items) if items else worst for job, items in held_out.items()}
-    return scores
+    return trial_scores(state, held_out=state.verdict is not None)
 
 
 def try_score(state: RunState, record: JobRecord) -> float | None:
     """Of a try on a working copy that became no candidate. Higher is better."""
     if not (record.end and isinstance(record.end.result, Scored)):
         return None
-    scores = [score for item, score in record.end.result.items.items() if item not in state.plan.sealed_items]
-    return state.objective.orient(fmean(scores)) if scores else state.search.lowest
+    scores = state.item_scores(record.end.result).values()
+    return fmean(scores) if scores else state.search.lowest
 
 
 def full_score(state: RunState) -> float | None:
