@@ -1,6 +1,7 @@
 """What travels between the coordinator and a node, over a real socket and with no Ray."""
 
 import asyncio
+import importlib
 import os
 import socket
 import subprocess
@@ -11,13 +12,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from siftloop.cluster import parcels
-from siftloop.cluster.link import Link, LinkLost, pump
-from siftloop.cluster.tunnel import Tunnels
+from siftloop.cluster.blobs import BlobReceiver, BlobSender, FolderHashes
+from siftloop.cluster.node import code_digest
+from siftloop.cluster.remote import plug_in_files
 from siftloop.core.config_file import parse_config
 from siftloop.core.errors import GradingError, InputError, SandboxError
+from siftloop.core.files import GrowingFolder
+from siftloop.core.sandbox import File
 from siftloop.gateway.secrets import Secrets
 from siftloop.store.git import git
+from siftloop.transport.rpc import Link, LinkLost, pump
+from siftloop.transport.tunnel import Tunnels
 from tests.support.pages import ROOT
 from tests.support.project import make_project, write
 from tests.support.provider import KEY
@@ -27,13 +32,18 @@ from tests.support.provider import KEY
 async def ends(tmp_path, monkeypatch):
     monkeypatch.setenv("SIFTLOOP_CACHE", str(tmp_path / "cache"))
     streams = [await asyncio.open_connection(sock=each) for each in socket.socketpair()]
-    home, node = links = [Link(writer.write) for _, writer in streams]
+    sent = bytearray()
+    home, node = links = [
+        Link(lambda data: (sent.extend(data), streams[0][1].write(data))),
+        Link(streams[1][1].write),
+    ]
     pumps = [asyncio.create_task(pump(s[0], link, "cut")) for s, link in zip(streams, links, strict=True)]
     secrets = Secrets({})
     secrets.add(KEY)
-    depot = parcels.Depot(secrets.scrub)
-    home.offer(depot.listing, depot.piece)
-    yield SimpleNamespace(home=home, node=node, depot=depot, cut=streams[0][1].close)
+    hashes = FolderHashes(secrets.scrub)
+    (tmp_path / "node").mkdir()
+    blobs = {"sender": BlobSender(home, hashes), "receiver": BlobReceiver(node, tmp_path / "node")}
+    yield SimpleNamespace(home=home, node=node, hashes=hashes, sent=sent, cut=streams[0][1].close, **blobs)
     streams[0][1].close()
     await asyncio.gather(*pumps)
     streams[1][1].close()
@@ -74,6 +84,16 @@ async def test_errors_come_back_and_a_cut_ends_both_sides_of_a_call(ends):
     await asyncio.wait_for(ends.node.wind_up(), 30)
 
 
+def test_an_untrusted_side_can_name_only_the_listed_classes():
+    received = []
+    receiver = Link(print, only=[File])
+    receiver.offer(received.append)
+    Link(receiver.feed).tell("append", File(b"data"))
+    with pytest.raises(KeyError, match="getpid"):
+        Link(receiver.feed).tell("append", os.getpid)
+    assert received == [File(b"data")]
+
+
 async def tunnel(ends):
     """The box's and the gateway's ends of one connection."""
     arrived = asyncio.Queue()
@@ -105,51 +125,90 @@ async def test_a_lost_nodes_connections_are_closed(ends):
 
 
 async def test_a_folder_arrives_whole_and_only_once(ends, tmp_path):
-    files = {"large": os.urandom(parcels.PIECE_BYTES + 7), "a/none": b"", "a/é b": b"x", "run": b"#!/bin/sh"}
+    files = {"large": os.urandom((4 << 20) + 7), "a/none": b"", "a/é b": b"x", "run": b"#!/bin/sh"}
     write(source := tmp_path / "set", files)
     (source / "run").chmod(0o755)
     (source / "empty").mkdir()
     (source / "link").symlink_to("/etc/hostname")
-    hash = await ends.depot.offer({"task": source})
-    copy = await parcels.fetch(ends.node, hash) / "task"
+    copy = await ends.sender.path(source)
     assert {name: (copy / name).read_bytes() for name in files} == files
     assert [os.access(copy / name, os.X_OK) for name in ("run", "large", "empty")] == [True, False, True]
     assert str((copy / "link").readlink()) == "/etc/hostname"
-    ends.node.close("gone")
-    assert await parcels.fetch(ends.node, hash) == copy.parent
+    ends.sent.clear()
+    assert await BlobSender(ends.home, FolderHashes(bytes)).path(source) == copy  # As in the next run.
+    assert len(ends.sent) < 1000
+
+
+async def test_a_file_in_memory_is_sent_once_under_any_name(ends):
+    large = os.urandom(1 << 20)
+    for files in ({"a": File(large), "none": File(b"")}, {"b/c": File(large, True), "new": File(b"new")}):
+        assert await ends.receiver.files(await ends.sender.files(files)) == files
+    assert len(ends.sent) < len(large) + 2000
+
+
+async def test_a_growing_folder_sends_only_what_is_new(ends, tmp_path):
+    folder, large = GrowingFolder(tmp_path / "record"), os.urandom(100_000)
+    write(folder.path, {"index": large, "c0/main": large, "unfinished": ""})
+    (folder.path / "c1").mkdir()
+    (folder.path / "c1/main").hardlink_to(folder.path / "c0/main")
+    folder.announce(["index", "c0"])
+    await ends.sender.mirror(folder)
+    ends.sent.clear()
+    with (folder.path / "index").open("ab") as index:
+        index.write(b"row")
+    write(folder.path, {"c1/trace": "trace"})
+    folder.announce(["c1", "index", "index"])
+    for _ in range(2):
+        copy = (await ends.sender.mirror(folder)).path
+        found = {str(path.relative_to(copy)): path.read_bytes() for path in copy.rglob("*") if path.is_file()}
+        assert found == {"index": large + b"row", "c0/main": large, "c1/main": large, "c1/trace": b"trace"}
+    assert len(ends.sent) < 2000
 
 
 async def test_a_file_that_changed_on_the_way_is_not_used(ends, tmp_path):
     write(tmp_path, {"labels": "old"})
-    hash = await ends.depot.offer({"labels": tmp_path / "labels"})
+    await ends.hashes.of({"labels": tmp_path / "labels"}, bool)
     write(tmp_path, {"labels": "new"})
     with pytest.raises(SandboxError, match="labels was changed"):
-        await parcels.fetch(ends.node, hash)
+        await ends.sender.path(tmp_path / "labels")
 
 
 async def test_a_file_that_holds_a_key_stays_at_home(ends, tmp_path):
-    write(tmp_path, {"grader.py": b" " * (parcels.PIECE_BYTES - 5) + KEY.encode()})
+    write(tmp_path, {"grader.py": b" " * ((4 << 20) - 5) + KEY.encode()})
     with pytest.raises(InputError, match=r"grader\.py holds one of your keys"):
-        await ends.depot.offer({"grader.py": tmp_path / "grader.py"})
+        await ends.sender.path(tmp_path / "grader.py")
 
 
 async def test_a_repository_travels_without_its_logins(ends, tmp_path):
     git("init", "-q", repo := tmp_path / "repo")
     git("-C", repo, "-c", "user.name=a", "-c", "user.email=a@b", "commit", "--allow-empty", "-m", "First")
     git("-C", repo, "remote", "add", "origin", "https://me:password@example.com/repo")
-    copy = await parcels.fetch(ends.node, await ends.depot.offer({".git": repo / ".git"})) / ".git"
+    copy = await ends.sender.path(repo / ".git")
     assert git("--git-dir", copy, "log", "--format=%s").strip() == b"First"
     assert not any(b"password" in path.read_bytes() for path in copy.rglob("*") if path.is_file())
 
 
-def test_a_plug_in_brings_what_it_imports_and_nothing_else(tmp_path, monkeypatch):
-    modules = {
-        "mine.py": "import json\ndef f():\n    from my_kit.a import b",
-        "my_kit/a.py": "import my_rules",
-    }
-    write(tmp_path, modules | {"my_rules.py": "", "unrelated.py": "", "json/data.txt": ""})
+def test_a_plug_in_brings_the_modules_beside_it_and_no_other_folder(tmp_path, monkeypatch):
+    modules = {"mine.py": "import my_bare.a", "my_bare/a.py": "", "my_kit/__init__.py": "", "my_rules.py": ""}
+    write(tmp_path, modules | {"json/data.txt": "", "agent/main.py": "", ".env": ""})
     monkeypatch.syspath_prepend(tmp_path)
-    assert set(parcels.plug_in_files(["mine:Set", "auto"], tmp_path)) == {"mine.py", "my_kit", "my_rules.py"}
+    importlib.import_module("mine")
+    assert set(plug_in_files(["mine:Set", "auto"], tmp_path)) == {
+        "mine.py",
+        "my_bare",
+        "my_kit",
+        "my_rules.py",
+    }
+    assert plug_in_files(["installed:Set", "auto"], tmp_path) == {}
+
+
+def test_nodes_are_compared_by_every_shipped_file(tmp_path):
+    same = {"a.py": "", "runners/run.js": "one"}
+    versions = [same, same | {"__pycache__/a.pyc": ""}, same | {"runners/run.js": "two"}, same | {"b.md": ""}]
+    for number, files in enumerate(versions):
+        write(tmp_path / str(number), files)
+    first, *others = (code_digest(tmp_path / str(number)) for number in range(4))
+    assert [each == first for each in others] == [True, False, False]
 
 
 def test_a_missing_extra_is_named_with_the_projects_path(tmp_path):

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 import siftloop
+from siftloop.cluster.blobs import FolderHashes
 from siftloop.cluster.fleet import Fleet
-from siftloop.cluster.link import Link
-from siftloop.cluster.parcels import Depot
 from siftloop.cluster.remote import Machine, RemoteNode
 from siftloop.core.errors import SandboxError
 from siftloop.core.tasks import Task
+from siftloop.transport.rpc import Link
 from tests.support.one_node import ON_A_NODE
 from tests.support.project import make_project
 
@@ -39,8 +39,8 @@ class Quits:
 
 def remote(send, tasks=()):
     task_set = SimpleNamespace(benchmark=SimpleNamespace(prepares_together=True), tasks=tasks, others=None)
-    supplies = SimpleNamespace(gateway=SimpleNamespace(accept=None), task_set=task_set)
-    return RemoteNode(Machine("only", "here", 1, 1024), send, supplies, Depot(bytes))
+    given = SimpleNamespace(gateway=SimpleNamespace(accept=None), task_set=task_set)
+    return RemoteNode(Machine("only", "here", 1, 1024), send, given, FolderHashes(bytes))
 
 
 def test_an_agent_scores_on_a_node_as_it_does_at_home(tmp_path):
@@ -64,7 +64,7 @@ async def test_a_node_reads_only_the_candidates_that_its_jobs_name():
 
 
 async def test_a_message_that_cannot_be_read_costs_only_its_node():
-    fleet = Fleet(Link(print), None, None, None)
+    fleet = Fleet(Link(print), SimpleNamespace(gateway=SimpleNamespace(scrub=bytes)))
     fleet.nodes["only"] = node = remote(print)
     data = pickle.dumps(("unknown", ()))
     fleet.from_node("only", len(data).to_bytes(8) + data)
@@ -74,7 +74,7 @@ async def test_a_message_that_cannot_be_read_costs_only_its_node():
 async def test_a_table_that_is_prepared_at_the_second_try_is_prepared_whole():
     faults = [SandboxError("Not now.")]
 
-    async def prepare(tasks, assets):
+    async def prepare(tasks):
         if faults:
             raise faults.pop()
         return {}

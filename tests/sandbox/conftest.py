@@ -9,7 +9,7 @@ from tests.support.podman import podman  # noqa: F401
 
 
 async def shout(connection):
-    """A door that answers in capitals."""
+    """Answers in capitals."""
     reader, writer = await asyncio.open_connection(sock=connection)
     try:
         while data := await reader.read(1 << 16):
@@ -36,7 +36,7 @@ def settings(request, kind):
 def opener(settings, scratch):
     @asynccontextmanager
     async def opened(hidden=(), **changes):
-        async with open_sandbox(SandboxConfig(**settings | changes), door=shout, hidden=hidden) as sandbox:
+        async with open_sandbox(SandboxConfig(**settings | changes), handler=shout, hidden=hidden) as sandbox:
             yield sandbox
         assert list(scratch.glob("siftloop-*")) == []
 

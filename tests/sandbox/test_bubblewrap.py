@@ -76,7 +76,7 @@ async def test_hidden_paths_below_a_system_folder_are_masked(opener):
         "mv sub /tmp; ln -s /tmp/sub sub",
     ],
 )
-async def test_a_reused_copy_is_as_good_as_new(sandbox, tmp_path, change):
+async def test_each_box_gets_a_new_copy(sandbox, tmp_path, change):
     (tmp_path / "sub").mkdir()
     (tmp_path / "sub/f").write_text("good\n")
     spec, seen = BoxSpec((Mount(tmp_path, AGENT, "scratch"),)), []

@@ -203,7 +203,7 @@ async def test_gateway_from_several_boxes_at_once(sandbox):
     assert await asyncio.gather(visit(), visit(), visit()) == [b"HELLO\n"] * 3
 
 
-async def test_a_door_stands_in_for_the_gateway_for_one_command(box):
+async def test_a_handler_stands_in_for_the_gateway_for_one_command(box):
     async def other(connection):
         with connection:
             await asyncio.get_running_loop().sock_recv(connection, 5)

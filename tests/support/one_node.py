@@ -1,14 +1,11 @@
 """An executor with a real node process, and a stand-in for the driver in place of Ray."""
 
 import asyncio
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
-from siftloop.cluster import opener
-from siftloop.cluster.child import Child
-from siftloop.cluster.dispatch import Dispatcher
-from siftloop.cluster.fleet import Fleet
-from siftloop.cluster.link import Link, LinkLost
-from siftloop.cluster.parcels import Depot
+from siftloop.cluster.opener import cluster_worker
+from siftloop.cluster.process import LinkedProcess
+from siftloop.transport.rpc import Link, LinkLost
 
 ON_A_NODE = [f"search.executor={__name__}:worker"]
 
@@ -29,7 +26,7 @@ class Driver:
             while True:
                 child.writer.write(await self._outbox.get())
 
-        child = await Child("node").connect()
+        child = await LinkedProcess("node").connect()
         writing = asyncio.create_task(write())
         try:
             while data := await child.reader.read(1 << 20):
@@ -41,13 +38,10 @@ class Driver:
 
 
 @asynccontextmanager
-async def worker(supplies):
-    soon, depot = asyncio.get_running_loop().call_soon, Depot(supplies.gateway.scrub)
+async def worker(given):
+    soon = asyncio.get_running_loop().call_soon
     near = Link(lambda data: soon(far.feed, data))
     far = Link(lambda data: soon(near.feed, data))
     Driver(far)
-    fleet = Fleet(near, supplies, depot, await opener._charter(supplies, depot))
-    async with AsyncExitStack() as stack:
-        opener._run_beside(stack, fleet.watch())
-        await fleet.require_a_node(60)
-        yield Dispatcher(fleet, supplies.warn, 60)
+    async with cluster_worker(near, given, 60) as opened:
+        yield opened

@@ -185,7 +185,7 @@ async def open_runtime(
         sandbox = await stack.enter_async_context(
             open_sandbox(
                 config.sandbox,
-                door=gateway.accept,
+                handler=gateway.accept,
                 hidden=hidden,
                 needs_images=needs_images,
                 folder=config.folder,

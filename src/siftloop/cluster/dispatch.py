@@ -6,13 +6,13 @@ from collections.abc import Callable
 from itertools import count
 
 from siftloop.cluster.fleet import Fleet
-from siftloop.cluster.link import LinkLost
 from siftloop.cluster.remote import RemoteNode
 from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.tasks import Task
 from siftloop.jobs.trial import TrialOrder
 from siftloop.jobs.worker import Order, Report, SessionClient
+from siftloop.transport.rpc import LinkLost
 
 JOBS_PER_CPU = 32
 """Further jobs wait, so that the nodes left after a loss are not swamped into timing agents out."""
@@ -30,14 +30,14 @@ class Dispatcher:
         self._numbers = count()
         self._said: set[tuple[str, str]] = set()
 
-    async def perform(self, order: Order, line: SessionClient) -> Report:
+    async def perform(self, order: Order, session: SessionClient) -> Report:
         task = order.task if isinstance(order, TrialOrder) else None
         report = None
         while not report:
             job, declares = next(self._numbers), task and (task.cpus or task.memory_mb)
             try:
                 node = await (self._reserved(job, task) if task and declares else self._least_busy(task))
-                report = node and await self._perform_on(node, job, order, line)
+                report = node and await self._perform_on(node, job, order, session)
             except _NoNode as none:
                 return none.report
             finally:
@@ -46,7 +46,7 @@ class Dispatcher:
         return report
 
     async def _perform_on(
-        self, node: RemoteNode, job: int, order: Order, line: SessionClient
+        self, node: RemoteNode, job: int, order: Order, session: SessionClient
     ) -> Report | None:
         """None if the node turns out not to suit the task, before anything ran."""
         node.load += 1
@@ -54,7 +54,7 @@ class Dispatcher:
             if isinstance(order, TrialOrder) and (why := await node.prepare(order.task)):
                 self._say(node, why, f"gets no tasks like {order.task.id}, which it cannot grade: {why}")
                 return None
-            report = await node.perform(job, order, line)
+            report = await node.perform(job, order, session)
         except LinkLost as lost:
             return Report(Ending.LOST, f"Node {node.machine} was lost: {lost}.")
         except InputError as error:  # A file cannot be sent. Money may be spent by now, so the run pauses.

@@ -14,8 +14,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from siftloop.cluster.link import Link, LinkLost, serve_parent
 from siftloop.core.errors import InputError
+from siftloop.transport.rpc import Link, LinkLost, serve_parent
 
 MOST_CALLS_PER_S = 400
 """In each direction, over all nodes. Ray's calls are dear, so busy links gather their bytes."""
@@ -27,9 +27,9 @@ class Pipe:
     """The actor on each node. Its child does the work, under the same conditions as at home."""
 
     async def open(self) -> None:
-        from siftloop.cluster.child import Child
+        from siftloop.cluster.process import LinkedProcess
 
-        self._child = await Child("node").connect()
+        self._child = await LinkedProcess("node").connect()
 
     async def write(self, data: bytes) -> None:
         self._child.writer.write(data)

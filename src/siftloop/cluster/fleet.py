@@ -5,12 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from siftloop.cluster.link import Link, LinkLost
-from siftloop.cluster.node import Charter
-from siftloop.cluster.parcels import Depot
+from siftloop.cluster.blobs import FolderHashes
 from siftloop.cluster.remote import Machine, RemoteNode
 from siftloop.core.errors import InputError, SiftloopError
 from siftloop.jobs.worker import WorkerConfig
+from siftloop.transport.rpc import Link, LinkLost
 
 _POLL_S = 1.0
 _STARTING_S = 600.0
@@ -20,14 +19,14 @@ _SILENCE_S = 300.0
 
 
 class Fleet:
-    def __init__(self, driver: Link, given: WorkerConfig, depot: Depot, charter: Charter) -> None:
+    def __init__(self, driver: Link, given: WorkerConfig) -> None:
         self.driver = driver
         self.machines: dict[str, Machine] = {}
         self.nodes: dict[str, RemoteNode] = {}
         """Those that are starting or open."""
         self.refused: dict[str, str] = {}
         """A sentence for each machine that gets no work."""
-        self._given, self._depot, self._charter = given, depot, charter
+        self._given, self._hashes = given, FolderHashes(given.gateway.scrub)
         self._news = asyncio.Event()
         self._lost: set[str] = set()
         driver.offer(self.from_node)
@@ -87,7 +86,7 @@ class Fleet:
                         for id, machine in self.machines.items():
                             if machine.cpus and id not in self.nodes and id not in self.refused:
                                 send = partial(self.driver.tell, "to_node", id)
-                                self.nodes[id] = RemoteNode(machine, send, self._given, self._depot)
+                                self.nodes[id] = RemoteNode(machine, send, self._given, self._hashes)
                                 tending.create_task(self._tend(self.nodes[id]))
                         self.announce()
                         await asyncio.sleep(_POLL_S)
@@ -96,7 +95,7 @@ class Fleet:
 
     async def _tend(self, node: RemoteNode) -> None:
         id, why = node.machine.id, "the run has ended"
-        work = (self.driver.call("carry", id), node.open(self._charter), _listen(node))
+        work = (self.driver.call("carry", id), node.open(), _listen(node))
         tasks = [asyncio.create_task(each) for each in work]
         tasks[1].add_done_callback(lambda _: self.announce())
         try:

@@ -7,18 +7,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from siftloop.cluster.child import Child
 from siftloop.cluster.dispatch import Dispatcher
 from siftloop.cluster.fleet import Fleet
-from siftloop.cluster.link import Link, pump
-from siftloop.cluster.node import Charter, code_digest
-from siftloop.cluster.parcels import Depot, plug_in_files
-from siftloop.cluster.remote import offer_each
-from siftloop.core.config import ModelsConfig, SearchConfig
+from siftloop.cluster.node import code_digest
+from siftloop.cluster.process import LinkedProcess
 from siftloop.core.errors import InputError, SiftloopError
 from siftloop.core.extras import install_command
 from siftloop.jobs.worker import Worker, WorkerConfig
-from siftloop.store.source import is_source
+from siftloop.transport.rpc import Link, pump
 
 _PASSED_ON = ("RAY_", "PYTHON", "PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "LANG", "LC_")
 _GRACE_S = 10
@@ -29,10 +25,10 @@ async def ray_worker(given: WorkerConfig) -> AsyncIterator[Worker]:
     if not find_spec("ray"):
         command = install_command("ray")
         raise InputError(f'search.executor = "ray" needs the ray extra. Run: {command}')
-    patience_s, depot = _patience_s(), Depot(given.gateway.scrub)
-    charter = await _charter(given, depot)
+    patience_s = _patience_s()
+    code_digest()  # Of the code that was loaded, whatever is installed later.
     async with AsyncExitStack() as stack:
-        child = await Child("driver", _environment(given.gateway.scrub), given.scratch).connect()
+        child = await LinkedProcess("driver", _environment(given.gateway.scrub), given.scratch).connect()
         stack.push_async_callback(child.end, _GRACE_S)
         driver = Link(child.writer.write)
         _run_beside(stack, pump(child.reader, driver, "Ray ended the connection"))
@@ -42,13 +38,19 @@ async def ray_worker(given: WorkerConfig) -> AsyncIterator[Worker]:
                 "RAY_AUTH_MODE is not token, so whoever reaches Ray's ports may be able to run code on this "
                 "machine and read your keys. Set it for every node, and here."
             )
-        fleet = Fleet(driver, given, depot, charter)
-        _run_beside(stack, fleet.watch())
+        yield await stack.enter_async_context(cluster_worker(driver, given, patience_s))
+
+
+@asynccontextmanager
+async def cluster_worker(driver: Link, given: WorkerConfig, patience_s: float) -> AsyncIterator[Worker]:
+    """Works on the machines that `driver` lists."""
+    async with AsyncExitStack() as stack:
+        _run_beside(stack, (fleet := Fleet(driver, given)).watch())
         await fleet.require_a_node(patience_s)
         yield Dispatcher(fleet, given.warn, patience_s)
 
 
-async def _connect(driver: Link, address: str, patience_s: float, child: Child) -> None:
+async def _connect(driver: Link, address: str, patience_s: float, child: LinkedProcess) -> None:
     if address == "local":
         raise InputError("search.address is 'local', but siftloop starts no cluster. Run `ray start` first.")
     alarm = asyncio.get_running_loop().call_later(patience_s, driver.close, f"no answer in {patience_s:g} s")
@@ -62,20 +64,6 @@ async def _connect(driver: Link, address: str, patience_s: float, child: Child) 
         ) from None
     finally:
         alarm.cancel()
-
-
-async def _charter(given: WorkerConfig, depot: Depot) -> Charter:
-    config, task_set = given.config, given.task_set
-    code_digest()  # Of the code that was loaded, whatever is installed later.
-    plug_ins = plug_in_files([task_set.kind, config.sandbox.kind], config.folder)
-    return Charter(
-        config.model_copy(update={"models": ModelsConfig(), "services": {}, "search": SearchConfig()}),
-        task_set.kind,
-        any(task.needs_image for task in (*task_set.tasks, *(task_set.others or ()))),
-        given.hidden,
-        await depot.offer(plug_ins, is_source),
-        await offer_each(depot, config.tasks.files),
-    )
 
 
 def _environment(scrub: Callable[[bytes], bytes]) -> dict[str, str]:

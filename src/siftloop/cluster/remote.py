@@ -1,25 +1,31 @@
 """One node, as the coordinator sees it."""
 
 import asyncio
-import hashlib
 import math
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from siftloop.cluster.link import Link, LinkLost
-from siftloop.cluster.node import Charter, Hashes, code_digest
-from siftloop.cluster.parcels import Depot
-from siftloop.cluster.tunnel import Tunnels
+from msgspec import structs
+
+from siftloop.cluster.blobs import BlobSender, FolderHashes, HashedFiles
+from siftloop.cluster.node import NodeConfig, code_digest
+from siftloop.core.config import ModelsConfig, SearchConfig
 from siftloop.core.errors import InputError, SandboxError, SiftloopError
-from siftloop.core.sandbox import File, Files
+from siftloop.core.files import GrowingFolder
+from siftloop.core.sandbox import File
 from siftloop.core.tasks import Task
-from siftloop.jobs.propose import EditOrder
-from siftloop.jobs.trial import TrialOrder
 from siftloop.jobs.worker import Order, Report, SessionClient, WorkerConfig
+from siftloop.sandbox.process import finish
+from siftloop.store.source import is_source
 from siftloop.tasks.catalog import prepares_together
+from siftloop.transport.rpc import Link, LinkLost
+from siftloop.transport.tunnel import Tunnels
+
+_MIRROR_EVERY_S = 1.0
 
 
 class Machine(NamedTuple):
@@ -34,7 +40,7 @@ class Machine(NamedTuple):
 
 class RemoteNode:
     def __init__(
-        self, machine: Machine, send: Callable[[bytes], None], given: WorkerConfig, depot: Depot
+        self, machine: Machine, send: Callable[[bytes], None], given: WorkerConfig, hashes: FolderHashes
     ) -> None:
         self.machine, self.link = machine, Link(send)
         self.is_open = False
@@ -42,18 +48,34 @@ class RemoteNode:
         self.failed_at = -math.inf
         self.cannot_grade: dict[str, str] = {}
         """Why, by task."""
-        self._given, self._depot = given, depot
+        self._given, self._blobs = given, BlobSender(self.link, hashes)
         self._tunnels = Tunnels(self.link, given.gateway.accept)
         self._prepared: set[str] = set()
         self._commits: set[str | None] = set()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._jobs: dict[int, tuple[SessionClient, dict[bytes, bytes]]] = {}
-        self.link.offer(depot.listing, depot.piece, self.read_commit, self.blobs, self.excused_s, self.ask)
+        self._sessions: dict[int, SessionClient] = {}
+        self.link.offer(self.read_commit, self.session)
 
-    async def open(self, charter: Charter) -> None:
+    async def open(self) -> None:
         if await self.link.call("code") != code_digest():
             raise InputError("It has another version of siftloop. Install the coordinator's on it")
-        await self.link.call("open", charter)
+        await self.link.call("make_room")
+        config, task_set = self._given.config, self._given.task_set
+        files = [await self._blobs.path(path) for path in config.tasks.files]
+        changes = {
+            "folder": await self._blobs.folder(
+                plug_in_files([task_set.kind, config.sandbox.kind], config.folder), is_source
+            ),
+            "tasks": config.tasks.model_copy(update={"files": files} if files else {}),
+            "models": ModelsConfig(),
+            "services": {},
+            "search": SearchConfig(),
+        }
+        needs_images = any(task.needs_image for task in (*task_set.tasks, *(task_set.others or ())))
+        await self.link.call(
+            "open",
+            NodeConfig(config.model_copy(update=changes), task_set.kind, needs_images, self._given.hidden),
+        )
         self.is_open = True
 
     def close(self, why: str) -> None:
@@ -67,9 +89,9 @@ class RemoteNode:
         async with self._turns["" if together else task.id]:
             if task.id not in self._prepared and task.id not in self.cannot_grade:
                 tasks = [*task_set.tasks, *(task_set.others or ())] if together else [task]
-                assets = await self._offer(tasks)
+                moved = [await self._sent(each) for each in tasks]
                 try:
-                    left_out = await self.link.call("prepare", tasks, assets)
+                    left_out = await self.link.call("prepare", moved)
                 except LinkLost:
                     raise
                 except (SiftloopError, RuntimeError) as error:
@@ -80,48 +102,57 @@ class RemoteNode:
                 self._prepared |= {each.id for each in tasks} - left_out.keys()
         return self.cannot_grade.get(task.id)
 
-    async def perform(self, job: int, order: Order, line: SessionClient) -> Report:
-        agent, blobs = self._given.config.agent, dict[bytes, bytes]()
-        data = None
+    async def perform(self, job: int, order: Order, session: SessionClient) -> Report:
+        agent, data = self._given.config.agent, None
         if order.commit and agent and agent.data:
-            data = await self._depot.offer(
+            data = await self._blobs.folder(
                 {Path(name).as_posix(): agent.data_path(name) for name in agent.data}
             )
-        assets = await self._offer([order.task] if isinstance(order, TrialOrder) else [])
-        if isinstance(order, EditOrder):
-            order = replace(order, evidence=_hashed(order.evidence, blobs), tools=_hashed(order.tools, blobs))
+        values = {field.name: getattr(order, field.name) for field in fields(order)}
+        sent = replace(order, **{name: await self._sent(value) for name, value in values.items()})
+        growing = [value for value in values.values() if isinstance(value, GrowingFolder)]
         self._commits |= {order.commit, order.ancestor}
-        self._jobs[job] = line, blobs
+        self._sessions[job] = session
+        work: asyncio.Task[Report] = asyncio.create_task(self.link.call("perform", job, sent, data))
         try:
-            report: Report = await self.link.call("perform", job, order, assets, data)
-            return report
+            while growing and not (await asyncio.wait([work], timeout=_MIRROR_EVERY_S))[0]:
+                for folder in growing:
+                    await self._blobs.mirror(folder)
+            return await work
         finally:
-            del self._jobs[job]
+            if not work.done():
+                work.cancel()
+                await finish(asyncio.wait([work]))
+            del self._sessions[job]
 
-    async def read_commit(self, commit: str) -> Files:
+    async def _sent(self, value: Any) -> Any:
+        """What stands for a part of an order on the node, once the node has its files."""
+        if isinstance(value, Task):
+            assets = {name: await self._blobs.path(path) for name, path in value.assets.items()}
+            return structs.replace(value, assets=assets)
+        if isinstance(value, GrowingFolder):
+            return await self._blobs.mirror(value)
+        if isinstance(value, dict) and isinstance(next(iter(value.values()), None), File):
+            return await self._blobs.files(value)
+        return value
+
+    async def read_commit(self, commit: str) -> HashedFiles:
         if commit not in self._commits:
             raise SandboxError("The node asked for a candidate that no job of its own names.")
-        return await self._given.read_commit(commit)
+        return await self._blobs.files(await self._given.read_commit(commit))
 
-    async def blobs(self, job: int, hashes: Sequence[bytes]) -> list[bytes]:
-        return [self._jobs[job][1][hash] for hash in hashes]
-
-    async def excused_s(self, job: int) -> float:
-        return await self._jobs[job][0].excused_s()
-
-    async def ask(self, job: int, system: str, user: str) -> str:
-        return await self._jobs[job][0].ask(system, user)
-
-    async def _offer(self, tasks: Iterable[Task]) -> Hashes:
-        return await offer_each(self._depot, {path for task in tasks for path in task.assets.values()})
+    async def session(self, job: int, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        if name.startswith("_") or not hasattr(SessionClient, name):
+            raise SandboxError(f"The node asked for {name}, which no job may.")
+        return await getattr(self._sessions[job], name)(*args, **options)
 
 
-async def offer_each(depot: Depot, paths: Iterable[Path]) -> Hashes:
-    return {path: await depot.offer({path.name: path}) for path in paths}
-
-
-def _hashed(files: Files, blobs: dict[bytes, bytes]) -> Files:
-    """With each file's hash in place of its content, which goes into `blobs`."""
-    hashes = {name: hashlib.sha256(file.data).digest() for name, file in files.items()}
-    blobs |= {hashes[name]: file.data for name, file in files.items()}
-    return {name: File(hashes[name], file.executable) for name, file in files.items()}
+def plug_in_files(kinds: list[str], folder: Path) -> dict[str, Path]:
+    """The modules and packages in `folder`, if one of the `kinds` is a class from there."""
+    names = {kind.partition(":")[0].partition(".")[0] for kind in kinds if ":" in kind}
+    if not any((folder / name).is_dir() or (folder / f"{name}.py").is_file() for name in names):
+        return {}
+    loaded = (getattr(sys.modules.get(path.name), "__path__", ()) for path in folder.glob("*/"))
+    found = {*folder.glob("*.py"), *(path.parent for path in folder.glob("*/__init__.py"))}
+    found |= {Path(place) for places in loaded for place in places if Path(place).parent == folder}
+    return {path.name: path for path in sorted(found)}

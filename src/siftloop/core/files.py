@@ -1,9 +1,30 @@
 """`Files` to and from the host's disk."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from siftloop.core.cache import digest
 from siftloop.core.sandbox import File, Files
+
+
+class GrowingFolder(NamedTuple):
+    """A folder that is only ever added to. A list of the additions lets a copy catch up with no scan."""
+
+    path: Path
+
+    def announce(self, names: Iterable[str]) -> None:
+        """These files or folders have been written whole, or these files appended to."""
+        with (self.path / ".added").open("ab") as added:
+            added.write(b"".join(os.fsencode(name) + b"\0" for name in names))
+
+    def announced(self, position: int) -> tuple[list[str], int]:
+        """The names after `position`, and the position after them."""
+        with (self.path / ".added").open("a+b") as added:
+            added.seek(position)
+            *names, unfinished = added.read().split(b"\0")
+            return list(map(os.fsdecode, names)), added.tell() - len(unfinished)
 
 
 def read_file(path: Path) -> File:

@@ -98,7 +98,7 @@ class Box(Protocol):
         """Run a command in `workdir`. On return, or when cancelled, none of its processes is left.
 
         When the time is up, `excused_s` tells how many seconds so far do not count. A command that cannot
-        be found gives code 127; only a broken sandbox raises `SandboxError`. A door as the `network` is
+        be found gives code 127; only a broken sandbox raises `SandboxError`. A handler as the `network` is
         like `gateway`, but takes this command's connections in the gateway's place.
         """
 

@@ -2,13 +2,10 @@
 
 import posixpath
 import resource
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
-    closing,
-    contextmanager,
-    nullcontext,
     suppress,
 )
 from pathlib import Path
@@ -18,13 +15,11 @@ from siftloop.core.config import SandboxConfig
 from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.sandbox import Box, BoxSpec, ConnectionHandler, Files
 from siftloop.sandbox import toolchain
-from siftloop.sandbox.entrance import Entrance
-from siftloop.sandbox.files import clear, entries, inner, is_below, read, split, write
+from siftloop.sandbox.files import Keep, clear, entries, inner, is_below, read, split, write
 from siftloop.sandbox.limits import host_errors
 from siftloop.sandbox.process import finish, in_thread
 from siftloop.sandbox.scratch import Scratch
 
-Keep = Callable[[str], bool]
 _OPEN_FILES = 10_240
 
 
@@ -33,8 +28,10 @@ class BaseSandbox:
     has_images = False
     scratch: Scratch
 
-    def __init__(self, config: SandboxConfig, door: ConnectionHandler | None, hidden: Sequence[Path]) -> None:
-        self.config, self.hidden, self._door = config, hidden, door
+    def __init__(
+        self, config: SandboxConfig, handler: ConnectionHandler | None, hidden: Sequence[Path]
+    ) -> None:
+        self.config, self.hidden, self.handler = config, hidden, handler
         self.read_only = toolchain.checked(config.read_only, hidden)
         self.output_limit = int(config.output_mb * 2**20)
         self._closing = AsyncExitStack()
@@ -47,8 +44,6 @@ class BaseSandbox:
                     resource.RLIMIT_NOFILE, (hard if 0 < hard < _OPEN_FILES else _OPEN_FILES, hard)
                 )
         try:
-            self.entrance = Entrance(self._door)
-            self._closing.callback(self.entrance.close)
             await in_thread(self._make_scratch)
             await self._start()
         except BaseException as error:
@@ -67,11 +62,6 @@ class BaseSandbox:
     def _make_scratch(self) -> None:
         self.scratch = Scratch()
         self._closing.push_async_callback(in_thread, self.scratch.close)
-
-    @contextmanager
-    def entrance_for(self, spec: BoxSpec) -> Iterator[Entrance]:
-        with closing(Entrance(spec.door)) if spec.door else nullcontext(self.entrance) as entrance:
-            yield entrance
 
     async def _start(self) -> None:
         """Get ready, and raise `InputError` if this machine cannot run a box."""

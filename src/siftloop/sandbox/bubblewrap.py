@@ -5,30 +5,31 @@ import os
 import re
 import shutil
 import sys
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, ConnectionHandler, Exit, Mount, Network
 from siftloop.sandbox import files, process
 from siftloop.sandbox.base import BaseSandbox, HostFolders
 from siftloop.sandbox.cgroups import Groups
-from siftloop.sandbox.entrance import Entrance
-from siftloop.sandbox.launch import Launch, Launcher
+from siftloop.sandbox.launch import BubblewrapRun, Launcher
 from siftloop.sandbox.limits import DiskFullError, DiskWatch, census, host_errors
 from siftloop.sandbox.namespaces import Namespaces
 from siftloop.sandbox.process import CANNOT_RUN, KILLED, complaint, in_thread
 from siftloop.sandbox.scratch import MARK
-from siftloop.sandbox.stock import Folder, Stock, survey
 from siftloop.sandbox.toolchain import HOME, SYSTEM_PATH, layer
 from siftloop.sandbox.view import View
+from siftloop.transport.listener import Listener
 
 _WALLS = (
     *("--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--hostname", "box", "--cap-drop", "ALL", "--die-with-parent", "--new-session", "--as-pid-1"),
 )
-_COPIED_BYTES = 16 << 20
+_COPIED_BYTES, _COPIED_ENTRIES = 16 << 20, 200
 """A larger scratch mount is an overlay, where there are any. Their every unmount syncs the disk."""
 _COUNTS_PER_BOX = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
 """Before that, the process rlimit counted all of a user's processes on the machine."""
@@ -43,6 +44,24 @@ def _tool(name: str, package: str) -> str:
     )
 
 
+def _is_large(top: str) -> bool:
+    size, waiting = 0, list(os.scandir(top))
+    for entry in waiting:
+        size += entry.stat(follow_symlinks=False).st_size
+        if size > _COPIED_BYTES or len(waiting) > _COPIED_ENTRIES:
+            return True
+        if entry.is_dir(follow_symlinks=False):
+            waiting += os.scandir(entry)
+    return False
+
+
+class _Slot(NamedTuple):
+    """A launcher, its cgroup and perhaps a network. They are dear to make, so commands take turns."""
+
+    launcher: Launcher
+    listener: Listener | None
+
+
 class Bubblewrap(BaseSandbox):
     kind = "bubblewrap"
 
@@ -50,13 +69,11 @@ class Bubblewrap(BaseSandbox):
         self.bwrap, self.nsenter = _tool("bwrap", "bubblewrap"), _tool("nsenter", "util-linux")
         self.view = await in_thread(View, self.scratch.path, self.read_only, self.hidden)
         self.env = {"PATH": self.view.path, "HOME": HOME, "LANG": "C.UTF-8"}
-        self.stock = Stock(self.scratch)
         self.groups = Groups(self.scratch, self.config.processes + 3)  # And the launcher, bwrap and init.
-        self.namespaces = Namespaces(self.bwrap, self.entrance)
-        self._closing.callback(self.namespaces.close)
-        self.as_root = await self.namespaces.read_only_devices() if os.geteuid() == 0 else []
-        self._idle: dict[bool, list[Launcher]] = {False: [], True: []}
-        self._closing.push_async_callback(self._dismiss_launchers)
+        self.listener = self._closing.enter_context(closing(Listener(self.handler)))
+        self._namespaces = self._closing.enter_context(closing(Namespaces()))
+        self._as_root = await self._namespaces.read_only_devices() if os.geteuid() == 0 else []
+        self._idle: defaultdict[bool, list[_Slot]] = defaultdict(list)
         self._has_overlays: bool | None = None
         try:
             result = await self._probe()
@@ -78,54 +95,34 @@ class Bubblewrap(BaseSandbox):
         async with self.open(BoxSpec()) as box:
             with suppress(SandboxError):
                 return await box.exec(["python3", "-ISc", ""], timeout_s=60, network="gateway")
-            await self._dismiss_launchers()
+            self._idle.clear()
             self.groups.give_up()  # Making a cgroup may be allowed where joining it is not.
             return await box.exec(["python3", "-ISc", ""], timeout_s=60, network="gateway")
 
     @asynccontextmanager
-    async def launcher(self, network: Network) -> AsyncIterator[Launcher]:
-        """Lend one. Those for the gateway have a network each; the others share the host's."""
-        if network == "open":
-            self.entrance.serve_host()
-        if not (idle := self._idle[network == "gateway"]):
-            idle.append(await self._new_launcher(network, self.namespaces))
-        launcher = idle.pop()
+    async def slot(self, has_network: bool, host: Listener) -> AsyncIterator[_Slot]:
+        """Lend one. Its network has the gateway at the port and with the handler of `host`."""
+        if has_network and host is not self.listener:
+            async with AsyncExitStack() as owner:
+                yield await self._new_slot(host, owner)
+            return
+        idle = self._idle[has_network]
+        slot = idle.pop() if idle else await self._new_slot(host if has_network else None, self._closing)
         try:
-            await launcher.get_ready()
-            yield launcher
+            yield slot
         finally:
-            idle.append(launcher)
+            idle.append(slot)
 
-    @asynccontextmanager
-    async def private_launcher(self, network: Network, entrance: Entrance) -> AsyncIterator[Launcher]:
-        """For a box with a door of its own, whose network no other box may get after it."""
-        if network == "open":
-            entrance.serve_host()
-        with closing(Namespaces(self.bwrap, entrance)) as namespaces:
-            launcher = await self._new_launcher(network, namespaces)
-            try:
-                await launcher.get_ready()
-                yield launcher
-            finally:
-                await process.finish(launcher.close())
-
-    @asynccontextmanager
-    async def diverted_launcher(self, door: ConnectionHandler, port: int) -> AsyncIterator[Launcher]:
-        """For one command that finds `door` at the gateway's address."""
-        with closing(Entrance(door)) as entrance:
-            entrance.port = port  # Free, since it listens only in a new network.
-            async with self.private_launcher("gateway", entrance) as launcher:
-                yield launcher
-
-    async def _new_launcher(self, network: Network, namespaces: Namespaces) -> Launcher:
-        places = self.as_root + (await namespaces.network() if network == "gateway" else [])
+    async def _new_slot(self, host: Listener | None, owner: AsyncExitStack) -> _Slot:
+        places, listener = self._as_root, None
+        if host:
+            network, bound = await owner.enter_context(closing(Namespaces())).network(self.bwrap, host.port)
+            places, listener = places + network, owner.enter_context(closing(Listener(host.handler, bound)))
+            listener.listen()
         enter = [self.nsenter, *places] if places else []
-        return Launcher(self.groups.make(), enter, self.bwrap, {MARK: self.scratch.name})
-
-    async def _dismiss_launchers(self) -> None:
-        for idle in self._idle.values():
-            while idle:
-                await idle.pop().close()
+        launcher = Launcher(self.groups.make(), enter, self.bwrap, {MARK: self.scratch.name})
+        owner.push_async_callback(lambda: process.finish(launcher.close()))
+        return _Slot(launcher, listener)
 
     async def has_overlays(self) -> bool:
         if self._has_overlays is None:
@@ -139,33 +136,34 @@ class Bubblewrap(BaseSandbox):
 
     @asynccontextmanager
     async def open(self, spec: BoxSpec) -> AsyncIterator["BubblewrapBox"]:
-        with self.entrance_for(spec) as entrance:
-            box = BubblewrapBox(self, spec, entrance)
+        with closing(Listener(spec.door)) if spec.door else nullcontext(self.listener) as listener:
+            box = BubblewrapBox(self, spec, listener)
             try:
                 with host_errors():
                     await box.furnish()
                 yield box
             finally:
                 with host_errors():
-                    await process.finish(self.stock.take_back(box.borrowed, box.trash))
+                    await box.remove()
 
 
 class BubblewrapBox(HostFolders):
-    def __init__(self, sandbox: Bubblewrap, spec: BoxSpec, entrance: Entrance) -> None:
+    def __init__(self, sandbox: Bubblewrap, spec: BoxSpec, listener: Listener) -> None:
         super().__init__(spec, spec.workdir or WORKSPACE)
         self._sandbox = sandbox
         self._memory_mb = spec.memory_mb or sandbox.config.memory_mb
         self._binds = sandbox.view.binds()
         self._turn = asyncio.Lock()
-        self.gateway = f"127.0.0.1:{entrance.port}"
-        self._entrance = entrance
-        self.borrowed: list[Folder] = []
-        self.trash: list[str] = []
+        self.gateway = f"127.0.0.1:{listener.port}"
+        self._listener = listener
+        self._root = sandbox.scratch.new_path()
+        self._folders: list[str] = []
 
     def path(self, inside: str) -> str:
         return inside
 
     async def furnish(self) -> None:
+        os.mkdir(self._root)
         mounts = {mount.target.rstrip("/"): mount for mount in self._spec.mounts}
         wanted = {place.rstrip("/") for place in (self.workdir, "/tmp", HOME, OUT, *self._spec.writable)}
         for place in sorted({*mounts, *wanted}):
@@ -176,7 +174,7 @@ class BubblewrapBox(HostFolders):
             elif any(files.is_below(place, outer) for outer in self.hosts):
                 files.make_mount_point(*self.locate(place), is_folder=True)
             else:
-                self._lend(place, self._sandbox.stock.empty())
+                self._bind(place, self._new_folder())
         self._options = [word for place in sorted(self._binds) for word in self._binds[place]]
         self._options += ["--proc", "/proc", "--remount-ro", "/", "--chdir", self.workdir]
         self._nested = [
@@ -185,12 +183,29 @@ class BubblewrapBox(HostFolders):
             if (outer := max((o for o in self._binds if place.startswith(o + "/")), key=len, default=""))
             in self.hosts
         ]
-        folders = [*self.hosts.values(), *self.trash]
+        folders = [
+            self._root,
+            *(host for host in self.hosts.values() if not files.is_below(host, self._root)),
+        ]
         self._disk = DiskWatch(str(self._sandbox.scratch.path), folders, self._sandbox.config.disk_mb)
 
-    def _lend(self, place: str, folder: Folder) -> None:
-        self.borrowed.append(folder)
-        self.hosts[place], self._binds[place] = folder.path, ["--bind", folder.path, place]
+    async def remove(self) -> None:
+        for folder in self._folders:
+            with suppress(OSError):  # Most stay empty.
+                os.rmdir(folder)
+        with suppress(OSError):
+            if not _is_large(self._root):
+                files.remove(self._root)
+                return
+        await in_thread(files.remove, self._root)
+
+    def _new_folder(self) -> str:
+        os.mkdir(folder := f"{self._root}/{os.urandom(8).hex()}")
+        self._folders.append(folder)
+        return folder
+
+    def _bind(self, place: str, folder: str) -> None:
+        self.hosts[place], self._binds[place] = folder, ["--bind", folder, place]
 
     async def _mount(self, place: str, mount: Mount, covered: set[str], wanted: set[str]) -> None:
         source, sandbox = os.path.abspath(mount.source), self._sandbox
@@ -199,21 +214,28 @@ class BubblewrapBox(HostFolders):
             if mount.mode == "write" and os.path.isdir(source):
                 self.hosts[place] = os.path.realpath(source)
         elif not os.path.isdir(source):
-            self.trash.append(copy := sandbox.scratch.new_path())
-            await in_thread(
-                files.write, os.path.dirname(copy), [], files.pieces(source, os.path.basename(copy))
-            )
-            self._binds[place] = ["--bind", copy, place]
+            await in_thread(files.write, folder := self._new_folder(), [], files.pieces(source, "file"))
+            self._binds[place] = ["--bind", f"{folder}/file", place]
+        elif not _is_large(source):
+            self._bind(place, folder := self._new_folder())
+            files.write(folder, [], files.entries(Path(source), covered))  # Quicker than starting a thread.
+        elif (
+            covered
+            or wanted
+            or place in (self.workdir, *self._spec.writable)
+            or not await sandbox.has_overlays()
+        ):
+            self._bind(place, folder := self._new_folder())
+            await in_thread(files.write, folder, [], files.entries(Path(source), covered))
         else:
-            prints, size = survey(source, frozenset(covered)) or (None, _COPIED_BYTES)
-            is_reached = covered or wanted or place in (self.workdir, *self._spec.writable)
-            if size < _COPIED_BYTES or is_reached or not await sandbox.has_overlays():
-                self._lend(place, await sandbox.stock.copy(Path(source), frozenset(covered), prints))
-                return
-            self.trash += (layers := [sandbox.scratch.new_path(), sandbox.scratch.new_path()])
-            for folder in layers:
-                os.mkdir(folder)
-            self._binds[place] = ["--overlay-src", source, "--overlay", *layers, place]
+            self._binds[place] = [
+                "--overlay-src",
+                source,
+                "--overlay",
+                self._new_folder(),
+                self._new_folder(),
+                place,
+            ]
 
     async def exec(
         self,
@@ -232,13 +254,20 @@ class BubblewrapBox(HostFolders):
             if not name or "=" in name or "\0" in name + value:
                 return Exit(CANNOT_RUN, stderr=f"Cannot set the variable {name!r}.\n".encode())
             options += ["--setenv", name, value]
+        if network == "open":
+            self._listener.listen()
         with host_errors():
-            async with self._turn, self._launcher(network) as launcher:
+            async with self._turn, sandbox.slot(network not in ("none", "open"), self._listener) as slot:
+                await slot.launcher.get_ready()
                 for root, parts, is_folder in self._nested:
                     files.make_mount_point(root, parts, is_folder)
-                if group := launcher.group:
+                if group := slot.launcher.group:
                     group.begin(self._memory_mb)
-                with closing(Launch(launcher, options)) as launch:
+                handler = network if callable(network) else None
+                with (
+                    slot.listener.diverted(handler) if slot.listener else nullcontext(),
+                    closing(BubblewrapRun(slot.launcher, options)) as launch,
+                ):
                     result = await process.run(
                         ["/bin/sh", "-c", self._init(bool(group)), "sh", *argv],
                         timeout_s=timeout_s,
@@ -250,18 +279,13 @@ class BubblewrapBox(HostFolders):
                     )
                     if result.code and not result.timed_out and group and group.ran_out():
                         result = process.stopped(result, "memory_mb")
-                    elif launcher.is_lost or not (launch.has_run() or result.code in (KILLED, CANNOT_RUN)):
+                    elif slot.launcher.is_lost or not (
+                        launch.has_run() or result.code in (KILLED, CANNOT_RUN)
+                    ):
                         raise SandboxError(f"Bubblewrap failed: {complaint(result)}.")
             if self._disk.is_due() and await in_thread(self._disk.is_passed):
                 return process.stopped(result, "disk_mb")
             return result
-
-    def _launcher(self, network: Network | ConnectionHandler) -> AbstractAsyncContextManager[Launcher]:
-        if callable(network):
-            return self._sandbox.diverted_launcher(network, self._entrance.port)
-        if self._spec.door:
-            return self._sandbox.private_launcher(network, self._entrance)
-        return self._sandbox.launcher(network)
 
     def _init(self, has_group: bool) -> str:
         """The box's first process. The kernel ends all the others before its exit is reported."""
@@ -273,7 +297,7 @@ class BubblewrapBox(HostFolders):
                 steps.append(f"ulimit -u {config.processes + 1} || ulimit -p {config.processes + 1}")
         return f'{{ {"; ".join(steps)}; }} 2>/dev/null; (exec "$@"); exit'
 
-    async def _watch(self, launch: Launch, has_group: bool) -> str | None:
+    async def _watch(self, launch: BubblewrapRun, has_group: bool) -> str | None:
         if self._disk.is_due() and await in_thread(self._disk.is_passed, launch.proc()):
             return "disk_mb"
         if not has_group and (proc := launch.proc()):

@@ -31,8 +31,8 @@ class Group:
         with suppress(OSError):
             (memory / ("memory.swap.max" if self._is_v2 else "memory.swappiness")).write_text("0")
         self._events = str(memory / ("memory.events" if self._is_v2 else "memory.oom_control"))
-        doors = [str(folder / ("cgroup.procs" if self._is_v2 else "tasks")) for folder in (memory, pids)]
-        self.enter = ["/bin/sh", "-c", 'echo 0 >"$0" && echo 0 >"$1" && shift && exec "$@"', *doors]
+        members = [str(folder / ("cgroup.procs" if self._is_v2 else "tasks")) for folder in (memory, pids)]
+        self.enter = ["/bin/sh", "-c", 'echo 0 >"$0" && echo 0 >"$1" && shift && exec "$@"', *members]
         """The start of a command line that runs the rest inside."""
 
     def begin(self, megabytes: int) -> None:

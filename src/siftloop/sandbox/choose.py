@@ -23,7 +23,7 @@ KINDS = {
 async def open_sandbox(
     config: SandboxConfig,
     *,
-    door: ConnectionHandler | None = None,
+    handler: ConnectionHandler | None = None,
     hidden: Sequence[Path] = (),
     needs_images: bool = False,
     folder: Path | None = None,
@@ -31,7 +31,7 @@ async def open_sandbox(
     """A sandbox that has been seen to work, or `InputError`.
 
     No box can see `hidden`, except through its own mounts. A user's class may lie in `folder`. It is
-    called with `(config, door, hidden)`, and entered if it is an async context manager.
+    called with `(config, handler, hidden)`, and entered if it is an async context manager.
     """
     if sys.platform == "win32":
         raise InputError("The sandboxes need a POSIX system. On Windows, run siftloop inside WSL 2.")
@@ -40,7 +40,7 @@ async def open_sandbox(
     kind = "bubblewrap" if is_native else config.kind
     if kind == "bubblewrap" and sys.platform != "linux":
         raise InputError("Bubblewrap runs only on Linux. Set sandbox.kind to auto, docker or podman.")
-    made = find_class("sandbox.kind", kind, KINDS, folder)(config, door, hidden)
+    made = find_class("sandbox.kind", kind, KINDS, folder)(config, handler, hidden)
     if needs_images and not made.has_images:
         raise InputError(
             f"sandbox.kind is '{kind}', which runs no images, but the tasks or sandbox.image name one. "

@@ -1,29 +1,30 @@
 """The sandbox for Docker and Podman. A box is one container, whose first process is `guest.py`."""
 
 import asyncio
-import io
 import os
 import posixpath
 import secrets
 import socket
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from siftloop.core.errors import InputError, SandboxError
+from siftloop.core.errors import InputError, SandboxError, TooLargeError
 from siftloop.core.sandbox import OUT, BoxSpec, ConnectionHandler, Exit, File, Files, Mount, Network
 from siftloop.sandbox import files as disk
 from siftloop.sandbox import portable
-from siftloop.sandbox.base import BaseSandbox, Keep, without_mounts
-from siftloop.sandbox.engine import DEFAULT_IMAGE, Engine, Image, mount_option
-from siftloop.sandbox.entrance import Entrance
+from siftloop.sandbox.base import BaseSandbox, without_mounts
+from siftloop.sandbox.container_cli import DEFAULT_IMAGE, ContainerCli, Image, mount_option
+from siftloop.sandbox.files import Keep
 from siftloop.sandbox.limits import host_errors
-from siftloop.sandbox.process import KILLED, Child, Output, complaint, finish, in_thread, supervise
+from siftloop.sandbox.process import KILLED, Output, Subprocess, complaint, finish, in_thread, supervise
 from siftloop.sandbox.scratch import MARK
 from siftloop.sandbox.toolchain import HOME, SYSTEM_PATH, bin_folders, layer
-from siftloop.sandbox.wire import Relay, Wire
+from siftloop.transport.listener import MAX_CONNECTIONS
+from siftloop.transport.rpc import MOST_READ_BYTES, Link, LinkLost, pump
+from siftloop.transport.tunnel import Tunnels
 
 _PATIENCE_S = 120
 _GUEST = (
@@ -39,7 +40,7 @@ class Container(BaseSandbox):
     """Where the containers' Python comes from, if this machine's own cannot run in them."""
 
     async def _start(self) -> None:
-        self.engine = await Engine.find(self.config.kind)
+        self.engine = await ContainerCli.find(self.config.kind)
         self.kind = self.engine.name
         self.scratch.note("engine", [self.engine.program])
         try:
@@ -54,19 +55,17 @@ class Container(BaseSandbox):
     async def open(self, spec: BoxSpec) -> AsyncIterator["ContainerBox"]:
         with host_errors():
             image = await self.engine.image(spec.image or self.config.image or DEFAULT_IMAGE, spec.dockerfile)
-        with closing(Entrance(spec.door or self._door)) as entrance:
-            box = ContainerBox(self, spec, image, entrance)
-            try:
-                with host_errors():
-                    await box.furnish()
-                yield box
-            finally:
-                await finish(box.close())
+        box = ContainerBox(self, spec, image)
+        try:
+            with host_errors():
+                await box.furnish()
+            yield box
+        finally:
+            await finish(box.close())
 
 
 class ContainerBox:
-    def __init__(self, sandbox: Container, spec: BoxSpec, image: Image, entrance: Entrance) -> None:
-        self._entrance = entrance
+    def __init__(self, sandbox: Container, spec: BoxSpec, image: Image) -> None:
         self._sandbox, self._engine, self._spec, self._image = sandbox, sandbox.engine, spec, image
         self.workdir = spec.workdir or image.workdir
         self._port = 20000 + secrets.randbelow(12000)  # Distinct, for engines that share the host's network.
@@ -78,7 +77,7 @@ class ContainerBox:
         self._mounts: list[str] = []
         self._real: dict[str, str] = {}
         self._made: list[tuple[str, str]] = []
-        self._running: tuple[str, Child, Output] | None = None
+        self._running: tuple[str, Subprocess, Output] | None = None
         self._is_open = False
         self._turn = asyncio.Lock()
 
@@ -108,7 +107,7 @@ class ContainerBox:
             )
             self._mounts.append(mount_option("volume", name, target))
         await self._launch(self._image.id, {"since_ns": None, "unowned": []})
-        self._real, _ = await self._wire.call("furnish", places=places, copies=copies)
+        self._real = await self._call("furnish", places, copies)
 
     def _command(self, name: str, image: str) -> list[str]:
         config, spec = self._sandbox.config, self._spec
@@ -140,53 +139,56 @@ class ContainerBox:
     async def _launch(self, image: str, state: dict[str, Any]) -> None:
         name, (ours, theirs) = f"siftloop-{secrets.token_hex(8)}", socket.socketpair()
         with theirs:
-            reader, self._writer = await asyncio.open_connection(sock=ours)
-            self._wire = Wire(reader, self._writer.transport)
+            reader, self._writer = await asyncio.open_connection(sock=ours, limit=MOST_READ_BYTES)
             errors = Output(4096)
             # Podman leaves a file named `oom` in its working folder when a container runs out of memory.
             command, folder = self._command(name, image), self._sandbox.scratch.path
-            client = Child(command, stdin=theirs, stdout=theirs, stderr=errors.writing, cwd=folder)
+            client = Subprocess(command, stdin=theirs, stdout=theirs, stderr=errors.writing, cwd=folder)
             self._running = name, client, errors
-        self._relay = Relay(self._wire)
-        self._wire.handlers["connect"] = self._connect
-        settings = {"disk_mb": self._sandbox.config.disk_mb, "output_limit": self._sandbox.output_limit}
+        self._link = Link(self._writer.write, only=(Exit, File, TooLargeError))
+        self._pump = asyncio.ensure_future(pump(reader, self._link, "it has stopped"))
+        self._tunnels = Tunnels(self._link, most=2 * MAX_CONNECTIONS)
+        settings: dict[str, Any] = {
+            "disk_mb": self._sandbox.config.disk_mb,
+            "output_limit": self._sandbox.output_limit,
+        }
+        settings |= {"home": HOME, "volumes": self._volumes, "written": self._written}
         try:
             async with asyncio.timeout(_PATIENCE_S):
-                await self._wire.call(
-                    "start",
-                    **state,
-                    **settings,
-                    home=HOME,
-                    volumes=self._volumes,
-                    written=self._written,
-                )
+                await self._call("start", state["since_ns"], state["unowned"], settings)
         except (SandboxError, TimeoutError) as error:
             await asyncio.wait([client.ended], timeout=5)
             raise SandboxError(
                 f"The container did not start: {complaint(Exit(1, stderr=errors.drain()))}"
             ) from error
 
-    async def _connect(self, _: bytes, number: int) -> None:
-        ours, theirs = socket.socketpair()
-        self._relay.carry(number, ours)
-        self._entrance.admit(theirs)
+    async def _call(self, name: str, *arguments: object) -> Any:
+        try:
+            return await self._link.call(name, *arguments)
+        except LinkLost:
+            raise SandboxError("The container has stopped.") from None
+        except RuntimeError as error:
+            raise SandboxError(str(error)) from None
 
     async def _halt(self) -> None:
         if self._running:
             (name, client, errors), self._running = self._running, None
             with closing(errors):
-                self._wire.end()
+                self._link.close("it has stopped")
+                self._tunnels.close()
+                with suppress(OSError):
+                    self._writer.write_eof()
                 await asyncio.wait([client.ended], timeout=_PATIENCE_S)
                 if not client.ended.done() or client.ended.result():
                     await client.kill()
                     with suppress(SandboxError):
                         await self._engine("rm", "-f", name, timeout_s=_PATIENCE_S)
                 self._writer.transport.abort()
-                await self._wire.closed
+                await self._pump
 
     async def _switch_network(self) -> None:
         """Engines cannot connect a container that began with no network, so its files move to a new one."""
-        state, _ = await self._wire.call("state")
+        state = await self._call("state")
         name, snapshot = (
             self._running[0] if self._running else "",
             f"localhost/siftloop:{secrets.token_hex(8)}",
@@ -220,28 +222,20 @@ class ContainerBox:
                     await self._switch_network()
             user = user or ("0" if self._written else self._image.user)
             port = None if network == "none" else self._port
-            call = self._wire.call(
-                "exec",
-                stdin,
-                argv=list(argv),
-                env=layer(self._env, env),
-                user=user,
-                cwd=self.workdir,
-                port=port,
-            )
+            self._tunnels.handler = network if callable(network) else self._spec.door or self._sandbox.handler
+            call = self._call("exec", stdin, list(argv), layer(self._env, env), user, self.workdir, port)
             ended = asyncio.ensure_future(call)
-            with self._entrance.diverted(network):
-                try:
-                    timed_out, _ = await supervise(ended, timeout_s, excused_s)
-                finally:
-                    if not ended.done():
-                        await finish(self._stop(ended))
-            (code, size), output = ended.result()
-            return Exit(KILLED if timed_out else code, output[:size], output[size:], timed_out)
+            try:
+                timed_out, _ = await supervise(ended, timeout_s, excused_s)
+            finally:
+                if not ended.done():
+                    await finish(self._stop(ended))
+            result: Exit = ended.result()
+            return Exit(KILLED, result.stdout, result.stderr, True) if timed_out else result
 
     async def _stop(self, ended: asyncio.Future[Any]) -> None:
         try:
-            await asyncio.wait_for(asyncio.gather(self._wire.call("stop"), ended), _PATIENCE_S)
+            await asyncio.wait_for(asyncio.gather(self._call("stop"), ended), _PATIENCE_S)
         except TimeoutError as error:
             await self._halt()
             raise SandboxError("The container does not answer.") from error
@@ -255,34 +249,19 @@ class ContainerBox:
         entries = disk.entries(files)
         with host_errors():
             while True:
-                batch = await in_thread(_batch, entries)
-                listing = [(path, mode, len(data), *rest) for path, mode, data, *rest in batch]
-                data = b"".join(entry.data for entry in batch)
-                await self._wire.call("put", data, folder=self._locate(folder), entries=listing)
+                await self._call("put", self._locate(folder), batch := await in_thread(disk.batch, entries))
                 if not batch:
                     return
 
     async def clear(self, folder: str) -> None:
-        await self._wire.call("clear", folder=self._locate(folder))
+        await self._call("clear", self._locate(folder))
 
     async def get(self, folder: str, keep: Keep | None = None) -> Files:
         keep = without_mounts(posixpath.join(self.workdir, folder), self._spec, keep)
         folder = self._locate(folder)
-        names: list[str] | None = None
+        names: set[str] | None = None
         if keep:
-            found, _ = await self._wire.call("names", folder=folder)
-            names = await in_thread(lambda: [name for name in found if keep(name)])
-        listing, data = await self._wire.call("get", folder=folder, names=names)
-        stream = io.BytesIO(data)
-        return {
-            "/".join(disk.split(name)): File(stream.read(size), bool(runs)) for name, size, runs in listing
-        }
-
-
-def _batch(entries: Iterator[disk.Entry]) -> list[disk.Entry]:
-    batch, size = [], 0
-    for entry in entries:
-        batch.append(entry)
-        if (size := size + len(entry.data) + disk.BLOCK) > 4 << 20:
-            break
-    return batch
+            listed = await self._call("names", folder)
+            names = await in_thread(lambda: set(filter(keep, listed)))
+        found: Files = await self._call("get", folder, names)
+        return {"/".join(disk.split(name)): file for name, file in found.items()}

@@ -14,6 +14,9 @@ from typing import NamedTuple
 from siftloop.core.errors import SandboxError, TooLargeError
 from siftloop.core.sandbox import File, Files
 
+Keep = Callable[[str], bool]
+"""Whether to take a file, by its relative path."""
+
 MAX_BYTES = 256 << 20
 MAX_ENTRIES = 200_000
 MAX_DEPTH = 100
@@ -116,7 +119,7 @@ def make_mount_point(root: str, parts: Sequence[str], is_folder: bool) -> None:
             os.close(os.open(parts[-1], _NEW_FILE, 0o644, dir_fd=folder))
 
 
-class Entry(NamedTuple):
+class Chunk(NamedTuple):
     """A folder, a link, or one piece of a file, so that a file of any size takes little memory."""
 
     path: str
@@ -126,38 +129,50 @@ class Entry(NamedTuple):
     modified_ns: int | None = None
 
 
-def entries(content: Files | Path, skip: Container[str] = ()) -> Iterator[Entry]:
+def entries(content: Files | Path, skip: Container[str] = ()) -> Iterator[Chunk]:
     """From a host folder, links stay links, times are kept, and special files and `skip` are left out."""
     if isinstance(content, Path):
         return _host_entries(str(content), "", skip)
     return (
-        Entry(path, stat.S_IFREG | (0o755 if executable else 0o644), data[offset : offset + _PIECE], offset)
+        Chunk(path, stat.S_IFREG | (0o755 if executable else 0o644), data[offset : offset + _PIECE], offset)
         for path, (data, executable) in content.items()
         for offset in range(0, len(data) or 1, _PIECE)
     )
 
 
-def _host_entries(folder: str, prefix: str, skip: Container[str]) -> Iterator[Entry]:
+def _host_entries(folder: str, prefix: str, skip: Container[str]) -> Iterator[Chunk]:
     for item in list(os.scandir(folder)):
         if (path := prefix + item.name) in skip:
             continue
         if item.is_symlink():
-            yield Entry(path, stat.S_IFLNK, os.readlink(os.fsencode(item)))
+            yield Chunk(path, stat.S_IFLNK, os.readlink(os.fsencode(item)))
         elif item.is_dir():
-            yield Entry(path, stat.S_IFDIR)
+            yield Chunk(path, stat.S_IFDIR)
             yield from _host_entries(item.path, path + "/", skip)
         elif item.is_file():
             yield from pieces(item.path, path)
 
 
-def pieces(source: str, path: str) -> Iterator[Entry]:
+def pieces(source: str, path: str, start: int = 0) -> Iterator[Chunk]:
     with open(source, "rb") as file:
         info = os.fstat(file.fileno())
-        for offset in range(0, info.st_size or 1, _PIECE):
-            yield Entry(path, info.st_mode | 0o600, file.read(_PIECE), offset, info.st_mtime_ns)
+        file.seek(start)
+        for offset in range(start, info.st_size or 1, _PIECE):
+            data = file.read(min(_PIECE, info.st_size - offset))
+            yield Chunk(path, info.st_mode | 0o600, data, offset, info.st_mtime_ns)
 
 
-def write(root: str, parts: Sequence[str], content: Iterable[Entry]) -> None:
+def batch(content: Iterator[Chunk]) -> list[Chunk]:
+    """The next few megabytes, to be sent as one message. Empty at the end."""
+    taken, size = [], 0
+    for chunk in content:
+        taken.append(chunk)
+        if (size := size + len(chunk.data) + BLOCK) > 4 * _PIECE:
+            break
+    return taken
+
+
+def write(root: str, parts: Sequence[str], content: Iterable[Chunk]) -> None:
     """Whatever stands in an entry's way is replaced."""
     with _folder(root, parts, create=True) as top:
         for entry in content:
@@ -166,7 +181,7 @@ def write(root: str, parts: Sequence[str], content: Iterable[Entry]) -> None:
                 _write(name, folder, entry)
 
 
-def _write(name: str, folder: int, entry: Entry) -> None:
+def _write(name: str, folder: int, entry: Chunk) -> None:
     if stat.S_ISDIR(entry.mode):
         os.close(_enter(name, folder, create=True))
         return
@@ -237,7 +252,7 @@ def is_text(name: str) -> bool:
     return name.isascii() or not any("\ud800" <= letter <= "\udfff" for letter in name)
 
 
-def read(root: str, parts: Sequence[str], keep: Callable[[str], bool] | None) -> Files:
+def read(root: str, parts: Sequence[str], keep: Keep | None) -> Files:
     files: Files = {}
     allowance = Allowance()
 

@@ -6,8 +6,6 @@ imports all it needs before any command runs, and nothing inside can trace it or
 
 import asyncio
 import ctypes
-import io
-import itertools
 import math
 import os
 import resource
@@ -21,11 +19,13 @@ from pathlib import Path
 from typing import Any
 
 from siftloop.core.errors import SandboxError
+from siftloop.core.sandbox import Exit, Files
 from siftloop.sandbox import files, process
-from siftloop.sandbox.entrance import Entrance
-from siftloop.sandbox.files import Entry
+from siftloop.sandbox.files import Chunk
 from siftloop.sandbox.limits import DiskWatch
-from siftloop.sandbox.wire import Relay, Reply, Wire
+from siftloop.transport.listener import Listener
+from siftloop.transport.rpc import MOST_READ_BYTES, Link, pump
+from siftloop.transport.tunnel import Tunnels
 
 _PR_SET_DUMPABLE = 4
 
@@ -52,26 +52,15 @@ def _account(user: str) -> tuple[int, list[int], str]:
 
 
 class Guest:
-    def __init__(self, wire: Wire) -> None:
-        self._wire, self._relay = wire, Relay(wire)
-        self._numbers = itertools.count()
+    def __init__(self, link: Link) -> None:
+        self._tunnels = Tunnels(link)
         self._owners: dict[str, os.stat_result] = {}
         self._unowned: set[str] = set()
         """What we made, which goes to the next user other than root who runs a command."""
-        for handler in (
-            self.start,
-            self.furnish,
-            self.exec,
-            self.stop,
-            self.put,
-            self.clear,
-            self.names,
-            self.get,
-            self.state,
-        ):
-            wire.handlers[handler.__name__] = handler
+        link.offer(self.start, self.state, self.furnish, self.exec, self.stop)
+        link.offer(self.put, self.clear, self.names, self.get)
 
-    async def start(self, _: bytes, since_ns: int | None, unowned: list[str], **settings: Any) -> None:
+    async def start(self, since_ns: int | None, unowned: list[str], settings: dict[str, Any]) -> None:
         self._settings = settings
         self._unowned.update(unowned)
         since_ns = since_ns or time.time_ns() - 20_000_000  # File times lag the clock by up to a tick.
@@ -79,11 +68,11 @@ class Guest:
         self._owners = {place: os.stat(place) for place in settings["written"]}
         self._since_ns = since_ns
 
-    async def state(self, _: bytes) -> Reply:
+    async def state(self) -> dict[str, Any]:
         """What `start` needs in a container that takes over from this one."""
-        return {"since_ns": self._since_ns, "unowned": list(self._unowned)}, b""
+        return {"since_ns": self._since_ns, "unowned": list(self._unowned)}
 
-    async def furnish(self, _: bytes, places: list[str], copies: list[tuple[str, str, list[str]]]) -> Reply:
+    async def furnish(self, places: list[str], copies: list[tuple[str, str, list[str]]]) -> dict[str, str]:
         """Returns the real path of each place, which in an image may lie behind a link."""
         for source, target, covered in copies:
             if os.path.isdir(source):
@@ -97,10 +86,10 @@ class Guest:
                 os.chmod(place, 0o777)
             if place not in ("/", "/tmp"):
                 self._unowned.add(os.path.realpath(place))
-        return {place: os.path.realpath(place) for place in places}, b""
+        return {place: os.path.realpath(place) for place in places}
 
-    def _write(self, folder: str, entries: Iterable[Entry]) -> None:
-        def noted() -> Iterator[Entry]:
+    def _write(self, folder: str, entries: Iterable[Chunk]) -> None:
+        def noted() -> Iterator[Chunk]:
             for entry in entries:
                 yield entry
                 parts = files.split(entry.path)
@@ -110,23 +99,14 @@ class Guest:
             self._unowned.add(folder)
         files.write("/", files.split(folder.lstrip("/")), noted())
 
-    async def put(
-        self, data: bytes, folder: str, entries: list[tuple[str, int, int, int, int | None]]
-    ) -> None:
-        stream = io.BytesIO(data)
-        self._write(
-            folder,
-            (
-                Entry(path, mode, stream.read(size), offset, time_ns)
-                for path, mode, size, offset, time_ns in entries
-            ),
-        )
+    async def put(self, folder: str, chunks: list[Chunk]) -> None:
+        self._write(folder, chunks)
 
-    async def clear(self, _: bytes, folder: str) -> None:
+    async def clear(self, folder: str) -> None:
         self._write(folder, ())
         files.clear("/", files.split(folder.lstrip("/")))
 
-    async def names(self, _: bytes, folder: str) -> Reply:
+    async def names(self, folder: str) -> list[str]:
         names: list[str] = []
 
         def note(name: str) -> bool:
@@ -134,28 +114,24 @@ class Guest:
             return False
 
         files.read("/", files.split(folder.lstrip("/")), note)
-        return names, b""
+        return names
 
-    async def get(self, _: bytes, folder: str, names: list[str] | None) -> Reply:
-        found = files.read(
-            "/", files.split(folder.lstrip("/")), None if names is None else set(names).__contains__
-        )
-        listing = [(name, len(file.data), file.executable) for name, file in found.items()]
-        return listing, b"".join(file.data for file in found.values())
+    async def get(self, folder: str, names: set[str] | None) -> Files:
+        return files.read("/", files.split(folder.lstrip("/")), None if names is None else names.__contains__)
 
     async def exec(
         self, stdin: bytes, argv: list[str], env: dict[str, str], user: str, cwd: str, port: int | None
-    ) -> Reply:
+    ) -> Exit:
         uid, groups, home = _account(user)
         if not (os.path.isdir(home) and os.stat(home).st_uid == uid):
             home = self._settings["home"]
         while uid and self._unowned:
             with suppress(OSError):
                 os.lchown(self._unowned.pop(), uid, groups[0])
-        entrance = Entrance(self._carry)
+        listener = port and Listener(self._tunnels.enter, socket.create_server(("127.0.0.1", port)))
         try:
-            if port:
-                entrance.serve(socket.create_server(("127.0.0.1", port), backlog=1024))
+            if listener:
+                listener.listen()
             result = await process.run(
                 argv,
                 timeout_s=math.inf,
@@ -168,10 +144,11 @@ class Guest:
             )
         finally:
             await self._end_all()
-            entrance.close()
+            if listener:
+                listener.close()
         if self._disk.is_due() and self._disk.is_passed():
             result = process.stopped(result, "disk_mb")
-        return (result.code, len(result.stdout)), result.stdout + result.stderr
+        return result
 
     def _become(self, uid: int, groups: list[int]) -> None:
         with suppress(OSError):  # When memory runs out, the command is killed and not this process.
@@ -186,7 +163,7 @@ class Guest:
             os.setgid(groups[0])
             os.setuid(uid)
 
-    async def _watch(self, child: process.Child) -> str | None:
+    async def _watch(self, child: process.Subprocess) -> str | None:
         with suppress(ChildProcessError):
             while (
                 ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -194,7 +171,7 @@ class Guest:
                 os.waitpid(ended.si_pid, 0)
         return "disk_mb" if self._disk.is_due() and self._disk.is_passed(Path("/proc")) else None
 
-    async def stop(self, _: bytes = b"") -> None:
+    async def stop(self) -> None:
         with suppress(ProcessLookupError):
             os.kill(-1, signal.SIGKILL)
 
@@ -205,14 +182,6 @@ class Guest:
                 if not os.waitpid(-1, os.WNOHANG)[0]:
                     await asyncio.sleep(0.001)
                     await self.stop()
-
-    async def _carry(self, connection: socket.socket) -> None:
-        number = next(self._numbers)
-        self._wire.spawn(self._announce(number))  # Scheduled first, so it is sent before any piece.
-        self._relay.carry(number, connection)
-
-    async def _announce(self, number: int) -> None:
-        await self._wire.call("connect", number=number)
 
     def give_back(self) -> None:
         """Leave what was written to host folders to their owner, and not to the container's root."""
@@ -227,12 +196,11 @@ class Guest:
 
 
 async def _serve() -> None:
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MOST_READ_BYTES)
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
     transport, _ = await loop.connect_write_pipe(asyncio.Protocol, sys.stdout)
-    wire = Wire(reader, transport)
-    guest = Guest(wire)
-    await wire.closed
+    guest = Guest(link := Link(transport.write))
+    await pump(reader, link, "the host is gone")
     await guest.stop()
     guest.give_back()
     os._exit(0)

@@ -1,6 +1,6 @@
 """Starting bubblewrap from a small process that already stands in the right cgroup and namespaces.
 
-Getting there anew for each command would add a third to the cost of a start.
+Without it a whole trial costs over 2.5 times the CPU of bare bubblewrap.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from pathlib import Path
 from siftloop.core.errors import SandboxError
 from siftloop.core.sandbox import Exit
 from siftloop.sandbox.cgroups import Group
-from siftloop.sandbox.process import KILLED, Child, Output, complaint
+from siftloop.sandbox.process import KILLED, Output, Subprocess, complaint
 from siftloop.sandbox.toolchain import PYTHON
 
 _SERVE = """
@@ -51,7 +51,7 @@ class Launcher:
     def __init__(self, group: Group | None, enter: list[str], bwrap: str, env: Mapping[str, str]) -> None:
         self.group, self._env = group, env
         self._argv = [*(group.enter if group else ()), *enter, str(PYTHON), "-ISc", _SERVE, bwrap]
-        self._child: Child | None = None
+        self._child: Subprocess | None = None
         self.is_lost = False
 
     async def get_ready(self) -> None:
@@ -64,7 +64,7 @@ class Launcher:
         with closing(Output(4096)) as errors:
             with theirs:
                 streams = {"stdin": subprocess.PIPE, "stdout": theirs, "stderr": errors.writing}
-                self._child = Child(self._argv, env=self._env, cwd="/", **streams)
+                self._child = Subprocess(self._argv, env=self._env, cwd="/", **streams)
             try:
                 if not await asyncio.get_running_loop().sock_recv(self.channel, 16):
                     raise SandboxError(
@@ -96,7 +96,7 @@ def _words_file(words: Sequence[str]) -> int:
     return fd
 
 
-class Launch:
+class BubblewrapRun:
     """One run of bubblewrap. The options go through a file, so that tokens never show in `ps`."""
 
     def __init__(self, launcher: Launcher, options: list[str]) -> None:
@@ -105,7 +105,7 @@ class Launch:
         self._status = _nameless_file()
         self.ended: asyncio.Future[int] = self._loop.create_future()
 
-    def start(self, argv: Sequence[str], stdin: int, stdout: int, stderr: int) -> "Launch":
+    def start(self, argv: Sequence[str], stdin: int, stdout: int, stderr: int) -> "BubblewrapRun":
         if any("\0" in word for word in argv):
             raise ValueError("embedded null byte")
         words, options = _words_file(argv), _words_file([*self._options, ""])

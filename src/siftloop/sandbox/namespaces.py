@@ -6,7 +6,6 @@ import socket
 from contextlib import suppress
 
 from siftloop.core.errors import SandboxError
-from siftloop.sandbox.entrance import Entrance
 from siftloop.sandbox.process import complaint, run
 from siftloop.sandbox.toolchain import PYTHON
 
@@ -34,8 +33,7 @@ _socket.socket(fileno={channel}).sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.S
 class Namespaces:
     """Each network holds only the gateway's listener, which this process serves with no relay between."""
 
-    def __init__(self, bwrap: str, entrance: Entrance) -> None:
-        self._bwrap, self._entrance = bwrap, entrance
+    def __init__(self) -> None:
         self._held: list[int] = []
 
     async def read_only_devices(self) -> list[str]:
@@ -46,16 +44,15 @@ class Namespaces:
             return [f"--mount={self._hold(mounts)}"]
         return []
 
-    async def network(self) -> list[str]:
-        """`nsenter`'s options for a new network."""
-        walls = [self._bwrap, "--unshare-net", "--cap-add", "CAP_NET_ADMIN", "--dev-bind", "/", "/"]
-        listener, network = await self._fetch(walls, _NETWORK.format(port=self._entrance.port))
-        self._entrance.serve(socket.socket(fileno=listener))
+    async def network(self, bwrap: str, port: int) -> tuple[list[str], socket.socket]:
+        """`nsenter`'s options for a new network, and the socket that listens in it."""
+        walls = [bwrap, "--unshare-net", "--cap-add", "CAP_NET_ADMIN", "--dev-bind", "/", "/"]
+        listener, network = await self._fetch(walls, _NETWORK.format(port=port))
         options = [f"--net={self._hold(network)}"]
         owner = self._hold(fcntl.ioctl(network, _NS_GET_USERNS))
         if not os.path.samefile(owner, "/proc/self/ns/user"):
             options += [f"--user={owner}", "--preserve-credentials"]
-        return options
+        return options, socket.socket(fileno=listener)
 
     def _hold(self, fd: int) -> str:
         self._held.append(fd)

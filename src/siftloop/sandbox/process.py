@@ -112,7 +112,7 @@ class Input:
         os.close(self.reading)
 
 
-class Child:
+class Subprocess:
     """A process in a session of its own, so that the terminal and its Ctrl-C stay out of reach."""
 
     def __init__(self, argv: Sequence[str], **options: Any) -> None:
@@ -178,7 +178,7 @@ async def run(
     output_limit: int = 1 << 20,
     excused_s: Callable[[], Awaitable[float]] | None = None,
     watch: Callable[[Any], Awaitable[str | None]] | None = None,
-    start: Callable[..., Any] = Child,
+    start: Callable[..., Any] = Subprocess,
     **options: Any,
 ) -> Exit:
     """Run to the end, or until `watch` names a limit that is passed. `options` are those of `Popen`."""

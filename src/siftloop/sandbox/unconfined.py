@@ -8,11 +8,11 @@ from pathlib import Path
 from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, ConnectionHandler, Exit, Network
 from siftloop.sandbox import files, process
 from siftloop.sandbox.base import BaseSandbox, HostFolders
-from siftloop.sandbox.entrance import Entrance
 from siftloop.sandbox.limits import host_errors
 from siftloop.sandbox.process import in_thread
 from siftloop.sandbox.scratch import MARK, kill_marked
 from siftloop.sandbox.toolchain import HOME, PYTHON, SYSTEM_PATH, bin_folders, layer
+from siftloop.transport.listener import Listener
 
 
 class Unconfined(BaseSandbox):
@@ -26,9 +26,9 @@ class Unconfined(BaseSandbox):
 
     @asynccontextmanager
     async def open(self, spec: BoxSpec) -> AsyncIterator["UnconfinedBox"]:
-        with closing(Entrance(spec.door or self._door)) as entrance:
-            entrance.serve_host()
-            box = UnconfinedBox(self, spec, entrance)
+        with closing(Listener(spec.door or self.handler)) as listener:
+            listener.listen()
+            box = UnconfinedBox(self, spec, listener)
             try:
                 with host_errors():
                     await in_thread(box.furnish)
@@ -39,12 +39,12 @@ class Unconfined(BaseSandbox):
 
 
 class UnconfinedBox(HostFolders):
-    def __init__(self, sandbox: Unconfined, spec: BoxSpec, entrance: Entrance) -> None:
+    def __init__(self, sandbox: Unconfined, spec: BoxSpec, listener: Listener) -> None:
         super().__init__(spec, spec.workdir or WORKSPACE)
-        self._sandbox, self._entrance = sandbox, entrance
+        self._sandbox, self._listener = sandbox, listener
         self._writable = {self.workdir, "/tmp", HOME, OUT, *spec.writable}
         self.root = sandbox.scratch.new_path()
-        self.gateway = f"127.0.0.1:{entrance.port}"
+        self.gateway = f"127.0.0.1:{listener.port}"
 
     def path(self, inside: str) -> str:
         places = (*self._writable, *(mount.target for mount in self._spec.mounts))
@@ -85,7 +85,7 @@ class UnconfinedBox(HostFolders):
     ) -> Exit:
         mark = f"{self._sandbox.scratch.name}-{os.urandom(8).hex()}"
         own = {"HOME": self.path(HOME), "TMPDIR": self.path("/tmp")}
-        with host_errors(), self._entrance.diverted(network):
+        with host_errors(), self._listener.diverted(network if callable(network) else None):
             try:
                 return await process.run(
                     argv,

@@ -1,37 +1,45 @@
 """Boxes' connections to the gateway, carried over a link so that no port has to be opened."""
 
 import asyncio
+import math
 import socket
 from contextlib import suppress
 from itertools import count
 
-from siftloop.cluster.link import Link, LinkLost
 from siftloop.core.sandbox import ConnectionHandler
+from siftloop.transport.rpc import Link, LinkLost
 
 WINDOW_BYTES = 256 << 10
 """A connection sends this much, and then waits until the far end has taken it."""
 
 
 class Tunnels:
-    """One on each side of a link. The coordinator's has the gateway's door, and `enter` is the node's."""
+    """One on each side of a link. A connection that `enter`s at one side reaches the other's handler."""
 
-    def __init__(self, link: Link, door: ConnectionHandler | None = None) -> None:
-        self._link, self._door = link, door
+    def __init__(self, link: Link, handler: ConnectionHandler | None = None, most: float = math.inf) -> None:
+        self._link, self.handler, self._most = link, handler, most
         self._numbers = count()
         self._ends: dict[int, _End] = {}
+        self._handling: set[asyncio.Future[None]] = set()
         link.offer(self._connect, self._carry, self._taken, self._hang_up)
 
     async def enter(self, connection: socket.socket) -> None:
         self._link.tell("_connect", number := next(self._numbers))
-        self._open(number, connection, None)
+        self._open(number, connection)
 
     def close(self) -> None:
-        for end in self._ends.values():
-            end.task.cancel()
+        for task in (*self._handling, *(end.task for end in self._ends.values())):
+            task.cancel()
 
     def _connect(self, number: int) -> None:
+        if not self.handler or len(self._ends) >= self._most:
+            self._link.tell("_hang_up", number)
+            return
         ours, theirs = socket.socketpair()
-        self._open(number, ours, theirs)
+        self._open(number, ours)
+        theirs.setblocking(False)
+        self._handling.add(handling := asyncio.ensure_future(self.handler(theirs)))
+        handling.add_done_callback(self._handling.discard)
 
     def _carry(self, number: int, data: bytes) -> None:
         """No data is the end of what that side sends."""
@@ -46,7 +54,7 @@ class Tunnels:
         if end := self._ends.get(number):
             end.task.cancel()
 
-    def _open(self, number: int, ours: socket.socket, theirs: socket.socket | None) -> None:
+    def _open(self, number: int, ours: socket.socket) -> None:
         def forget(_: object) -> None:
             end = self._ends.pop(number)
             while not end.inbox.empty():
@@ -56,14 +64,10 @@ class Tunnels:
 
         ours.setblocking(False)
         self._ends[number] = end = _End()
-        end.task = asyncio.create_task(self._relay(number, end.inbox, ours, theirs))
+        end.task = asyncio.create_task(self._relay(number, end.inbox, ours))
         end.task.add_done_callback(forget)
 
-    async def _relay(
-        self, number: int, inbox: asyncio.Queue[bytes], ours: socket.socket, theirs: socket.socket | None
-    ) -> None:
-        if self._door and theirs:
-            await self._door(theirs)
+    async def _relay(self, number: int, inbox: asyncio.Queue[bytes], ours: socket.socket) -> None:
         try:
             async with asyncio.TaskGroup() as both:
                 both.create_task(_deliver(inbox, ours))

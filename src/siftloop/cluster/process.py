@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from siftloop.cluster.link import MOST_READ_BYTES
+from siftloop.transport.rpc import MOST_READ_BYTES
 
 
-class Child:
+class LinkedProcess:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 

@@ -1,10 +1,11 @@
 """Calls in both directions between two of our processes, over any ordered stream of bytes."""
 
 import asyncio
+import io
 import pickle
 import socket
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -15,19 +16,34 @@ from siftloop.core.errors import SandboxError, SiftloopError
 MOST_READ_BYTES = 4 << 20
 _HEAD = 8
 _CANCEL_S = 30
+_MOST_UNTRUSTED_BYTES = 1 << 29
 
 
 class LinkLost(SiftloopError):
     """The other side is gone."""
 
 
-class Link:
-    """`tell` runs a plain function of the other side, in order. `call` awaits a coroutine there."""
+class _PlainUnpickler(pickle.Unpickler):
+    """Loads plain values and the listed classes, and so runs nothing of the sender's choice."""
 
-    def __init__(self, send: Callable[[bytes], object]) -> None:
+    def __init__(self, data: bytearray, classes: Collection[type]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._classes = {(each.__module__, each.__name__): each for each in classes}
+
+    def find_class(self, module: str, name: str) -> type:
+        return self._classes[module, name]
+
+
+class Link:
+    """`tell` runs a plain function of the other side, in order. `call` awaits a coroutine there.
+
+    Where the other side is not trusted, `only` lists the classes that its messages may hold.
+    """
+
+    def __init__(self, send: Callable[[bytes], object], only: Collection[type] | None = None) -> None:
         self.lost: str | None = None
         """Why the link is closed, once it is."""
-        self._send = send
+        self._send, self._only = send, only and (*only, LinkLost, RuntimeError, SandboxError)
         self._offered: dict[str, Callable[..., Any]] = {}
         self._unread = bytearray()
         self._numbers = count()
@@ -40,7 +56,7 @@ class Link:
 
     def tell(self, name: str, *args: object) -> None:
         if not self.lost:
-            data = pickle.dumps((name, args))
+            data = pickle.dumps((name, args), protocol=5)
             self._send(len(data).to_bytes(_HEAD) + data)
 
     async def call(self, name: str, *args: object) -> Any:
@@ -66,9 +82,12 @@ class Link:
         unread = self._unread
         unread += data
         while not self.lost and len(unread) >= (end := _HEAD + int.from_bytes(unread[:_HEAD])):
-            name, args = pickle.loads(unread[_HEAD:end])
+            message = unread[_HEAD:end]
             del unread[:end]
+            name, args = _PlainUnpickler(message, self._only).load() if self._only else pickle.loads(message)
             self._offered[name](*args)
+        if self._only and len(unread) > _MOST_UNTRUSTED_BYTES:
+            raise ValueError("a message is too long")
 
     def close(self, why: str) -> None:
         self.lost = self.lost or why
@@ -120,6 +139,8 @@ async def pump(reader: asyncio.StreamReader, link: Link, why: str) -> None:
         with suppress(ConnectionError):
             while data := await reader.read(MOST_READ_BYTES):
                 link.feed(data)
+    except Exception as error:
+        why = f"it sent a message that cannot be read ({error!r:.200})"
     finally:
         link.close(why)
 

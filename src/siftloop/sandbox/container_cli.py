@@ -21,7 +21,8 @@ _PACKAGE = Path(__file__).parents[1]
 _GUEST = (
     "core/errors",
     "core/sandbox",
-    *(f"sandbox/{name}" for name in ("entrance", "files", "guest", "limits", "process", "wire")),
+    *(f"sandbox/{name}" for name in ("files", "guest", "limits", "process")),
+    *(f"transport/{name}" for name in ("listener", "rpc", "tunnel")),
 )
 """These modules run inside containers, so they import only each other and the standard library."""
 
@@ -47,7 +48,7 @@ def _qualified(name: str) -> str:
     return name if slash and ("." in first or ":" in first or first == "localhost") else f"docker.io/{name}"
 
 
-class Engine:
+class ContainerCli:
     def __init__(self, name: str, program: str) -> None:
         self.name, self.program = name, program
         self._images: dict[str, Image] = {}
