@@ -11,6 +11,7 @@ import gepa
 
 from siftloop.core.jobs import Prepare, Propose, Trial
 from siftloop.core.search import START
+from siftloop.simulation.search import make_world
 from siftloop.simulation.spec import WorldSpec
 from siftloop.simulation.world import World
 
@@ -72,7 +73,7 @@ class Silent:
 
 
 def play_gepa(spec: WorldSpec, setup: Setup, budget_usd: float, seed: int) -> dict[str, float]:
-    world = World(spec, seed)
+    world = make_world(spec, seed)
     adapter = WorldAdapter(world, setup.reuse)
     # It checks its budget only between rounds. Stopping half a full evaluation early spends it, on average.
     stop_usd = budget_usd - len(world.tasks) * spec.trial_usd / 2

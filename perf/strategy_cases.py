@@ -20,6 +20,7 @@ from siftloop.simulation.search import in_processes
 from siftloop.simulation.spec import WorldSpec
 
 SOURCE = Path(siftloop.__file__).parent
+WORLD_FILES = ("world", "skills", "causes")
 TOP_SHARE = 0.4
 """Pools come from a matrix's best agents, which are the hard ones to tell apart."""
 
@@ -98,7 +99,9 @@ def _key(each):
     if isinstance(each.arena, Path):
         arena = digest(each.arena, str(TOP_SHARE), _code(SOURCE / "simulation/matrix.py"))
     else:
-        arena = digest(each.arena.model_dump_json(), _code(SOURCE / "simulation/world.py"))
+        arena = digest(
+            each.arena.model_dump_json(), *(_code(SOURCE / f"simulation/{n}.py") for n in WORLD_FILES)
+        )
     limit = f" {each.max_minutes}" if each.max_minutes else ""
     options = repr((each.budget, each.workers, each.judge, each.settings)) + limit
     return digest(_source(each.strategy), arena, options)

@@ -12,8 +12,8 @@ from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
 from siftloop.simulation.executor import SimulatedExecutor
 from siftloop.simulation.search import simulate_world
+from siftloop.simulation.skills import SkillWorld
 from siftloop.simulation.spec import load_world
-from siftloop.simulation.world import World
 from siftloop.strategies.catalog import make_strategy
 
 CANDIDATES, TASKS, TRIALS_EACH, VOTES_EACH, DECISIONS = 1000, 500, 50, 5, 1000
@@ -21,7 +21,10 @@ CANDIDATES, TASKS, TRIALS_EACH, VOTES_EACH, DECISIONS = 1000, 500, 50, 5, 1000
 
 def large_search():
     """Half the candidates were run on the first tasks, as the baselines would; half on random ones."""
-    world, rng = World(load_world("paper", {"search_tasks": TASKS, "broken_share": 0}), 0), random.Random(0)
+    world, rng = (
+        SkillWorld(load_world("paper", {"search_tasks": TASKS, "broken_share": 0}), 0),
+        random.Random(0),
+    )
     plan = Plan(strategy="timed", tasks=world.tasks, judges=world.judges)
     state = RunState(Began(0, plan, Limits(budget_usd=12_000, max_job_usd=1e9, workers=16), commit=""))
 

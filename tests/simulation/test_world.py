@@ -7,13 +7,13 @@ from scipy.special import expit
 from siftloop.core.endings import Ending
 from siftloop.core.jobs import Compare, Prepare, Propose, Trial
 from siftloop.simulation.search import simulate_world
-from siftloop.simulation.spec import load_world, shipped_worlds
-from siftloop.simulation.world import World
+from siftloop.simulation.skills import SkillWorld
+from siftloop.simulation.spec import load_world
 from tests.support.searches import strategy_named
 
 
 def world_with(children=0, **changes):
-    world = World(load_world("paper", changes), seed=1)
+    world = SkillWorld(load_world("paper", changes), seed=1)
     for number in range(children):
         world.perform(number, Propose("c0"))
     return world
@@ -23,10 +23,9 @@ def share(world, job, counts, times=3000):
     return np.mean([counts(world.perform(number, job).result) for number in range(times)])
 
 
-def test_four_worlds_are_shipped_and_each_start_has_its_score():
-    assert shipped_worlds() == ["blind-judge", "hard", "paper", "weak-judge"]
-    for spec in map(load_world, shipped_worlds()):
-        world = World(spec, 3)
+def test_each_skill_worlds_start_has_its_score():
+    for spec in map(load_world, ["blind-judge", "hard", "paper", "weak-judge"]):
+        world = SkillWorld(spec, 3)
         assert expit(world.agents["c0"].skill - world.difficulty).mean() == pytest.approx(spec.start_score)
 
 

@@ -8,8 +8,8 @@ from siftloop.core.jobs import Child, Compare, Propose, Scored, Trial, Voted
 from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
 from siftloop.simulation.executor import SimulatedExecutor
+from siftloop.simulation.skills import SkillWorld
 from siftloop.simulation.spec import load_world
-from siftloop.simulation.world import World
 from siftloop.strategies.catalog import make_strategy
 
 
@@ -17,7 +17,7 @@ def strategy_named(name, **settings):
     return make_strategy(SearchConfig(strategy=name, **{name: settings}))
 
 
-class BentWorld(World):
+class BentWorld(SkillWorld):
     """`bend(job, outcome)` may change each outcome in place."""
 
     def __init__(self, bend=None, seed=0, free=False, **changes):

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -15,9 +15,11 @@ from siftloop.core.search import START
 from siftloop.core.state import RunState
 from siftloop.core.strategy import Strategy
 from siftloop.engine.loop import Engine
+from siftloop.simulation.causes import CauseWorld
 from siftloop.simulation.executor import SimulatedExecutor
 from siftloop.simulation.matrix import Matrix, Pool
-from siftloop.simulation.spec import WorldSpec
+from siftloop.simulation.skills import SkillWorld
+from siftloop.simulation.spec import CauseSpec, WorldSpec
 from siftloop.simulation.world import World
 
 Item = TypeVar("Item")
@@ -30,12 +32,16 @@ class WorldSearch(NamedTuple):
     hours: float
     cpu_hours: float
     state: RunState
-    world: World
+    world: World[Any]
 
 
 class MatrixSearch(NamedTuple):
     regret: float
     state: RunState
+
+
+def make_world(spec: WorldSpec, seed: int) -> World[Any]:
+    return CauseWorld(spec, seed) if isinstance(spec, CauseSpec) else SkillWorld(spec, seed)
 
 
 def simulate_world(
@@ -49,7 +55,7 @@ def simulate_world(
     max_proposals: int | None = None,
     max_minutes: float | None = None,
 ) -> WorldSearch:
-    world = World(spec, seed)
+    world = make_world(spec, seed)
     plan = Plan(strategy="simulated", seed=seed, tasks=world.tasks, judges=world.judges if judge else ())
     limits = Limits(
         budget_usd=budget_usd,

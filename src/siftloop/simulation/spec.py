@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from siftloop.core.config import Count, Positive, Section
+from siftloop.core.config import Count, Dollars, Positive, Section
 from siftloop.core.config_file import MAX_CONFIG_MB, parse_section
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.text_file import read_text
@@ -21,16 +21,10 @@ TaskCount = Annotated[Count, Field(le=10_000)]
 
 
 class WorldSpec(Section):
-    """Skill, difficulty and the judge's errors are in logits. docs/strategies.md explains each key."""
+    """What every world has. The judge's errors are in logits. docs/strategies.md explains each key."""
 
     start_score: Annotated[float, Field(gt=0, lt=1)]
-    headroom: Spread
-    task_sd: Spread
-    step_sd: Spread
-    drift: Logits
-    pull: Logits
     broken_share: Share
-    quirk_sd: Spread
     judge_bias_sd: Spread
     judge_sharpness: Logits
     patch_usd: Positive
@@ -39,6 +33,7 @@ class WorldSpec(Section):
 
     search_tasks: TaskCount = 50
     held_out_tasks: TaskCount = 175
+    evidence_usd: Dollars = 0.0
     check_finds: Share = 0.7
     order_bias: Logits = 0.0
     trial_usd_sd: Annotated[float, Field(ge=0, le=3)] = 0.0
@@ -50,6 +45,29 @@ class WorldSpec(Section):
     trial_hours: Positive = 0.052
     judge_hours: Positive = 0.0042
     hours_sd: Annotated[float, Field(ge=0, le=3)] = 0.5
+
+
+class SkillSpec(WorldSpec):
+    """Skill and difficulty are in logits."""
+
+    headroom: Spread
+    task_sd: Spread
+    step_sd: Spread
+    drift: Logits
+    pull: Logits
+    quirk_sd: Spread
+
+
+class CauseSpec(WorldSpec):
+    causes: TaskCount
+    skew: Spread
+    mends: Count
+    mend_chance: Share
+    break_chance: Share
+    conflict_share: Share
+    luck: Share = 0.0
+    telling_share: Share = 0.5
+    stale_share: Share = 0.5
 
 
 def shipped_worlds() -> list[str]:
@@ -67,4 +85,5 @@ def load_world(name_or_file: str | Path, changes: Mapping[str, Any] | None = Non
         data = tomllib.loads(read_text(file, MAX_CONFIG_MB))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not valid TOML: {error}. Write each line as key = number.") from None
-    return parse_section(WorldSpec, {**data, **(changes or {})}, "world")
+    kind = CauseSpec if "causes" in data else SkillSpec
+    return parse_section(kind, {**data, **(changes or {})}, "world")

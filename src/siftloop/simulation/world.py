@@ -2,20 +2,23 @@
 
 import math
 import random
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from siftloop.core.endings import Ending
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import (
+    Behaviour,
     Checked,
     Child,
     Compare,
     Conflict,
     Job,
     Judge,
+    Merge,
     Prepare,
     Propose,
     Scored,
@@ -26,22 +29,24 @@ from siftloop.core.search import START
 from siftloop.simulation.executor import Quote
 from siftloop.simulation.spec import WorldSpec
 
-QUIRK_KEPT = 0.9
 CHECK_HOURS = 0.001
+MERGE_HOURS = 0.0001
 
 
-@dataclass(frozen=True, slots=True)
-class Agent:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SimulatedAgent:
     skill: float
-    quirks: NDArray[np.float64]
-    """Its own luck with each task."""
+    """In logits. It is what a judge sees, give or take its error."""
     judge_errors: dict[Judge, float]
     broken: bool = False
     fails_check: bool = False
     memorised: frozenset[str] = frozenset()
 
 
-class World:
+AgentKind = TypeVar("AgentKind", bound=SimulatedAgent)
+
+
+class World(ABC, Generic[AgentKind]):
     """One seed gives every strategy the same tasks, the same start and the same luck with its nth patch."""
 
     def __init__(self, spec: WorldSpec, seed: int) -> None:
@@ -51,15 +56,11 @@ class World:
         self._clock = random.Random(f"clock {seed}")
         self.tasks = tuple(f"t{index}" for index in range(spec.search_tasks))
         self._index = {task: index for index, task in enumerate(self.tasks)}
-        self.difficulty = tasks_rng.normal(0, spec.task_sd, spec.search_tasks + spec.held_out_tasks)
+        self.agents = {START: self._begin(tasks_rng)}
         weights = tasks_rng.lognormal(0, spec.trial_usd_sd, spec.search_tasks)
         self._trial_usd = dict(
             zip(self.tasks, (spec.trial_usd * weights / weights.mean()).tolist(), strict=True)
         )
-        skill = _skill_for(spec.start_score, self.difficulty)
-        self._ceiling = skill + spec.headroom
-        errors: dict[Judge, float] = {"judge": 0.0, "strong_judge": 0.0}
-        self.agents = {START: Agent(skill, np.zeros_like(self.difficulty), errors)}
         self._task_of_job: dict[int, str] = {}
 
     @property
@@ -69,8 +70,7 @@ class World:
     def true_score(self, candidate: str) -> float:
         """The chance of passing a held-out task."""
         agent = self.agents[candidate]
-        margins = (agent.skill + agent.quirks - self.difficulty)[self.spec.search_tasks :]
-        return 0.0 if agent.broken else _mean_chance(margins)
+        return 0.0 if agent.broken else self._held_out_score(agent)
 
     def quote(self, job: Job) -> Quote:
         spec = self.spec
@@ -80,9 +80,9 @@ class World:
             strong_usd = spec.strong_judge_usd if job.judge == "strong_judge" else None
             usd, hours = strong_usd or spec.judge_usd, spec.judge_hours
         elif isinstance(job, Propose):
-            usd, hours = spec.patch_usd, spec.patch_hours
+            usd, hours = spec.patch_usd + spec.evidence_usd * len(job.evidence), spec.patch_hours
         else:
-            usd, hours = 0.0, CHECK_HOURS
+            usd, hours = 0.0, MERGE_HOURS if isinstance(job, Merge) else CHECK_HOURS
         return Quote(usd, 3600 * hours * math.exp(self._clock.gauss(-(spec.hours_sd**2) / 2, spec.hours_sd)))
 
     def perform(self, number: int, job: Job) -> JobOutcome:
@@ -93,19 +93,38 @@ class World:
         if isinstance(job, Prepare):
             problem = "It does not start." if self.agents[job.candidate].fails_check else None
             return JobOutcome(number, result=Checked(problem))
-        if not isinstance(job, Propose):  # These agents have no parts that could be merged.
+        assert isinstance(job, Propose | Merge)
+        child = self._patch(job) if isinstance(job, Propose) else self._merge(job)
+        if child is None:
             return JobOutcome(number, result=Conflict())
-        self.agents[f"c{len(self.agents)}"] = self._patch(job)
+        self.agents[f"c{len(self.agents)}"] = child
         return JobOutcome(number, result=Child(commit=""))
+
+    @abstractmethod
+    def _begin(self, rng: np.random.Generator) -> AgentKind:
+        """Draw the tasks, and give the start."""
+
+    @abstractmethod
+    def _held_out_score(self, agent: AgentKind) -> float: ...
+
+    @abstractmethod
+    def _attempt(self, number: int, agent: AgentKind, task: int) -> tuple[bool, str]:
+        """Whether it passes, and how its failure looks."""
+
+    @abstractmethod
+    def _patch(self, job: Propose) -> AgentKind: ...
+
+    def _merge(self, job: Merge) -> AgentKind | None:
+        return None
 
     def _trial(self, number: int, job: Trial) -> JobOutcome:
         self._task_of_job[number] = job.task
-        agent, index = self.agents[job.candidate], self._index[job.task]
+        agent = self.agents[job.candidate]
         if agent.broken:
             return JobOutcome(number, Ending.CRASHED, Scored())
-        margin = agent.skill + agent.quirks.item(index) - self.difficulty.item(index)
-        passed = self._happens(margin) or job.task in agent.memorised
-        return JobOutcome(number, result=Scored({job.task: float(passed)}))
+        passed, symptom = self._attempt(number, agent, self._index[job.task])
+        score = float(passed or job.task in agent.memorised)
+        return JobOutcome(number, result=Scored({job.task: score}, behaviour=Behaviour(symptom)))
 
     def _vote(self, job: Compare) -> Voted:
         spec, first, second = self.spec, self.agents[job.first], self.agents[job.second]
@@ -113,43 +132,24 @@ class World:
         sharpness = spec.judge_sharpness if job.judge == "judge" else spec.strong_judge_sharpness
         return Voted(job.first if self._happens(sharpness * lead + spec.order_bias) else job.second)
 
-    def _patch(self, job: Propose) -> Agent:
+    def _draw_child(self, job: Propose) -> tuple[float, bool, AgentKind]:
+        """A patch's luck, whether it only hard-codes the answers that it was shown, and the child so far."""
         spec, rng, parent = self.spec, self._patch_rng, self.agents[job.parent]
         luck, error, strong_error = rng.standard_normal(3).tolist()
-        breaks, shows, memorises = rng.random(3).tolist()
-        room = self._ceiling - parent.skill
-        step = spec.drift + spec.pull * room + spec.step_sd * luck
-        if step > 0:
-            step = room * (1 - math.exp(-step / max(room, 1e-9)))
-        memorised = parent.memorised
-        if memorises < spec.memorise_share:
-            # It hard-codes the answers that it was shown instead of getting better.
-            step, memorised = min(step, 0.0), memorised | {self._task_of_job[shown] for shown in job.evidence}
-        broken = parent.broken or breaks < spec.broken_share
-        return Agent(
-            parent.skill + step,
-            QUIRK_KEPT * parent.quirks + rng.normal(0, spec.quirk_sd, len(parent.quirks)),
-            {
+        breaks, shows, copies = rng.random(3).tolist()
+        memorises, broken = copies < spec.memorise_share, parent.broken or breaks < spec.broken_share
+        child = replace(
+            parent,
+            judge_errors={
                 "judge": parent.judge_errors["judge"] + spec.judge_bias_sd * error,
                 "strong_judge": parent.judge_errors["strong_judge"]
                 + spec.strong_judge_bias_sd * strong_error,
             },
-            broken,
-            parent.fails_check or (broken and shows < spec.check_finds),
-            memorised,
+            broken=broken,
+            fails_check=parent.fails_check or (broken and shows < spec.check_finds),
+            memorised=parent.memorised | {self._task_of_job[shown] for shown in job.evidence if memorises},
         )
+        return luck, memorises, child
 
     def _happens(self, logit: float) -> bool:
         return self._outcomes.random() < (1 + math.tanh(logit / 2)) / 2
-
-
-def _mean_chance(logits: NDArray[np.float64]) -> float:
-    return float(1 + np.tanh(logits / 2).mean()) / 2
-
-
-def _skill_for(score: float, difficulty: NDArray[np.float64]) -> float:
-    low, high = -200.0, 200.0
-    while high - low > 1e-9:
-        middle = (low + high) / 2
-        low, high = (middle, high) if _mean_chance(middle - difficulty) < score else (low, middle)
-    return low
