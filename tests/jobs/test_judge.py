@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from siftloop.core.jobs import Compare
 from siftloop.core.sandbox import File
 from siftloop.jobs.brief import Goal
-from siftloop.jobs.judge import MOST_FILE_CHARS, compare, read_vote, show_pair
+from siftloop.jobs.judge import compare, read_vote, show_pair
 
 
 @given(
@@ -38,15 +38,15 @@ def test_anything_else_is_no_vote(reply):
     assert read_vote(reply) is None
 
 
-def test_the_judge_sees_only_files_that_differ_and_a_change_past_the_cut():
-    long = b"line\n" * MOST_FILE_CHARS
+def test_the_judge_sees_only_the_places_that_differ_with_their_context():
+    long = b"".join(b"line %d\n" % number for number in range(5000))
     first = {"same.py": File(b"shared"), "long.py": File(long)}
     shown = show_pair(first, first | {"long.py": File(long + b"the change\n"), "new.md": File(b"```")})
     assert "shared" not in shown
-    assert "+the change" in shown
+    assert "[4994 lines that are the same in both]\nline 4994\n" in shown and "line 4999\nthe change" in shown
     assert "no such file" in shown
     assert "````\n```\n````" in shown
-    assert len(shown) < 3 * MOST_FILE_CHARS
+    assert len(shown) < 500
 
 
 @pytest.mark.parametrize(("unreadable", "winner"), [(2, "c2"), (3, None)])

@@ -1,7 +1,9 @@
 """Starting a search, and going on with one."""
 
 import os
+import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -26,9 +28,11 @@ from siftloop.engine.guarded import GuardedStrategy
 from siftloop.engine.loop import Engine
 from siftloop.engine.phases import search_and_confirm
 from siftloop.jobs.brief import Goal
+from siftloop.jobs.grading import describe_grading, describe_purpose
 from siftloop.jobs.improver import Improver, choose_improver
 from siftloop.jobs.propose import Proposer
-from siftloop.store.folder import RunFolder, read_trace
+from siftloop.jobs.record import SearchRecord
+from siftloop.store.folder import RunFolder
 from siftloop.store.journal import Journal
 from siftloop.strategies.catalog import make_strategy
 
@@ -153,8 +157,13 @@ async def _resume(
 def _engine(
     runtime: Runtime, state: RunState, folder: RunFolder, journal: Journal, goal: Goal, improver: Improver
 ) -> Engine:
-    proposer = Proposer(runtime.config, goal, improver, state, folder.archive, partial(read_trace, journal))
-    return Engine(state, journal, runtime.executor(state, proposer))
+    config, start = runtime.config, folder.archive.files(str(state.search.start.commit))
+    grading = describe_grading(runtime.task_set.kind, config.tasks)
+    goal = replace(goal, grading=grading, purpose=describe_purpose(agent_of(config), start))
+    record = SearchRecord(Path(tempfile.mkdtemp(dir=runtime.scratch)), folder, state, runtime.tasks)
+    proposer = Proposer(config, goal, improver, state, folder, record, lambda job: engine.run_try(job))
+    engine: Engine = Engine(state, journal, runtime.executor(state, proposer))
+    return engine
 
 
 async def _drive(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from siftloop.core.endings import Ending
 from siftloop.core.events import Limits, Plan
-from siftloop.core.jobs import Behaviour, Job, Judge, Kind, Merge
+from siftloop.core.jobs import Behaviour, Job, Judge, Kind, Merge, Propose
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -54,6 +54,7 @@ class Candidate:
     rationale: str = ""
     job: int | None = None
     """The number of the job that proposed it. None for the start, and for what the user added."""
+    made_by: Propose | Merge | None = field(default=None, repr=False)
     donor: Candidate | None = field(default=None, repr=False)
     """A merged child's second parent."""
     size: int = 0
@@ -74,6 +75,8 @@ class Candidate:
     """By task, the trials that counted or are still running."""
     total_score: float = 0.0
     total_usd: float = 0.0
+    ancestry: int = 1
+    """Bit `n` is set for its own number, and for that of every ancestor through either parent."""
 
     @property
     def score(self) -> float | None:
@@ -87,12 +90,22 @@ class Candidate:
     def parents(self) -> list[Candidate]:
         return [each for each in (self.parent, self.donor) if each]
 
+    def descends_from(self, other: Candidate) -> bool:
+        """Also true of itself."""
+        return bool(self.ancestry >> other.number & 1)
+
     def lineage(self) -> list[Candidate]:
         """Itself, then its first parents back to the start."""
         line = [self]
         while parent := line[-1].parent:
             line.append(parent)
         return line
+
+
+class PastRuling(NamedTuple):
+    candidate: Candidate
+    admits: bool
+    label: str
 
 
 @dataclass(slots=True)
@@ -127,11 +140,11 @@ class SearchState:
         self.candidates = [start]
         self.by_id = {start.id: start}
         self.measurements: list[Measurement] = []
+        self.by_job: dict[int, Measurement] = {}
         self.votes: list[Vote] = []
         self.shown: dict[str, int] = {}
         """The tasks that improvers may see, each with the number that were shown before it."""
-        self.ruled: list[Candidate] = []
-        """The candidates in the order of the rulings on them."""
+        self.ruled: list[PastRuling] = []
         self.conflicts: list[Merge] = []
         """The merges that git could not make."""
         self.running: dict[int, Job] = {}
@@ -178,6 +191,15 @@ class SearchState:
         if self.max_runs is None:
             return True
         return candidate.runs.get(task, 0) < self.max_runs.get(candidate.id, {}).get(task, 0)
+
+    def aimed_at(self, proposal: Propose) -> list[str]:
+        """The tasks on which its evidence falls short."""
+        trials = (self.by_job[number] for number in proposal.evidence if number in self.by_job)
+        return list(dict.fromkeys(trial.task for trial in trials if self.fell_short(trial.score)))
+
+    def fell_short(self, score: float) -> bool:
+        """On a scale with no top, every trial could have gone better."""
+        return score < 1 or self.highest > 1
 
     def has_seen(self, candidate: Candidate, task: str) -> bool:
         """Whether the task was shown before the candidate was made, which may then have learnt it."""

@@ -23,7 +23,7 @@ from siftloop.core.jobs import (
     Voted,
 )
 from siftloop.core.objective import Objective
-from siftloop.core.search import START, TRY, Candidate, Measurement, SearchState, Vote
+from siftloop.core.search import START, TRY, Candidate, Measurement, PastRuling, SearchState, Vote
 
 VERDICT_SHARE = 0.25
 VERDICT_MARGIN = 1.5
@@ -207,6 +207,8 @@ class RunState:
         search = self.search
         child = self._add_child(search.by_id[job.parent], result.commit, result.rationale)
         child.job, child.donor = number, search.by_id[job.donor] if job.donor else None
+        child.ancestry |= child.donor.ancestry if child.donor else 0
+        child.made_by = job
         child.size, child.copied, child.seen = result.size, result.copied, len(search.shown)
         if isinstance(job, Propose):
             search.barren_proposals = search.barren_proposals + 1 if result.rejection else 0
@@ -229,6 +231,7 @@ class RunState:
         search = self.search
         number = len(search.candidates)
         child = Candidate(f"c{number}", number, parent, commit, rationale=rationale)
+        child.ancestry = parent.ancestry | 1 << number
         search.candidates.append(child)
         search.by_id[child.id] = child
         parent.children.append(child)
@@ -241,28 +244,29 @@ class RunState:
     def _noted(self, event: ev.Noted) -> None:
         self.notes.append(event)
 
-    def _measure(self, job: Trial, result: Scored, end: ev.JobEnded) -> None:
-        search, scores = self.search, self.item_scores(result).values()
-        self.scored_config = self.scored_config or self.config
+    def measurement(self, record: JobRecord) -> Measurement:
+        """Of a search trial or a try that counted. A try is no candidate's until its proposal ends."""
+        job, end = record.job, record.end
+        assert isinstance(job, Trial | Try) and end and isinstance(end.result, Scored)
         # A failure takes the worst score known, which on an open scale need not be 0.
-        score = fmean(scores) if scores else search.lowest
-        if score < search.lowest:
+        scores = self.item_scores(end.result).values()
+        score = fmean(scores) if scores else self.search.lowest
+        candidate, label = (job.candidate, job.label) if isinstance(job, Trial) else ("", TRY)
+        return Measurement(
+            end.number, candidate, job.task, score, end.nominal_usd, end.ending, label, end.result.behaviour
+        )
+
+    def _measure(self, job: Trial, result: Scored, end: ev.JobEnded) -> None:
+        search, measurement = self.search, self.measurement(self.jobs[end.number])
+        self.scored_config = self.scored_config or self.config
+        if (score := measurement.score) < search.lowest:
             self._lower_failures(score)
         elif score > search.highest:
             search.highest = score
-        measurement = Measurement(
-            end.number,
-            job.candidate,
-            job.task,
-            score,
-            end.nominal_usd,
-            end.ending,
-            job.label,
-            result.behaviour,
-        )
         candidate = search.by_id[job.candidate]
-        if not scores:
+        if score == search.lowest and not self.item_scores(result):
             self._failures.append((len(search.measurements), candidate, len(candidate.trials)))
+        search.by_job[end.number] = measurement
         search.measurements.append(measurement)
         candidate.trials.append(measurement)
         candidate.total_score += score
@@ -274,7 +278,7 @@ class RunState:
         search = self.search
         for place, candidate, own_place in self._failures:
             lowered = search.measurements[place]._replace(score=lowest)
-            search.measurements[place] = candidate.trials[own_place] = lowered
+            search.measurements[place] = candidate.trials[own_place] = search.by_job[lowered.job] = lowered
             candidate.total_score += lowest - search.lowest
         search.lowest = lowest
 
@@ -307,7 +311,7 @@ class RunState:
         candidate = self.search.by_id[event.candidate]
         candidate.state = "admitted" if event.rejection is None else "rejected"
         candidate.reason, candidate.label = event.rejection, event.label
-        self.search.ruled.append(candidate)
+        self.search.ruled.append(PastRuling(candidate, event.rejection is None, event.label))
         self.search.step += 1
 
     def _allowed(self, event: ev.Allowed) -> None:

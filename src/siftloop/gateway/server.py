@@ -138,6 +138,9 @@ class Gateway:
                 session.check_live()
                 if proxied:
                     return await session.spawn(JobProxy(session, self._hosts).fetch(request, data))
+                if command := session.commands.get(request.path):
+                    with session.waiting():
+                        return web.json_response(await session.spawn(command(data)))
                 if not service:
                     return await serve_model(session, request, data)
                 if not (known := self._services.get(unquote(service["name"]))):

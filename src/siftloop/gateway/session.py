@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from secrets import token_hex
 from typing import Any, Self, TypeVar
 
@@ -47,6 +47,8 @@ class Session(SessionState):
         self.model = next(iter(models), "")
         self.env = _model_variables(models, self.token)
         """For the sandbox. In the values, `{gateway}` stands for the gateway's host and port."""
+        self.commands: dict[str, Callable[[bytes], Coroutine[Any, Any, Json]]] = {}
+        """What the job's program may ask of the run itself, by path."""
         self.bytes_in_flight = 0
         self._live = live
         self._tasks: set[asyncio.Task[Any]] = set()

@@ -29,6 +29,18 @@ def render(calls: Sequence[Call]) -> str:
     return "\n\n".join(sections)
 
 
+def why_no_answer(calls: Sequence[Call]) -> str:
+    """What was wrong with a job's last reply, if anything."""
+    if not (call := next((each for each in reversed(calls) if each.model), None)):
+        return ""
+    if call.status != 200:
+        return f"Its last model call failed. {call.note or error_message(call.reply)}"
+    if _route(call).was_cut(table(call.reply)):
+        return "Its model's last reply was cut off at the output limit. Raise that model's max_output_tokens."
+    said = (block for block in _reply(call) if not block.startswith("[thinking]"))
+    return "" if any(said) else "Its model's last reply was empty."
+
+
 def _heading(index: int, call: Call) -> str:
     facts = [call.model or call.path]
     if call.continues:

@@ -1,53 +1,118 @@
-"""The read-only folder that an improver studies. It is made from search trials alone.
+"""The read-only folder that an improver studies. It is made from trials on shown tasks alone.
 
 trials/NAME/   task.md, result.md, transcript.md, output.txt, work/, logs/
 attempts.md    earlier changes and how they fared
 attempts/      their diffs
+
+`record.py` adds record/ and candidates/.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from siftloop.core.excerpt import shorten
-from siftloop.core.jobs import Propose, Trial
+from siftloop.core.failures import GradedTrial
+from siftloop.core.jobs import Scored
 from siftloop.core.sandbox import File, Files
 from siftloop.core.search import Candidate, Measurement
 from siftloop.core.state import RunState
 from siftloop.core.trace import Trace
 from siftloop.gateway.transcript import render
+from siftloop.store.folder import read_trace
+from siftloop.store.journal import Journal
 
 MOST_ATTEMPTS = 20
+MOST_NAMED_TASKS = 8
 MOST_CHARS = 250_000
 
 
 @dataclass(frozen=True, slots=True)
 class ShownTrial:
-    folder: str
     measurement: Measurement
     score: float
     """On the task's own scale."""
     detail: str
     trace: Trace
+    metrics: dict[str, float]
+
+    @classmethod
+    def read(cls, measurement: Measurement, state: RunState, journal: Journal) -> "ShownTrial":
+        end = state.jobs[measurement.job].end
+        assert end and isinstance(end.result, Scored)
+        trace = read_trace(journal, end.trace) if end.trace else Trace()
+        metrics = end.result.metrics.get(measurement.task, {})
+        return cls(measurement, state.objective.orient(measurement.score), end.detail, trace, metrics)
+
+    @property
+    def graded(self) -> GradedTrial:
+        own = self.measurement
+        return GradedTrial(own.task, own.score, own.ending, self.detail).with_trace(self.trace)
+
+    def texts(self) -> dict[str, str]:
+        """Its folder. What is private to the user or the grader stays out."""
+        trace = self.trace
+        texts = {
+            "task.md": trace.instruction,
+            "result.md": self._result(),
+            "transcript.md": render(trace.calls),
+            "output.txt": f"--- standard output\n{trace.stdout}\n--- standard error\n{trace.stderr}\n",
+            **{f"work/{plain_name(name)}": text for name, text in trace.work.items()},
+            **{f"logs/{plain_name(name)}": text for name, text in trace.logs.items()},
+        }
+        return {name: shorten(text, MOST_CHARS) for name, text in texts.items()}
+
+    def summary(self, room: int) -> list[str]:
+        """The task, the answer and what was wrong with it, in about `room` characters."""
+        trace, graded = self.trace, self.graded
+        parts = {
+            "task": trace.instruction,
+            "answered": graded.answer,
+            "expected": trace.expected or "",
+            "ended": self.detail,
+            "grader": trace.feedback,
+            "metrics": self._metrics(),
+            "stderr": "" if self.detail else trace.stderr.strip().rpartition("\n")[2][:200],
+        }
+        texts = {label: text.strip() for label, text in parts.items() if text.strip() or label == "answered"}
+        most = _level(map(len, texts.values()), room)
+        return [f"{label}: {shorten(text, most) or '(nothing)'}" for label, text in texts.items()]
+
+    def _result(self) -> str:
+        trace = self.trace
+        lines = [
+            f"Score {self.score:.4g}; {len(trace.calls)} model calls; ${self.measurement.usd:.3g}.",
+            self.detail,
+            self.metrics and f"Metrics: {self._metrics()}",
+        ]
+        if trace.expected is not None:
+            lines += [
+                f"Expected: {trace.expected}",
+                f"The agent printed: {shorten(trace.stdout.strip(), 2000)}",
+            ]
+        lines.append(trace.feedback and f"The grader says: {trace.feedback}")
+        return "".join(f"{line}\n" for line in lines if line)
+
+    def _metrics(self) -> str:
+        return ", ".join(f"{name} {value:.4g}" for name, value in self.metrics.items())
 
 
-def shown_trials(job: Propose, state: RunState, read_trace: Callable[[str], Trace]) -> list[ShownTrial]:
-    shown: list[ShownTrial] = []
-    for number in dict.fromkeys(job.evidence):
-        if not 0 <= number < len(state.jobs):  # A run of format 1 may have journalled one.
-            continue
-        record = state.jobs[number]
-        trial, end = record.job, record.end
-        # Whatever a strategy names, a held-out trial is never shown.
-        if not isinstance(trial, Trial) or trial.held_out or not end or end.sequel != "count":
-            continue
-        measurement = next(m for m in state.search.by_id[trial.candidate].trials if m.job == number)
-        folder = f"trials/{len(shown) + 1}-{_plain(trial.task)}"
-        trace = read_trace(end.trace) if end.trace else Trace()
-        shown.append(
-            ShownTrial(folder, measurement, state.objective.orient(measurement.score), end.detail, trace)
-        )
-    return shown
+def trial_folders(trials: Sequence[ShownTrial]) -> dict[str, ShownTrial]:
+    return {
+        f"trials/{place}-{plain_name(each.measurement.task)}": each for place, each in enumerate(trials, 1)
+    }
+
+
+def evidence_files(
+    trials: Sequence[ShownTrial], attempts: dict[Candidate, str], diffs: dict[str, str]
+) -> Files:
+    texts = {f"attempts/{candidate}.diff": shorten(diff, MOST_CHARS) for candidate, diff in diffs.items()}
+    texts["attempts.md"] = "".join(f"## {line}\n\n{each.rationale}\n\n" for each, line in attempts.items())
+    texts["attempts.md"] = texts["attempts.md"] or "Nothing has been tried yet.\n"
+    for folder, trial in trial_folders(trials).items():
+        texts |= {f"{folder}/{name}": text for name, text in trial.texts().items()}
+    return {name: File(text.encode(errors="replace")) for name, text in texts.items()}
 
 
 def relevant_attempts(parent: Candidate, state: RunState) -> list[Candidate]:
@@ -60,19 +125,21 @@ def describe_attempt(attempt: Candidate, parent: Candidate, state: RunState) -> 
     assert attempt.parent
     if attempt.parent is parent:
         kinship = "a change to this very agent"
-    elif attempt in parent.lineage():
+    elif parent.descends_from(attempt):
         kinship = "already part of this agent"
     else:
         kinship = f"a change to {attempt.parent.id}, on another branch"
     if attempt.reason:
         return f"{attempt.id} ({kinship}): rejected. {attempt.reason}"
+    before, after = scores_by_task(attempt.parent), scores_by_task(attempt)
+    gains = {task: score - before[task] for task, score in after.items() if task in before}
     facts = []
-    before = {trial.task: trial.score for trial in attempt.parent.trials}
-    after = {trial.task: trial.score for trial in attempt.trials if trial.task in before}
-    if after:
-        won = sum(score > before[task] for task, score in after.items())
-        lost = sum(score < before[task] for task, score in after.items())
-        facts.append(f"of {len(after)} tasks shared with its parent, better on {won} and worse on {lost}")
+    if shown := {task: gain for task, gain in gains.items() if task in state.search.shown}:
+        won, lost = ([task for task, gain in shown.items() if sign * gain > 0] for sign in (1, -1))
+        facts.append(f"of {len(shown)} shown tasks it won {_named(won)} and lost {_named(lost)}")
+    if unshown := [gain for task, gain in gains.items() if task not in shown]:
+        wins, losses = sum(gain > 0 for gain in unshown), sum(gain < 0 for gain in unshown)
+        facts.append(f"of {len(unshown)} unshown tasks it won {wins} and lost {losses}")
     if attempt.usd_per_trial:
         facts.append(f"${attempt.usd_per_trial:.3g} per task")
     if votes := [v for v in state.search.votes if v.winner and attempt.id in (v.first, v.second)]:
@@ -80,35 +147,25 @@ def describe_attempt(attempt: Candidate, parent: Candidate, state: RunState) -> 
     return f"{attempt.id} ({kinship}): {'; '.join(facts) or 'not measured yet'}."
 
 
-def evidence_files(trials: list[ShownTrial], attempts: dict[Candidate, str], diffs: dict[str, str]) -> Files:
-    texts = {f"attempts/{candidate}.diff": diff for candidate, diff in diffs.items()}
-    texts["attempts.md"] = "".join(f"## {line}\n\n{each.rationale}\n\n" for each, line in attempts.items())
-    texts["attempts.md"] = texts["attempts.md"] or "Nothing has been tried yet.\n"
-    for trial in trials:
-        trace = trial.trace
-        own = {
-            "task.md": trace.instruction,
-            "result.md": describe_result(trial),
-            "transcript.md": render(trace.calls),
-            "output.txt": f"--- standard output\n{trace.stdout}\n--- standard error\n{trace.stderr}\n",
-            **{f"work/{_plain(name)}": text for name, text in trace.work.items()},
-            **{f"logs/{_plain(name)}": text for name, text in trace.logs.items()},
-        }
-        texts |= {f"{trial.folder}/{name}": text for name, text in own.items()}
-    return {name: File(shorten(text, MOST_CHARS).encode(errors="replace")) for name, text in texts.items()}
+def scores_by_task(candidate: Candidate) -> dict[str, float]:
+    runs: dict[str, list[float]] = {}
+    for trial in candidate.trials:
+        runs.setdefault(trial.task, []).append(trial.score)
+    return {task: fmean(scores) for task, scores in runs.items()}
 
 
-def describe_result(trial: ShownTrial) -> str:
-    trace, measurement = trial.trace, trial.measurement
-    lines = [
-        f"Score {trial.score:.4g}; {len(trace.calls)} model calls; ${measurement.usd:.3g}.",
-        trial.detail,
-    ]
-    if trace.expected is not None:
-        lines += [f"Expected: {trace.expected}", f"The agent printed: {shorten(trace.stdout.strip(), 2000)}"]
-    lines.append(trace.feedback and f"The grader says: {trace.feedback}")
-    return "\n".join(line for line in lines if line) + "\n"
-
-
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "-", name).lstrip(".")[-60:] or "unnamed"
+
+
+def _named(tasks: list[str]) -> str:
+    more = ", ..." if len(tasks) > MOST_NAMED_TASKS else ""
+    return f"{len(tasks)} ({', '.join(tasks[:MOST_NAMED_TASKS])}{more})" if tasks else "0"
+
+
+def _level(lengths: Iterable[int], room: int) -> int:
+    """The length to which the longest texts must be cut, so that all of them fit in `room`."""
+    waiting = sorted(lengths, reverse=True)
+    while waiting and waiting[-1] * len(waiting) <= room:
+        room -= waiting.pop()
+    return max(room // len(waiting), 100) if waiting else MOST_CHARS

@@ -8,12 +8,20 @@ from collections.abc import Sequence
 from pathspec import GitIgnoreSpec
 
 from siftloop.core.errors import SiftloopError
+from siftloop.core.files import size_of
 from siftloop.core.sandbox import File, Files
 from siftloop.store.source import MOST_BYTES, MOST_FILES
+
+NOTE = "improvement.md"
+"""An improver may give its rationale in this file, which is then no part of the child."""
 
 
 class RejectedError(SiftloopError):
     """Why a child is turned away before any trial."""
+
+
+class UnchangedError(RejectedError):
+    pass
 
 
 def vet_child(parent: Files, left: Files, editable: Sequence[str], data: Sequence[str] = ()) -> Files:
@@ -23,25 +31,29 @@ def vet_child(parent: Files, left: Files, editable: Sequence[str], data: Sequenc
     child = {
         name: _with_line_ends_of(parent[name], file) if name in parent else file
         for name, file in left.items()
-        if name in parent or not ignored.match_file(name)
+        if name in parent or not (name == NOTE or ignored.match_file(name))
     }
     changed = changed_files(parent, child)
     if not changed:
-        raise RejectedError("It changes nothing.")
+        raise UnchangedError("It changes nothing.")
     allowed = GitIgnoreSpec.from_lines(editable)
     if outside := [name for name in changed if not allowed.match_file(name)]:
         raise RejectedError(f"It changes files outside agent.editable: {', '.join(map(ascii, outside[:5]))}.")
-    if odd := [name for name in changed if not name.isprintable() or "\\" in name]:
+    if odd := [name for name in changed if not _is_plain(name)]:
         raise RejectedError(f"It holds a file with an unusable name: {odd[0]!a}.")
     if not child:
         raise RejectedError("It deletes every file.")
-    if len(child) > MOST_FILES or sum(len(file.data) for file in child.values()) > MOST_BYTES:
+    if len(child) > MOST_FILES or size_of(child) > MOST_BYTES:
         raise RejectedError(f"It is past {MOST_BYTES // 10**6} MB or {MOST_FILES:,} files.")
     return child
 
 
 def changed_files(old: Files, new: Files) -> list[str]:
     return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+def _is_plain(name: str) -> bool:
+    return name.isprintable() and "\\" not in name and {"", ".", ".."}.isdisjoint(name.split("/"))
 
 
 def _with_line_ends_of(old: File, new: File) -> File:

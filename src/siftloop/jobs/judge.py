@@ -5,7 +5,7 @@ import json
 import re
 from contextlib import suppress
 
-from siftloop.core.excerpt import shorten
+from siftloop.core.excerpt import fenced, shorten
 from siftloop.core.jobs import Compare, Voted
 from siftloop.core.sandbox import File, Files
 from siftloop.core.tasks import Ask
@@ -16,11 +16,12 @@ from siftloop.jobs.worker import Report
 
 MOST_FILE_CHARS = 30_000
 MOST_PROMPT_CHARS = 240_000
+CONTEXT = 6
 ASKS = 3
 
 _SYSTEM = """\
-You review two versions of an agent, A and B, and predict which one {aim}. You get the files in which they \
-differ; all other files are the same in both, and you may assume that those work.
+You review two versions of an agent, A and B, and predict which one {aim}. You get the places where they \
+differ, with the lines around them; all else is the same in both, and you may assume that it works.
 
 Trace what the code would really do when run. A bug on the main path outweighs any feature. A feature that \
 is never reached, or is off by default, is worth nothing. More code is not better in itself, and answers or \
@@ -45,7 +46,7 @@ async def run_comparison(
 
 
 async def compare(job: Compare, first: Files, second: Files, goal: Goal, ask: Ask) -> Voted:
-    system = "\n\n".join(part for part in (_SYSTEM.format(aim=goal.aim), goal.note) if part)
+    system = "\n\n".join(part for part in (_SYSTEM.format(aim=goal.aim), goal.about, goal.note) if part)
     prompt = show_pair(first, second)
     reply = ""
     for _ in range(ASKS):
@@ -57,20 +58,29 @@ async def compare(job: Compare, first: Files, second: Files, goal: Goal, ask: As
 
 
 def show_pair(first: Files, second: Files) -> str:
+    """Both sides in the same form, since a diff would make one of them look like the newer."""
     names = changed_files(first, second)
-    most = max(min(MOST_FILE_CHARS, MOST_PROMPT_CHARS // (3 * len(names) or 1)), 1000)
+    most = max(min(MOST_FILE_CHARS, MOST_PROMPT_CHARS // (2 * len(names) or 1)), 1000)
     parts = []
     for name in names:
-        old, new = _text(first.get(name)), _text(second.get(name))
-        for label, text in (("A", old), ("B", new)):
-            cut = text if len(text) <= most else f"{text[:most]}\n[cut here]"
-            parts.append(f"## {name} in agent {label}\n{_fenced(cut)}")
-        if max(len(old), len(new)) > most:
-            # Otherwise a change past the cut would leave the two looking the same.
-            lines = difflib.unified_diff(old.splitlines(), new.splitlines(), "A", "B", lineterm="")
-            difference = shorten("\n".join(lines), most)
-            parts.append(f"## {name}: where A and B differ\n{_fenced(difference)}")
+        for label, text in zip(
+            "AB", _differences(_text(first.get(name)), _text(second.get(name))), strict=True
+        ):
+            parts.append(f"## {name} in agent {label}\n{fenced(shorten(text, most))}")
     return shorten("\n\n".join(parts), MOST_PROMPT_CHARS)
+
+
+def _differences(*texts: str) -> list[str]:
+    """Each text without the long stretches that the other has too."""
+    one, other = (text.splitlines() for text in texts)
+    kept: tuple[list[str], list[str]] = ([], [])
+    for change, a, a_end, b, b_end in difflib.SequenceMatcher(None, one, other).get_opcodes():
+        head, tail = CONTEXT * bool(a or b), CONTEXT * (a_end < len(one) or b_end < len(other))
+        for lines, part in zip(kept, (one[a:a_end], other[b:b_end]), strict=True):
+            if change == "equal" and (same := len(part) - head - tail) > CONTEXT:
+                part[head : head + same] = [f"[{same} lines that are the same in both]"]
+            lines += part
+    return ["\n".join(lines) for lines in kept]
 
 
 def read_vote(reply: str) -> tuple[str, str] | None:
@@ -93,8 +103,3 @@ def _text(file: File | None) -> str:
     if b"\0" in file.data:
         return f"[binary, {len(file.data)} bytes]"
     return ("[executable]\n" if file.executable else "") + file.data.decode(errors="replace")
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"

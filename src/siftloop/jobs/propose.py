@@ -2,43 +2,50 @@
 
 import asyncio
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+
+from msgspec import structs
 
 from siftloop.core.config import Config
 from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import TooLargeError
 from siftloop.core.excerpt import shorten
-from siftloop.core.files import write_files
+from siftloop.core.files import size_of, write_files
 from siftloop.core.jobs import Child, Conflict, Merge, Propose
 from siftloop.core.sandbox import EVIDENCE, BoxSpec, File, Files, Mount
 from siftloop.core.state import RunState
-from siftloop.core.trace import Trace
 from siftloop.environments.agent import AgentEnvironment
 from siftloop.environments.installer import SetupError
+from siftloop.gateway.transcript import why_no_answer
 from siftloop.jobs import evidence
-from siftloop.jobs.brief import Goal, write_brief
-from siftloop.jobs.guard import RejectedError, vet_child
+from siftloop.jobs.brief import Brief, Goal
+from siftloop.jobs.copied import copied_tasks
+from siftloop.jobs.evidence import ShownTrial
+from siftloop.jobs.guard import NOTE, RejectedError, UnchangedError, changed_files, vet_child
 from siftloop.jobs.improver import Improver
 from siftloop.jobs.launch import IMPROVER, Launch, run_agent
+from siftloop.jobs.record import PARTS, SearchRecord
 from siftloop.jobs.sessions import JobSessions
+from siftloop.jobs.tries import TRY_PATH, RunTry, Tries, command_files, with_command
 from siftloop.jobs.worker import LocalWorker, Order, Report, SessionClient, Worker
-from siftloop.store.archive import Archive
+from siftloop.store.folder import RunFolder
 from siftloop.store.source import is_source
 
 START_CHECK_S = 2.0
 """Of an improver we ask only whether its program is there."""
 MOST_RATIONALE_CHARS = 4000
-NOTE = "improvement.md"
-"""An improver may give its rationale in this file, which is then no part of the child."""
+MOST_DIFF_CHARS = 20_000
+_CUT_SHORT = (Ending.TIMED_OUT, Ending.OVER_JOB_CAP, Ending.OUT_OF_MONEY)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EditOrder(Order):
     brief: str
     evidence: Files
+    record: Path | None = None
+    """The folder of a `SearchRecord`, if the improver gets it and may run tries."""
     command: list[str]
     tools: Files
     """The improver's own files, which `command` finds under `/improver`."""
@@ -54,21 +61,30 @@ class EditOrder(Order):
                 raise
             parent = AgentEnvironment()  # Any other improver must be able to mend it.
         own = parent if runs_parent else AgentEnvironment()
+        files, may_try = await worker.read_commit(self.commit), self.record or self.start_only
+        tools = self.tools | (command_files(files) if may_try else {})
         with tempfile.TemporaryDirectory(dir=worker.scratch) as folder:
+            shared = (
+                [Mount(self.record / part, f"{EVIDENCE}/{part}") for part in PARTS] if self.record else []
+            )
+            for mount in shared:
+                Path(folder, "evidence", mount.source.name).mkdir(parents=True)
             mounts = (
                 Mount(await _written(self.evidence, Path(folder, "evidence")), EVIDENCE),
-                Mount(await _written(self.tools, Path(folder, "improver")), IMPROVER),
+                Mount(await _written(tools, Path(folder, "improver")), IMPROVER),
+                *shared,
                 *(mount for mount in parent.libraries if mount not in own.mounts),
             )
             async with worker.sandbox.open(own.added_to(BoxSpec(mounts))) as box:
-                await box.put(box.workdir, await worker.read_commit(self.commit))
+                await box.put(box.workdir, files)
+                env = own.variables(box, BoxSpec())
                 launch = Launch(
                     command=self.command,
                     instruction=self.brief,
                     timeout_s=min(improver.timeout_s, START_CHECK_S)
                     if self.start_only
                     else improver.timeout_s,
-                    env=own.variables(box, BoxSpec()),
+                    env=with_command(env, box) if may_try else env,
                 )
                 exit, report = await run_agent(box, launch, self, client)
                 if exit.ok and not self.start_only:
@@ -86,91 +102,127 @@ class Proposer:
         goal: Goal,
         improver: Improver,
         state: RunState,
-        archive: Archive,
-        read_trace: Callable[[str], Trace],
+        run: RunFolder,
+        record: SearchRecord,
+        run_try: RunTry,
     ) -> None:
         assert config.agent
-        self.goal, self._config = goal, config
-        self._agent, self._model, self._improver = config.agent, config.models.agent, improver
-        self._state, self._archive, self._read_trace = state, archive, read_trace
-        self._diff = lru_cache(maxsize=128)(archive.diff)
+        self.goal, self._config, self._agent, self._improver = goal, config, config.agent, improver
+        self._state, self._run, self._archive = state, run, run.archive
+        self._record, self._run_try = record, run_try
+        self._diff = lru_cache(maxsize=128)(run.archive.diff)
         self._commit_by_tree: dict[str, str] = {}
 
     async def propose(self, number: int, job: Propose, worker: Worker, sessions: JobSessions) -> Report:
-        order = await self._order(job)
-        report = await sessions.send(order, worker)
+        gateway, session = sessions.gateway, sessions.main
+        tries = Tries(number, job, self._agent, self._state, self._run, self._run_try, gateway.scrub)
+        if job.record:
+            await self._record.update()
+            session.commands[TRY_PATH] = tries.serve
+            session.env["SIFTLOOP_TRY"] = f"{session.token}@{{gateway}}"
+        report = await sessions.send(await self._order(number, job), worker)
+        report.trace.stdout = gateway.scrub_text(report.trace.stdout)
+        report.files = {name: File(gateway.scrub(data), mode) for name, (data, mode) in report.files.items()}
+        if report.ending in _CUT_SHORT and tries.last:  # What was paid for is not thrown away.
+            report.trace.stdout = (
+                f"The last copy that the improver tried before it was stopped. {report.detail}"
+            )
+            report.ending, report.files = Ending.OK, tries.last
         if POLICIES[report.ending].then == "count":
-            assert order.commit
-            scrub = sessions.gateway.scrub
-            report.files = {name: File(scrub(data), mode) for name, (data, mode) in report.files.items()}
-            report.trace.stdout = sessions.gateway.scrub_text(report.trace.stdout)
-            report.result = await self._child(number, order.commit, report)
+            report.result = await self._vet(number, job, report, tries)
         return report
 
     async def merge(self, number: int, job: Merge) -> Report:
-        parent, donor = (self._state.search.by_id[name] for name in (job.parent, job.donor))
-        assert parent.commit and donor.commit
-        files, conflicts = await asyncio.to_thread(self._archive.merge, parent.commit, donor.commit)
+        files, conflicts = await asyncio.to_thread(self._archive.merge, *self._commits(job))
         if conflicts:
             return Report(result=Conflict(tuple(conflicts)))
-        rationale = f"Merge {donor.id} into {parent.id}\n\n{donor.rationale}"
-        commit = await asyncio.to_thread(
-            self._archive.commit, f"job-{number}", files, rationale, parent.commit, donor.commit
-        )
-        twin = await self._twin_of(commit)
-        return Report(result=Child(commit, rationale, twin and f"It is a duplicate of {twin}."))
+        rationale = f"Merge {job.donor}: {self._state.search.by_id[job.donor].rationale}"
+        return Report(result=await self._child(number, job, files, shorten(rationale, MOST_RATIONALE_CHARS)))
 
-    async def _order(self, job: Propose) -> EditOrder:
-        state = self._state
-        parent = state.search.by_id[job.parent]
-        assert parent.commit
-        trials = evidence.shown_trials(job, state, self._read_trace)
+    async def _order(self, number: int, job: Propose) -> EditOrder:
+        state, search = self._state, self._state.search
+        parent, [commit, *donor] = search.by_id[job.parent], self._commits(job)
         relevant = evidence.relevant_attempts(parent, state)
-        attempts = {each: evidence.describe_attempt(each, parent, state) for each in relevant}
-        diffs = await asyncio.to_thread(
-            lambda: {a.id: self._diff(a.parent.commit, a.commit) for a in relevant if a.parent}
+        # Whatever a strategy names, only a search trial is ever shown.
+        named = [state.jobs[n] for n in dict.fromkeys(job.evidence) if 0 <= n < len(state.jobs)]
+        named = [r for r in named if r.job.kind == "trial" and r.end and r.end.sequel == "count"]
+        latest = {trial.task: trial for trial in parent.trials if job.record and trial.task in search.shown}
+
+        def read() -> tuple[list[ShownTrial], list[ShownTrial], dict[str, str], str]:
+            with self._run.reading() as journal:
+                trials = [ShownTrial.read(state.measurement(each), state, journal) for each in named]
+                own = [ShownTrial.read(each, state, journal) for each in latest.values()]
+            diffs = {each.id: self._diff(each.parent.commit, each.commit) for each in relevant if each.parent}
+            brought = self._diff(self._archive.merge_base(commit, *donor), *donor) if donor else ""
+            return trials, own, diffs, shorten(brought, MOST_DIFF_CHARS)
+
+        trials, parents_trials, diffs, donors_diff = await asyncio.to_thread(read)
+        files = await self._archive.read(commit)
+        before = (
+            await self._archive.read(parent.parent.commit)
+            if parent.parent and parent.parent.commit
+            else files
         )
-        brief = write_brief(
+        brief = Brief(
+            job=job,
             goal=self.goal,
-            theme=job.theme,
-            parent=parent,
-            files=await self._archive.read(parent.commit),
             config=self._config,
-            models=[self._model.name, *self._model.also] if self._model else [],
+            state=state,
+            files=files,
+            changed_last=changed_files(before, files),
             trials=trials,
-            attempts=attempts,
-            evidence_folder=EVIDENCE,
+            parents_trials=parents_trials,
+            attempts={each: evidence.describe_attempt(each, parent, state) for each in relevant},
+            others=[
+                search.aimed_at(each)
+                for n, each in search.running.items()
+                if isinstance(each, Propose) and n != number
+            ],
+            donors_diff=donors_diff,
         )
         return EditOrder(
-            commit=parent.commit,
-            ancestor=state.search.start.commit if parent.parent else None,
-            brief=brief,
-            evidence=evidence.evidence_files(trials, attempts, diffs),
+            commit=commit,
+            ancestor=search.start.commit if parent.parent else None,
+            brief=brief.text(),
+            evidence=evidence.evidence_files(trials, brief.attempts, diffs),
+            record=self._record.folder if job.record else None,
             command=self._improver.command,
             tools=self._improver.tools,
         )
 
-    async def _child(self, number: int, parent_commit: str, report: Report) -> Child:
+    async def _vet(self, number: int, job: Propose, report: Report, tries: Tries) -> Child:
         rationale = shorten(report.trace.stdout.strip(), MOST_RATIONALE_CHARS)
         if report.ending != Ending.OK:
             return Child(None, rationale, f"The improver did not finish. {report.detail}")
-        parent = await self._archive.read(parent_commit)
-        if NOTE not in parent and (note := report.files.pop(NOTE, None)):
+        parent = await self._archive.read(self._commits(job)[0])
+        if NOTE not in parent and (note := report.files.get(NOTE)):
             rationale = shorten(note.data.decode(errors="replace").strip(), MOST_RATIONALE_CHARS) or rationale
         try:
             files = vet_child(parent, report.files, self._agent.editable, self._agent.data)
+        except UnchangedError as error:
+            return Child(None, rationale, f"{error} {why_no_answer(report.trace.calls)}".strip())
         except RejectedError as error:
             return Child(None, rationale, str(error))
+        return structs.replace(await self._child(number, job, files, rationale), tried=tries.commit_of(files))
+
+    async def _child(self, number: int, job: Propose | Merge, files: Files, rationale: str) -> Child:
+        search, message = self._state.search, rationale or "No rationale was given."
         commit = await asyncio.to_thread(
-            self._archive.commit,
-            f"job-{number}",
-            files,
-            rationale or "No rationale was given.",
-            parent_commit,
+            self._archive.commit, f"job-{number}", files, message, *self._commits(job)
         )
         if twin := await self._twin_of(commit):
             return Child(commit, rationale, f"It is a duplicate of {twin}.")
-        return Child(commit, rationale)
+        assert search.start.commit
+        shown, start = (
+            [self._record.tasks[task] for task in search.shown],
+            await self._archive.read(search.start.commit),
+        )
+        copied = await asyncio.to_thread(copied_tasks, shown, files, start)
+        return Child(commit, rationale, size=size_of(files), copied=copied)
+
+    def _commits(self, job: Propose | Merge) -> list[str]:
+        by_id = self._state.search.by_id
+        return [str(by_id[name].commit) for name in (job.parent, job.donor) if name]
 
     async def _twin_of(self, commit: str) -> str | None:
         candidates = self._state.search.candidates

@@ -10,11 +10,12 @@ import msgspec
 from siftloop.core.config import Role
 from siftloop.core.endings import POLICIES
 from siftloop.core.executor import JobOutcome
-from siftloop.core.jobs import Compare, Job, Merge, Prepare, Propose, Trial, Try
+from siftloop.core.jobs import Compare, Job, Merge, Prepare, Propose, Scored, Trial, Try
 from siftloop.core.money import Account
 from siftloop.core.search import SearchState
 from siftloop.core.tasks import Task
 from siftloop.gateway.server import Gateway
+from siftloop.jobs.behaviour import behaviour_of
 from siftloop.jobs.judge import run_comparison
 from siftloop.jobs.propose import Proposer
 from siftloop.jobs.sessions import JobSessions, open_sessions
@@ -44,6 +45,8 @@ class JobRunner:
             report = await self._perform(number, job, sessions)
         trace = self.gateway.scrub(msgspec.json.encode(report.trace))
         result = report.result if POLICIES[report.ending].then == "count" else None
+        if isinstance(result, Scored) and job.kind == "trial":
+            result = msgspec.structs.replace(result, behaviour=behaviour_of(report.trace, report.detail))
         return JobOutcome(number, report.ending, result, report.detail, trace, sessions.warnings)
 
     async def _perform(self, number: int, job: Job, sessions: JobSessions) -> Report:

@@ -14,6 +14,7 @@ from model import Chat, ModelError, open_chat
 MAX_STEPS = 40
 MAX_UNUSABLE_REPLIES = 3
 MAX_SHOWN_BYTES = 16_000
+SHORT_TEXT = 80  # so short a file may stand in the task by chance
 FILE_NAME = re.compile(r"(?<![\w./-])(?:\w[\w-]*/)*\w[\w-]*(?:\.\w+)+")
 UNUSABLE = "Your reply was empty or cut off. Call a tool, or give your final message, in fewer words."
 CUT_OFF = "Error: this call was cut off at the output limit and was not run. Work in smaller pieces."
@@ -25,13 +26,15 @@ def log(text: str) -> None:
 
 
 def named_files(instruction: str) -> str:
-    """The small files that the task names. Showing them at once saves the step of reading them."""
+    """The small files that the task names and does not quote. Showing them saves the step of reading them."""
     shown, room = "", MAX_SHOWN_BYTES
     for name in dict.fromkeys(FILE_NAME.findall(instruction)):
         with suppress(OSError, UnicodeError):
             if Path(name).is_file() and (size := Path(name).stat().st_size) <= room:
-                shown += f"\n\n--- {name} now holds:\n{Path(name).read_text(encoding='utf-8-sig')}"
-                room -= size
+                text = Path(name).read_text(encoding="utf-8-sig")
+                if len(text) < SHORT_TEXT or text.strip() not in instruction.replace("\r\n", "\n"):
+                    shown += f"\n\n--- {name} now holds:\n{text}"
+                    room -= size
     return shown
 
 

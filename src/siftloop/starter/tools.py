@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 SHELL_TIMEOUT_S = 120
+TRIALS_TIMEOUT_S = 7200  # as an improver, it may wait for whole trials
 MAX_OUTPUT = 16_000
 BOM = "\ufeff"
 
@@ -32,12 +33,13 @@ def shell(command: str) -> str:
         env={k: v for k, v in os.environ.items() if k not in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")},
         start_new_session=True,
     ) as process:
-        deadline = time.monotonic() + SHELL_TIMEOUT_S
+        limit_s = TRIALS_TIMEOUT_S if "siftloop-try" in command else SHELL_TIMEOUT_S
+        deadline = time.monotonic() + limit_s
         try:
             output = _read_output(process, deadline)
             status = f"[exit status {process.wait(max(0, deadline - time.monotonic()))}]"
         except subprocess.TimeoutExpired:
-            status = f"[stopped after {SHELL_TIMEOUT_S} s]"
+            status = f"[stopped after {limit_s} s]"
         finally:
             if process.poll() is None:
                 with suppress(ProcessLookupError):

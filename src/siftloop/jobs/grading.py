@@ -1,0 +1,44 @@
+"""How tasks are graded, and what the agent is for, in words that give away no task and no test."""
+
+import re
+
+from siftloop.core.config import AgentConfig, TasksConfig
+from siftloop.core.excerpt import shorten
+from siftloop.core.sandbox import Files
+
+_TESTS = "Hidden tests are run on what it leaves in its workspace."
+_BY_KIND = {
+    **dict.fromkeys(("swebench", "repository", "polyglot", "harbor"), _TESTS),
+    "sia": "The task's own evaluator scores the files that it writes.",
+}
+_BY_GRADER = {
+    "exact": "must equal the expected answer, apart from outer white space",
+    "contains": "must contain the expected answer",
+    "number": "must end in the expected number",
+    "regex": "must match the task's regular expression",
+    "json": "must be JSON that matches the expected value",
+    "model": "is scored by a model",
+}
+_OPENING = re.compile(r'\A(?:#!.*\n)?\s*(?:"""|#+|//+|/\*+)\s*(\w.{10,200}?)(?:"""|\*/|$)', re.MULTILINE)
+
+
+def describe_grading(kind: str, tasks: TasksConfig) -> str:
+    if kind != "table":
+        return _BY_KIND.get(kind, "")
+    answer = f"The part `{tasks.answer}` of the JSON that it prints" if tasks.answer else "What it prints"
+    sentences = [f"{answer} {_BY_GRADER.get(tasks.grader, 'is scored by a program of its owner')}."]
+    if tasks.tolerance:
+        sentences.append(f"A number may be off by {tasks.tolerance:g}.")
+    if tasks.metric:
+        sentences.append(f"The score is {tasks.metric}.")
+    if tasks.rubric:
+        sentences.append(f"The rubric: {shorten(tasks.rubric.strip(), 2000)}")
+    return " ".join(sentences)
+
+
+def describe_purpose(agent: AgentConfig, start: Files) -> str:
+    """The line with which the user's own program, or else its README, opens."""
+    command = " ".join(agent.command)
+    names = [*(name for name in start if name in command), *(n for n in start if n.lower() == "readme.md")]
+    found = (_OPENING.match(start[name].data[:2000].decode("utf-8-sig", "replace")) for name in names)
+    return next((match[1].strip() for match in found if match), "")
