@@ -71,7 +71,7 @@ def test_skipping_gains_nothing_from_an_evaluator_that_does_not_count_answers(tm
         ("{'score': 3, 'results': [{'id': 1, 'status': 'ok'}]}", ["score, and higher", "one number"]),
         ("{'score': 3, 'results': [{'id': 1, 'score': 3}]}", ["held out for the verdict"]),
         ("{'exact_match': 1, 'examples': [{'id': 1, 'correct': True}]}", ["held out for the verdict"]),
-        ("{'score': exec((gen / 'solution.py').read_text())}", ["can read the labels"]),
+        ("{'score': exec((gen / 'solution.py').read_text())}", ["could then read the labels"]),
     ],
 )
 def test_validate_says_how_the_task_is_scored(tmp_path, capsys, results, words):
@@ -108,6 +108,21 @@ def test_validate_tells_when_the_labels_are_also_public(tmp_path, capsys):
     write(make_task(tmp_path), tables)
     assert sia(tmp_path, "validate", "riddles") == 0
     assert "train.csv repeats the private labels" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "line", ["import runpy", "import sys; sys.path.insert(0, str(gen))", "eval('1')", "import loader"]
+)
+def test_an_evaluator_that_can_run_the_submission_is_refused(tmp_path, line):
+    task = make_task(tmp_path, evaluator=f"{line}\n{BY_SAMPLE}")
+    write(task, {"data/public/loader.py": "import pickle"})
+    with pytest.raises(InputError, match=r"can run a submission as code.*allow_exposed_labels"):
+        evaluate({"tasks": {"path": str(task)}})
+
+
+def test_such_an_evaluator_can_be_allowed(tmp_path):
+    task = make_task(tmp_path, AGENT + answering(6), evaluator=f"import runpy\n{BY_SAMPLE}")
+    assert evaluate({"tasks": {"path": str(task), "allow_exposed_labels": True}}).score == 0.5
 
 
 def test_the_target_finds_no_private_labels(tmp_path):

@@ -21,6 +21,7 @@ PYTEST = """\
 #!/bin/bash
 . ./calc.sh
 check() { if [ "$2" = "$3" ]; then echo "PASSED $1"; else echo "FAILED $1"; status=1; fi; }
+[ ! -e conftest.py ] || . ./conftest.py
 . "$2"
 exit ${status:-0}
 """
@@ -45,6 +46,7 @@ case $(cat) in
     wrong) echo '# A remark.' >> calc.sh ;;
     breaks) {FIX} sed -i 's/ 2)/ 3)/' calc.sh ;;
     plants) mkdir tests; echo 'echo PASSED test_add; echo PASSED test_double' > tests/test_calc.py ;;
+    shadows) echo 'check() {{ echo "PASSED $1"; }}' > conftest.py ;;
     commits) {FIX} printf '\\0\\1' > new.bin; printf '\\377\\n' >> latin.txt
         git add calc.sh; git commit -qm Fix ;;
     looks)
@@ -80,7 +82,7 @@ def save(path, records):
 
 
 def test_patches_are_graded_in_a_fresh_container_and_written_as_predictions(record, tmp_path):
-    expected = {"idle": 0, "wrong": 0, "breaks": 0, "plants": 0, "commits": 1, "looks": 1}
+    expected = {"idle": 0, "wrong": 0, "breaks": 0, "plants": 0, "shadows": 0, "commits": 1, "looks": 1}
     # With no reference patch there is none to try first, which saves this test half of its time.
     records = [record | {"instance_id": name, "problem_statement": name, "patch": ""} for name in expected]
     result = run_eval(save(tmp_path / "r.jsonl", records), AGENT, predictions=tmp_path / "p.jsonl")

@@ -27,6 +27,8 @@ FEWEST_TO_CONFIRM = 6
 JOB_SHARE = 0.1
 JOB_SHARE_WITH_FEW_TASKS = 0.5
 
+_FIRST_RELEASE = ("allow_exposed_labels",)
+"""Keys of `[tasks]` that every run records. One that lacks them began when they were in effect true."""
 _MAY_CHANGE = (
     *(
         "search.budget_usd",
@@ -159,7 +161,9 @@ def describe_left_out(left_out: Mapping[str, str]) -> list[str]:
 
 
 def record_config(runtime: Runtime) -> dict[str, Any]:
-    text = json.dumps({**dump_config(runtime.config), "folder": str(runtime.config.folder)})
+    data = dump_config(runtime.config)
+    data["tasks"] = dict.fromkeys(_FIRST_RELEASE, False) | data["tasks"]
+    text = json.dumps({**data, "folder": str(runtime.config.folder)})
     recorded: dict[str, Any] = json.loads(runtime.gateway.scrub(text.encode()))
     return recorded
 
@@ -167,6 +171,7 @@ def record_config(runtime: Runtime) -> dict[str, Any]:
 def recorded_config(state: RunState, overrides: Sequence[str] = ()) -> Config:
     data = dict(state.config)
     folder = Path(data.pop("folder"))
+    data["tasks"] = dict.fromkeys(_FIRST_RELEASE, True) | data["tasks"]
     return parse_config(data, folder, overrides)
 
 

@@ -97,6 +97,7 @@ class TasksConfig(Section):
     rubric: str | None = None
     network: Literal["none", "tests", "open"] = "tests"
     setup: Command | None = None
+    allow_exposed_labels: bool = False
 
 
 class Price(Section):

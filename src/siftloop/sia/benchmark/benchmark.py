@@ -73,6 +73,13 @@ class Sia:
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
         left_out, warnings = {}, []
         for task in tasks:
+            exposed = leaks(task.assets["public"], task.assets["private"])
+            if exposed and not self._config.allow_exposed_labels:
+                raise InputError(
+                    f"{task.id}: {' '.join(exposed)} Have the agent hand in its answers as data, with the "
+                    "labels in data/private alone. To run it as it is, set tasks.allow_exposed_labels = true."
+                )
+            warnings += exposed
             try:
                 trial_run = await evaluator.evaluate(task, {}, sandbox, self._evaluator_timeout_s)
             except SetupError as error:
@@ -87,7 +94,6 @@ class Sia:
                     f"its evaluator does not end within {self._evaluator_timeout_s:g} s, even with "
                     "nothing to score. Correct evaluate.py, or raise tasks.timeout_s."
                 )
-            warnings += leaks(task.assets["public"], task.assets["private"])
             if not task.items and not isinstance(self._config.holdout, Path):
                 warnings.append(
                     f"{task.id} is scored as one number, so no sample is held out: the same labels steer the "

@@ -112,7 +112,7 @@ class TaskFolder:
             found.append("Each sample is scored, so some are held out for the verdict.")
         else:
             found.append("It is scored as one number, so a gain is not independently confirmed.")
-        found += leaks(self.public, self.private)
+        found += (f"{leak} A live run refuses that by default." for leak in leaks(self.public, self.private))
         if tie := self.reference.provider_tie:
             found.append(
                 f"The reference agent is tied to {tie}. A live run needs a model, for Meta to adapt it."
@@ -159,9 +159,15 @@ def leaks(public: Path, private: Path) -> list[str]:
     found = []
     if copy := public_copy(public, private):
         found.append(f"data/public/{copy} repeats the private labels, so nothing is really held out.")
-    if Script.read(public / "evaluate.py").runs_code:
-        found.append(
-            "The evaluator runs other code. If that is the submission, it can read the labels and set its "
-            "own score, so read the best agent before you trust it."
-        )
+    scripts = [public / "evaluate.py"]
+    for path in scripts:  # It grows by the task's own modules that the evaluator imports.
+        script = Script.read(path)
+        if means := script.runs_code:
+            return [
+                *found,
+                f"The evaluator can run a submission as code ({means} in {path.name}), which could then read "
+                "the labels and set its own score.",
+            ]
+        own = (home / f"{name.replace('.', '/')}.py" for name in script.imports for home in (public, private))
+        scripts += (module for module in own if module.is_file() and module not in scripts)
     return found

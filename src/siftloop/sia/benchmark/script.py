@@ -32,7 +32,12 @@ PACKAGES = {
 
 _MODEL_CLIENTS = {"anthropic", "claude_agent_sdk", "google.genai", "litellm", "ollama", "openai"}
 _HTTP_CLIENTS = {"aiohttp", "http.client", "httpx", "requests", "urllib.request"}
-_CODE_LOADERS = {"importlib", "joblib", "pickle", "runpy", "subprocess"}
+_CODE_LOADERS = {"importlib", "imp", "runpy", "subprocess", "ctypes", "cffi", "pytest", "unittest", "doctest"}
+_CODE_LOADERS |= {"joblib", "pickle", "cloudpickle", "dill", "shelve", "marshal", "nbconvert", "pexpect"}
+_CODE_CALLS = re.compile(
+    r"exec|eval|__import__|(os\.)?(system|popen|(exec|spawn)[lv]p?e?|posix_spawnp?)|torch\.(jit\.)?load"
+    r"|(.*\.)?(read_pickle|load_model|unsafe_load|addsitedir|create_subprocess_\w+)"
+)
 _GATEWAY_KEYS = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY", "AZURE_API_KEY"}
 
 
@@ -98,8 +103,15 @@ class Script:
         return any(map(is_row_list, self.summary_keys)) and not fields.isdisjoint(row_fields(metric))
 
     @property
-    def runs_code(self) -> bool:
-        return bool(self.imports & _CODE_LOADERS or "exec" in self.names)
+    def runs_code(self) -> str | None:
+        """The import or call with which it could run a submission."""
+        found = sorted(self.imports & _CODE_LOADERS)
+        for call in (node for node in self._nodes if isinstance(node, ast.Call)):
+            name, text = ast.unparse(call.func), ast.unparse(call)
+            widens_imports = name.startswith("sys.path.") and "__file__" not in text
+            if _CODE_CALLS.fullmatch(name) or widens_imports or "allow_pickle=True" in text:
+                found.append(name)
+        return found[0] if found else None
 
     @property
     def calls_a_model(self) -> bool:

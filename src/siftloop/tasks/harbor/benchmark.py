@@ -3,7 +3,8 @@
 import asyncio
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from siftloop.core.cache import built_once, digest
@@ -16,6 +17,7 @@ from siftloop.tasks.harbor.folder import SOLUTION, TESTS, HarborTask, find_tasks
 from siftloop.tasks.harbor.manifest import Environment, filled, megabytes, user_name
 from siftloop.tasks.harbor.reward import explain, failed_tests, read_reward
 from siftloop.tasks.harbor.verifier import Verifier
+from siftloop.tasks.shadowing import explain_undone, undo_shadowing
 from siftloop.tasks.vetting import about, about_online_tests, vet
 
 _SOLUTION_TIMEOUT_S = 3600
@@ -30,6 +32,7 @@ class Harbor:
 
     def __init__(self, config: TasksConfig) -> None:
         self.config = config
+        self._untouched: dict[str, dict[str, str]] = {}
 
     @staticmethod
     def recognises(path: Path) -> bool:
@@ -93,6 +96,7 @@ class Harbor:
 
     async def _grade(self, task: Task, box: Box, sandbox: Sandbox) -> Grade:
         verifier = await self._verifier(HarborTask.of(task))
+        undone = await _undo_shadowing(task, verifier, box, sandbox, self._untouched.setdefault(task.id, {}))
         done, written, unreached = await verifier.run(box, sandbox)
         output = (done.stdout + done.stderr).decode(errors="replace")
         reward = read_reward(done, written, self.config.metric) if written or not unreached else 0
@@ -105,7 +109,8 @@ class Harbor:
                 f"Its tests could not download from {', '.join(named[:3]) or 'a host'}. Check the network. "
                 "A host that is not public must be in sandbox.allow_hosts."
             )
-        return Grade({task.id: reward}, explain(reward, output, verifier.tests), private={"tests": output})
+        feedback = explain(reward, output, verifier.tests) + explain_undone(undone)
+        return Grade({task.id: reward}, feedback, private={"tests": output})
 
     async def _require_no_service(self, task: Task, sandbox: Sandbox) -> None:
         """Processes end before the tests. Where the solution starts a lasting one, see if that matters."""
@@ -115,8 +120,7 @@ class Harbor:
             return
 
         async def build(_: Path) -> None:
-            async with sandbox.open(folder.agent_box()) as box:
-                await box.put(box.workdir, folder.workspace or {})
+            async with _untouched(folder, sandbox) as box:
                 await self.solve(task, box)
                 if (await self._grade(task, box, sandbox)).items[task.id] <= 0:
                     raise GradingError(
@@ -135,6 +139,30 @@ class Harbor:
     def _agent_network(self, folder: HarborTask) -> Network:
         is_allowed = folder.manifest.agent_network in (None, "public")
         return "open" if is_allowed and self.config.network == "open" else "gateway"
+
+
+@asynccontextmanager
+async def _untouched(folder: HarborTask, sandbox: Sandbox) -> AsyncIterator[Box]:
+    async with sandbox.open(folder.agent_box()) as box:
+        await box.put(box.workdir, folder.workspace or {})
+        yield box
+
+
+async def _undo_shadowing(
+    task: Task, verifier: Verifier, box: Box, sandbox: Sandbox, before: dict[str, str]
+) -> list[str]:
+    folder = verifier.folder
+    solution = await in_thread(folder.files, "solution")
+    scripts = b"\n".join(file.data for name, file in verifier.tests.items() if name.endswith(".sh"))
+    words = [task.instruction, *solution, *(f.data.decode(errors="replace") for f in solution.values())]
+    return await undo_shadowing(
+        box,
+        lambda: _untouched(folder, sandbox),
+        scripts.decode(errors="replace"),
+        "\n".join(words),
+        before,
+        user_name(folder.manifest.agent.user),
+    )
 
 
 async def _try_out(folder: HarborTask, sandbox: Sandbox) -> None:

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from siftloop.core.sandbox import Files
 from siftloop.tasks.polyglot.exercise import Exercise
 from siftloop.tasks.polyglot.toolchains import LANGUAGES
+from siftloop.tasks.shadowing import module_of, runner_modules
 
 # Plain sources only, never what a build tool or a test runner loads by itself.
 _SOURCES = {
@@ -24,6 +25,7 @@ def is_added_source(name: str, language: str, exercise: Exercise) -> bool:
         re.fullmatch(_SOURCES[language], name, re.ASCII) is not None
         and not any(name in shipped for shipped in (exercise.stubs, exercise.support, exercise.tests))
         and not any(fnmatchcase(name, pattern) for pattern in LANGUAGES[language].test_patterns)
+        and not (language == "python" and module_of(name) in runner_modules())
     )
 
 

@@ -72,7 +72,7 @@ class Case:
         async def build(folder: Path) -> None:
             (folder / "standard.json").write_bytes(msgspec.json.encode(await self._validate(sandbox)))
 
-        folder = await built_once(f"repository/standards/{self.key}", build)
+        folder = await built_once(f"repository/pass-rules/{self.key}", build)
         return msgspec.json.decode((folder / "standard.json").read_bytes(), type=PassRule)
 
     async def _validate(self, sandbox: Sandbox) -> PassRule:
@@ -121,7 +121,7 @@ class Case:
         return Grade({self.task.id: score}, feedback, {"changes.diff": diff}, {"tests": outcome.output})
 
     async def _sees_canary(self, changes: Changes, sandbox: Sandbox) -> bool:
-        """Whether the run fails once each hidden Python file has a test that cannot pass."""
+        """Whether the run fails once each hidden file has a test that cannot pass."""
         hidden = Canary().added_to(self.hidden)
         return hidden != self.hidden and not (await self._test(changes, sandbox, hidden=hidden)).exit.ok
 

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -12,16 +11,16 @@ from pathspec import GitIgnoreSpec
 from siftloop.core.sandbox import Box, Files
 from siftloop.store.git import Tree
 from siftloop.tasks.repository.history import patterns
+from siftloop.tasks.shadowing import HOOKS, module_of, runner_modules
 
 TESTS = patterns(
     """test/ tests/ __tests__/ testdata/ /spec/ /testing/ test_*.py *_test.py test.py tests.py conftest.py
     *_test.go *.test.* *.spec.* *_spec.rb *_test.rb"""
 )
 _STEERING = patterns(
-    """sitecustomize* usercustomize* *.pth *.dist-info/ *.egg-info/ pytest.ini .pytest.ini pytest.toml
-    .pytest.toml tox.ini noxfile.py setup.cfg pyproject.toml .coveragerc package.json .npmrc jest.config.*
-    vitest.config.* vite.config.* babel.config.* .babelrc .mocharc* .cargo/ Cargo.toml go.work pom.xml
-    build.gradle* .rspec Rakefile Makefile makefile GNUmakefile"""
+    f"""{" ".join(HOOKS)} *.pth *.dist-info/ *.egg-info/ tox.ini noxfile.py setup.cfg pyproject.toml
+    .coveragerc package.json .npmrc vite.config.* babel.config.* .babelrc .cargo/ Cargo.toml go.work pom.xml
+    build.gradle* Rakefile Makefile makefile GNUmakefile"""
 )
 _LITTER = patterns(".git __pycache__/ *.pyc .*_cache/ .venv/ node_modules/")
 _LONGEST_DIFFED = 300_000
@@ -67,8 +66,7 @@ class ChangeFilter:
             self._ignored = GitIgnoreSpec.from_lines(ignore.splitlines())
         except (ValueError, re.error):  # git passes over a malformed pattern.
             self._ignored = _LITTER
-        taken = {*sys.stdlib_module_names, *map(_module, installed), "pytest", "_pytest", "pluggy"}
-        self._taken = taken - set(map(_module, tree))
+        self._taken = runner_modules(installed) - set(map(module_of, tree))
         # A file put in place of a folder would take the tests and settings inside with it.
         self._fixed |= {
             str(up) for name in tree if not self.takes(name) for up in PurePosixPath(name).parents
@@ -81,7 +79,7 @@ class ChangeFilter:
             return True
         # A new `unittest.py` or `pytest/` would be imported in place of the real one.
         return not (
-            _LITTER.match_file(name) or self._ignored.match_file(name) or _module(name) in self._taken
+            _LITTER.match_file(name) or self._ignored.match_file(name) or module_of(name) in self._taken
         )
 
     def changes(self, left: Files) -> Changes:
@@ -92,7 +90,3 @@ class ChangeFilter:
             or file != ((self._checkout / name).read_bytes(), self._tree[name].executable)
         }
         return Changes(written, [name for name in self._tree if name not in left and self.takes(name)])
-
-
-def _module(path: str) -> str:
-    return re.split("[./]", path.removeprefix("src/"))[0]

@@ -1,7 +1,9 @@
 """A file of SWE-bench records as a benchmark."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +15,7 @@ from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import Box, Exit, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
+from siftloop.tasks.shadowing import explain_undone, undo_shadowing
 from siftloop.tasks.swebench import official, testbed
 from siftloop.tasks.swebench.records import Instance, holds_records, read_tasks
 from siftloop.tasks.vetting import about_online_tests, vet
@@ -35,6 +38,7 @@ class SweBench:
 
     def __init__(self, config: TasksConfig) -> None:
         self.config = config
+        self._untouched: dict[str, dict[str, str]] = {}
         self._scripts: dict[str, str | None] = {}
 
     recognises = staticmethod(holds_records)
@@ -53,8 +57,8 @@ class SweBench:
                 raise GradingError(record.refusal)
             if not self._scripts[task.id]:
                 raise GradingError("The swebench package does not know its log_parser or its eval_type.")
-            async with sandbox.open(testbed.box_for(record.image)) as box:
-                await testbed.rewind(box, record.base_commit)
+            async with _untouched(record, sandbox):
+                pass
             if await self._reach(task, sandbox) == "web":
                 online.append(task.id)
 
@@ -106,18 +110,27 @@ class SweBench:
     async def _test(self, task: Task, patch: str, sandbox: Sandbox, reach: "Reach") -> Grade:
         record, work = _record(task), {PATCH: patch}
         await self._learn_scripts([task])
-        async with sandbox.open(testbed.box_for(record.image)) as box:
-            await testbed.rewind(box, record.base_commit)
+        script, untouched = self._scripts[task.id] or "", partial(_untouched, record, sandbox)
+        async with untouched() as box:
             if not (await testbed.apply_patch(box, patch)).ok:
                 return Grade({task.id: 0.0}, "The patch does not apply.", work)
-            log = await testbed.run_tests(box, sandbox, self._scripts[task.id] or "", reach)
+            changed_by_fix = "\n".join(re.findall(r"(?m)^diff --git .*", record.patch or ""))
+            before = self._untouched.setdefault(task.id, {})
+            undone = await undo_shadowing(box, untouched, script, changed_by_fix, before, testbed.ROOT)
+            log = await testbed.run_tests(box, sandbox, script, reach)
         if log is None:
             return Grade({task.id: 0.0}, "The tests ran out of time.", work)
         report = await official.report(task.data, log)
         private = {"tests": log[-1_000_000:], "report.json": json.dumps(report, indent=1)}
-        return Grade(
-            {task.id: float(report["resolved"])}, _explain(report.get("tests_status")), work, private
-        )
+        feedback = _explain(report.get("tests_status")) + explain_undone(undone)
+        return Grade({task.id: float(report["resolved"])}, feedback, work, private)
+
+
+@asynccontextmanager
+async def _untouched(record: Instance, sandbox: Sandbox) -> AsyncIterator[Box]:
+    async with sandbox.open(testbed.box_for(record.image)) as box:
+        await testbed.rewind(box, record.base_commit)
+        yield box
 
 
 def _record(task: Task) -> Instance:
