@@ -17,7 +17,7 @@ from tests.support.browser import chromium, opened
 REPEATS = 3
 # Selects a candidate, and gives the milliseconds from navigation until that has been painted.
 RESPOND = """async () => {
-  document.getElementById("node-c1").onclick();
+  document.getElementById("node-c1").dispatchEvent(new MouseEvent("click"));
   await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   return performance.now();
 }"""

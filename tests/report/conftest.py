@@ -8,6 +8,7 @@ import pytest
 from siftloop.cli.main import main
 from tests.support.big_run import write_run
 from tests.support.project import start_cli
+from tests.support.router_run import write_router_run
 
 MARKUP = "</script><img src=x onerror=alert(1)><!-- [bold]\x1b[2J\u202e"
 KINDS = {
@@ -29,9 +30,11 @@ def runs(tmp_path_factory):
     root = tmp_path_factory.mktemp("runs")
 
     def get(kind):
-        if not (root / kind).exists():
-            write_run(root / kind, **{"candidates": 10, "tasks": 24, "trials": 200} | KINDS[kind])
-        return root / kind
+        if (root / kind).exists():
+            return root / kind
+        if kind == "router":
+            return write_router_run(root / kind)
+        return write_run(root / kind, **{"candidates": 10, "tasks": 24, "trials": 200} | KINDS[kind])
 
     get.markup = MARKUP
     return get
@@ -71,11 +74,21 @@ def embedded(report):
 def viewing():
     @contextmanager
     def serve(*folders):
+        """Gives the page's address and the server's process."""
         with start_cli("view", *folders, "--port", 0) as process:
             try:
-                yield re.search(r"http://\S+", process.stdout.readline())[0]
+                yield re.search(r"http://\S+", process.stdout.readline())[0], process
             finally:
+                process.send_signal(signal.SIGCONT)
                 process.send_signal(signal.SIGTERM)
-                assert process.communicate()[1] == ""
+                assert all("holds no run yet" in line for line in process.communicate()[1].splitlines())
 
     return serve
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.support.browser import chromium
+
+    with chromium() as started:
+        yield started

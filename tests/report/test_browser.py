@@ -8,16 +8,10 @@ from siftloop.core.events import Halted
 from siftloop.engine.verdict import give_verdict
 from siftloop.report.words import verdict_sentence
 from siftloop.store.folder import RunFolder
-from tests.support.browser import chromium, opened
+from tests.support.browser import opened
 
 pytestmark = pytest.mark.heavy
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.mark.parametrize("kind", ["finished", "paused", "losses", "empty", "alone", "markup"])
@@ -105,7 +99,7 @@ def test_runs_lie_side_by_side_in_light_and_dark(browser, runs, report):
 
 def test_the_live_page_follows_the_run_and_keeps_the_readers_place(browser, runs, viewing, tmp_path):
     folder = RunFolder(shutil.copytree(runs("paused"), tmp_path / "run"))
-    with viewing(folder.path) as url, opened(browser, url) as page:
+    with viewing(folder.path) as (url, _), opened(browser, url) as page:
         expect(page.locator("h1")).to_contain_text("Paused")
         expect(page.get_by_text("Held-out tasks", exact=True)).to_have_count(0)
         page.locator("#node-c1").click()

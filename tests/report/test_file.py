@@ -4,12 +4,14 @@ import shutil
 import pytest
 
 from siftloop.api.status import open_run
+from siftloop.core.events import Added
 from siftloop.demo import configure
 from siftloop.report import overview
 from siftloop.report.judging import judge_sentences
 from siftloop.report.texts import pack_texts
 from siftloop.report.words import verdict_sentence
 from siftloop.store.folder import RunFolder
+from tests.support.router_run import router_run
 
 
 def test_it_holds_the_verdict_and_every_candidates_own_diff(runs, report, embedded):
@@ -49,6 +51,8 @@ def test_held_out_results_are_sealed_until_the_verdict(runs, embedded):
     for secret in ("held-out answer", "evaluator log", "0.123456", *(f'"{t}"' for t in state.plan.held_out)):
         assert secret not in sealed
     assert {len(job) for job in embedded(runs("paused"))[0]["jobs"] if job[0] == "verdict"} == {6}
+    digests = [value for key, value in embedded(runs("paused"))[1].items() if key.startswith("failures/")]
+    assert {split["held_out"] for splits in digests for split in splits} == {False}
     opened = json.dumps(embedded(runs("unsealed")))
     assert "held-out answer" in opened and "evaluator log" in opened
 
@@ -72,6 +76,15 @@ def test_what_does_not_fit_is_counted_and_the_best_comes_first(runs):
     assert {state.jobs[number].job.candidate for number in traces} == {state.pick}
     total = sum(record.job.kind != "judge" for record in state.jobs)
     assert f"{total - len(traces)} of {total} traces" in note
+
+
+def test_a_diff_too_long_for_the_file_still_names_every_file(tmp_path, embedded):
+    with router_run(tmp_path / "run") as run:
+        files = {"a.txt": "a long line\n" * 30_000, "m.txt": "middle\n", "z.txt": "last line\n" * 30_000}
+        run.record(Added(0, run.commit(1, files)))
+        run.pause()
+    diff = dict(embedded(tmp_path / "run")[1]["change/c1"])["Diff"]
+    assert len(diff) < 201_000 and "+middle\n" in diff and diff.count("lines left out") == 2
 
 
 def test_only_a_report_or_a_named_file_is_overwritten(runs, command, tmp_path):

@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from siftloop.api.status import open_run
 from siftloop.store.folder import RunFolder
 from tests.support.project import cli, make_project
+from tests.support.router_run import LOST, TASKS
 
 
 def test_show_gives_the_rationale_diff_votes_and_trials(runs, command):
@@ -27,6 +29,31 @@ def test_show_gives_the_rationale_diff_votes_and_trials(runs, command):
     assert "held-out answer" in command("show", folder.path, best.id, "--task", state.plan.held_out[0])[1]
 
 
+def test_show_groups_failures_and_says_which_were_mended(runs, command):
+    text = command("show", runs("router"), "best")[1]
+    assert text.startswith("c5: a merge of c3 and c2")
+    for line in (
+        "6 of 122 trials failed.",
+        "- German: 2 of 40 (tickets/",
+        '- expected "refund", answered "billing": 30 mended, 0 still failing',
+        '- expected "shipping", answered "account": 5 mended, 5 still failing',
+        f"It fails 1 task that the start passed: {LOST}",
+        "== The start's failures on held-out tasks",
+    ):
+        assert line in text
+    text = command("show", runs("router"), "c1")[1]
+    assert "b/résumé.md" in text and text.count("  try\n") == 1
+
+
+def test_show_filters_and_searches_trials(runs, command):
+    def tasks(*options):
+        return re.findall(r"(?m)^tickets/\S+", command("show", runs("router"), "best", *options)[1])
+
+    assert len(tasks("--failed")) == 6
+    assert tasks("--find", "ord109x") == [TASKS[109]] and tasks("--find", "ord109x", "--failed") == []
+    assert command("show", runs("router"), "best", "--task", LOST, "--failed")[1].count("== Calls ==") == 1
+
+
 def test_show_keeps_to_the_tasks_own_scale(runs, command):
     start = open_run(runs("losses")).candidates[0]
     assert start.score > 1
@@ -38,7 +65,11 @@ def test_show_keeps_to_the_tasks_own_scale(runs, command):
 
 def test_show_keeps_the_seal(runs, command):
     state = RunFolder(runs("paused")).state()
-    assert "Held-out" not in command("show", runs("paused"), "c0")[1]
+    for options in ([], ["--failed"], ["--find", "held-out answer"]):
+        text = command("show", runs("paused"), "c0", *options)[1]
+        assert "held-out" not in text.lower() and not set(state.plan.held_out) & set(
+            re.findall(r"\w+/task-\d+", text)
+        )
     status, text, error = command("show", runs("paused"), "c0", "--task", state.plan.held_out[0])
     assert (status, text) == (2, "") and "sealed until the verdict" in error
     text = command("show", runs("paused"), "c0", "--task", state.search.start.trials[0].task)[1]

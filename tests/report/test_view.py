@@ -10,7 +10,7 @@ from siftloop.store.folder import RunFolder
 
 @pytest.fixture(scope="module")
 def ask(viewing, runs):
-    with viewing(runs("finished"), runs("paused")) as url:
+    with viewing(runs("finished"), runs("paused")) as (url, _):
         assert url.startswith("http://127.0.0.1:")
 
         def request(path, method="GET", token=None, **headers):

@@ -19,17 +19,20 @@ def chromium():
 
 
 @contextmanager
-def opened(browser, url, width=1280, height=900, **options):
-    """The page, which must log no error, raise no dialog and ask for nothing outside `url`."""
+def opened(browser, url, width=1280, height=900, may_log=None, **options):
+    """The page, which must log no error, raise no dialog and ask for nothing outside `url`.
+
+    `may_log` is a part of the errors that the test itself causes.
+    """
     page = browser.new_page(viewport={"width": width, "height": height}, **options)
-    faults = []
+    faults, site = [], url.partition("#")[0]
     page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
     page.on("pageerror", lambda error: faults.append(error.stack))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: request.url.startswith((url, "data:")) or faults.append(request.url))
+    page.on("request", lambda request: request.url.startswith((site, "data:")) or faults.append(request.url))
     try:
         page.goto(url)
         yield page
     finally:
         page.close()
-        assert not faults, faults
+        assert not [fault for fault in faults if not (may_log and may_log in fault)]

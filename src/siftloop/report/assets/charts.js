@@ -183,7 +183,7 @@ function timelineChart(run) {
   const row = Math.max(Math.min(34, Math.floor(200 / lanes.length)), 1);
   const [height, unit] = [lanes.length * row + 24, timeUnit(run.seconds)];
   return chart("Jobs over time, a row for each worker", height, (width) => {
-    const x = scale([0, run.seconds / unit.size], [14, width - 22], Math.max(width / 110, 2));
+    const x = scale([0, run.seconds / unit.size], [20, width - 22], Math.max(width / 110, 2));
     const paths = {};
     lanes.forEach((lane, n) => {
       for (const job of lane) {

@@ -57,8 +57,18 @@ function diffView(run, key, diff) {
     total <= DIFF_LINES ? total : Math.max(Math.floor(DIFF_LINES / files.length), FEWEST_FILE_LINES);
   return h(
     "div.diff",
+    files.length > 1 &&
+      h(
+        "p.links",
+        files.map(({ name }, n) => link(name, (event) => revealFile(event.target, n))),
+      ),
     files.map((file) => part(() => fileView(run, `${key}/${file.name}`, file, share))),
   );
+}
+
+function revealFile(from, number) {
+  const box = from.closest(".scroll");
+  box.scrollBy(0, topOf(from.closest(".diff").querySelectorAll(".file")[number]) - topOf(box));
 }
 
 function fileView(run, key, { name, facts, rows }, first) {

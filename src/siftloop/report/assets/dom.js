@@ -59,6 +59,8 @@ const legend = (items) =>
     items.map(([kind, text]) => h("span", h(`i.swatch.${kind}`), text)),
   );
 
+const clip = (text, most) =>
+  text.length > most ? `${text.slice(0, most).replace(/[\s,]+\S{0,30}$/, "")}…` : text;
 const sentenceCase = (text) => text[0].toUpperCase() + text.slice(1);
 
 /** A table that grows on request. A heading that starts with ">" is for a column of numbers. */

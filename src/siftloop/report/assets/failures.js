@@ -19,7 +19,10 @@ function failuresSection(run) {
       MENDING_HINT,
       mendedGroups(run, best, failures, "section"),
     );
-    return h("div.columns", { "data-key": where }, own, mended);
+    const both = h("div.columns", own, mended);
+    return failures.held_out && best.trials.length
+      ? h("details", h("summary", `The same ${where}`), both)
+      : both;
   };
   return section(
     "failures",
@@ -79,12 +82,14 @@ function failureGroups(run, candidate, { digest, held_out }, place) {
 function mendedGroups(run, candidate, { mending, broken, held_out }, place) {
   const key = `mended/${place}/${candidate.id}/${held_out}`;
   const byTask = groupBy(held_out ? candidate.heldOut : candidate.trials, (job) => job.task);
-  const links = (name, tasks, won) =>
+  const links = (name, tasks, won, label) =>
+    tasks.length > 0 &&
     taskLinks(
       run,
       `${key}/${name}`,
       tasks.filter((task) => byTask.has(task)),
       (task) => openTask(run, byTask.get(task), { won, beside: true }),
+      label,
     );
   const figure = (number, tone) => h(number ? `span.${tone}` : "span.hint", whole(number));
   const row = ({ by, name, mended, remain, untried }) => [
@@ -96,22 +101,23 @@ function mendedGroups(run, candidate, { mending, broken, held_out }, place) {
           h(`i.${tone}`, { style: { flexGrow: size } }),
         ),
       ),
-      links(`${by}/${name}`, mended, true),
+      links(`${by}/${name}/mended`, mended, true, "Mended:"),
+      links(`${by}/${name}/remain`, remain, false, "Remain:"),
       untried > 0 && h("p.hint", `${whole(untried)} not run by ${candidate.id}`),
     ],
     figure(mended.length, "good"),
     figure(remain.length, "bad"),
   ];
   return [
-    mending.length
-      ? groupTables(run, key, mending, [">Mended", ">Remain"], row)
-      : nothing("It has run no task that the start failed."),
     broken.length > 0 &&
       h(
         "div.broken",
         h("p.bad", `It fails ${count(broken.length, "task")} that the start passed.`),
         links("broken", broken, false),
       ),
+    mending.length
+      ? groupTables(run, key, mending, [">Mended", ">Remain"], row)
+      : nothing("It has run no task that the start failed."),
   ];
 }
 
@@ -134,15 +140,16 @@ function groupTables(run, key, groups, headings, row) {
 }
 
 /** A few of these tasks, and the others on request. */
-function taskLinks(run, key, tasks, open) {
+function taskLinks(run, key, tasks, open, label) {
   return part(() => {
-    const shown = run.ui.rows[key] ?? FIRST_EXAMPLES;
+    const shown = run.ui.rows[key] ?? (label ? 1 : FIRST_EXAMPLES);
     const more = ({ target }) => {
-      run.ui.rows[key] = shown * 50;
+      run.ui.rows[key] = shown * 4 + 100;
       update(target);
     };
     return h(
       "p.links",
+      label && h("span.hint", label),
       tasks.slice(0, shown).map((task) => link(task, () => open(task))),
       tasks.length > shown &&
         h("button.link.hint", { onclick: more }, `and ${whole(tasks.length - shown)} more`),

@@ -3,6 +3,8 @@
 
 const LONGEST_PRESS_MS = 1000;
 let pressed = null;
+/** A page scrolls by whole pixels, and the fractions would add up over many updates. */
+let unscrolled = 0;
 
 /** An element that `update` can draw again on its own. */
 function part(draw) {
@@ -77,16 +79,22 @@ function keepingPlace(change) {
     focused.focus({ preventScroll: true });
   watchCharts();
   const [anchor, top] = anchors.find(([element]) => element.isConnected) ?? [];
-  if (anchor && Math.abs(topOf(anchor) - top) >= 1) scrollBy(0, topOf(anchor) - top);
+  const moved = anchor ? topOf(anchor) - top : 0;
+  if (!moved) return;
+  const pixels = Math.round(moved + unscrolled);
+  unscrolled += moved - pixels;
+  scrollBy(0, pixels);
 }
 
 const topOf = (element) => element.getBoundingClientRect().top;
 
-/** The likeliest first: the card under the pointer, the section that was asked for, the middle of the window. */
+/** The likeliest first: the card under the pointer, the section that was asked for, what is at eye level. */
 function placesInSight() {
   const asked = document.getElementById(address.section);
   const blocks = [...document.querySelectorAll("main > section, main .card")];
-  const distance = (element) => Math.abs(topOf(element) - innerHeight / 4);
+  // At the end of the page, what the reader came for could not be scrolled to the top.
+  const atEnd = scrollY + innerHeight >= document.documentElement.scrollHeight - 2;
+  const distance = (element) => Math.abs(topOf(element) - innerHeight * (atEnd ? 0.75 : 0.25));
   return [
     matchMedia("(hover: hover)").matches && document.querySelector("main .card:hover"),
     asked && topOf(asked) >= 0 && topOf(asked) < innerHeight && asked,

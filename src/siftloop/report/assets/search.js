@@ -7,7 +7,7 @@ function candidatesSection(run) {
   const key = shadeLegend(run, run.range, ["unmeasured", "no trials"], ["rejected", "rejected"], ...merged);
   const row = (each) => [
     chip(run, each),
-    h("span", each.parent ? each.headline : "The starting agent"),
+    h("span", { tip: () => each.headline }, each.parent ? clip(each.headline, 70) : "The starting agent"),
     run.estimate(each),
     run.score(each.score),
     whole(each.trials.length),

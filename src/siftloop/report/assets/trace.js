@@ -188,10 +188,8 @@ function comparison(run, jobs, sides) {
     });
   const excerpt = ([before, differing, after]) => [
     before.length > EXCERPT_CHARS ? `…${before.slice(-EXCERPT_CHARS).replace(/^\S{0,30}/, "")}` : before,
-    differing.length > 2 * EXCERPT_CHARS
-      ? differing.slice(0, 2 * EXCERPT_CHARS).replace(/\S{0,30}$/, "")
-      : differing,
-    differing.length > 2 * EXCERPT_CHARS || after ? " …" : "",
+    clip(differing, 2 * EXCERPT_CHARS),
+    differing.length > 2 * EXCERPT_CHARS ? "" : clip(after, EXCERPT_CHARS),
   ];
   const first = rows.find(({ parts }) => parts);
   const reply = rows.find(({ parts, speaker }) => parts && REPLIES.has(speaker));

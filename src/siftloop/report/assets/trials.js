@@ -44,7 +44,7 @@ function trialControls(run, candidate) {
     "div.filters",
     h("input", {
       type: "search",
-      placeholder: "Search tasks and traces",
+      placeholder: "Search the traces",
       "aria-label": "Search the trials",
       value: run.ui.typed ?? address.find ?? "",
       oninput,
