@@ -13,6 +13,7 @@ from siftloop.core.sandbox import File, Files
 from siftloop.store.git import git, list_tree, read_tree
 
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv")  # A shared run's settings must not run programs.
+_REAL_NAMES = ("-c", "core.quotepath=false")
 
 
 class Archive:
@@ -82,12 +83,12 @@ class Archive:
 
     def diff(self, old: str, new: str) -> str:
         """For reading."""
-        return self._git(*_DIFF, old, new, "--").decode(errors="replace")
+        return self._git(*_REAL_NAMES, *_DIFF, old, new, "--").decode(errors="replace")
 
     def diffs(self, pairs: Sequence[tuple[str, str]]) -> list[str]:
         """`diff` for many (old, new) pairs, in one process."""
         wanted = "".join(f"{new} {old}\n" for old, new in pairs).encode()
-        output = self._git("diff-tree", *_DIFF[1:], "--stdin", "--always", "-pM", stdin=wanted)
+        output = self._git(*_REAL_NAMES, "diff-tree", *_DIFF[1:], "--stdin", "--always", "-pM", stdin=wanted)
         return re.split(r"(?m)^[0-9a-f]{40}\n", output.decode(errors="replace"))[1:]
 
     def patch(self, old: str, new: str) -> bytes:
