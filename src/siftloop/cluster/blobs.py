@@ -103,8 +103,9 @@ class _Mirror:
     """By inode, for files that have several."""
 
     def additions(self, top: Path, announced: list[str], links: list[tuple[str, str]]) -> Iterator[Chunk]:
-        for added in dict.fromkeys(announced):
-            for name, path in _below(added, top / added):
+        own = dict.fromkeys(announced)
+        for added in own:
+            for name, path in _below(added, top / added, lambda inner: inner not in own):
                 info = path.lstat()
                 is_shared = info.st_nlink > 1 and stat.S_ISREG(info.st_mode)
                 if is_shared and (first := self.names.setdefault(info.st_ino, name)) != name:

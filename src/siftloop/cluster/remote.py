@@ -19,13 +19,10 @@ from siftloop.core.files import GrowingFolder
 from siftloop.core.sandbox import File
 from siftloop.core.tasks import Task
 from siftloop.jobs.worker import Order, Report, SessionClient, WorkerConfig
-from siftloop.sandbox.process import finish
 from siftloop.store.source import is_source
 from siftloop.tasks.catalog import prepares_together
 from siftloop.transport.rpc import Link, LinkLost
 from siftloop.transport.tunnel import Tunnels
-
-_MIRROR_EVERY_S = 1.0
 
 
 class Machine(NamedTuple):
@@ -110,19 +107,12 @@ class RemoteNode:
             )
         values = {field.name: getattr(order, field.name) for field in fields(order)}
         sent = replace(order, **{name: await self._sent(value) for name, value in values.items()})
-        growing = [value for value in values.values() if isinstance(value, GrowingFolder)]
         self._commits |= {order.commit, order.ancestor}
         self._sessions[job] = session
-        work: asyncio.Task[Report] = asyncio.create_task(self.link.call("perform", job, sent, data))
         try:
-            while growing and not (await asyncio.wait([work], timeout=_MIRROR_EVERY_S))[0]:
-                for folder in growing:
-                    await self._blobs.mirror(folder)
-            return await work
+            report: Report = await self.link.call("perform", job, sent, data)
+            return report
         finally:
-            if not work.done():
-                work.cancel()
-                await finish(asyncio.wait([work]))
             del self._sessions[job]
 
     async def _sent(self, value: Any) -> Any:

@@ -12,7 +12,7 @@ from siftloop.core.config import Config
 from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import TooLargeError
 from siftloop.core.excerpt import shorten
-from siftloop.core.files import size_of, write_files
+from siftloop.core.files import GrowingFolder, size_of, write_files
 from siftloop.core.jobs import Child, Conflict, Merge, Propose
 from siftloop.core.sandbox import EVIDENCE, BoxSpec, File, Files, Mount
 from siftloop.core.state import RunState
@@ -44,7 +44,7 @@ _CUT_SHORT = (Ending.TIMED_OUT, Ending.OVER_JOB_CAP, Ending.OUT_OF_MONEY)
 class EditOrder(Order):
     brief: str
     evidence: Files
-    record: Path | None = None
+    record: GrowingFolder | None = None
     """The folder of a `SearchRecord`, if the improver gets it and may run tries."""
     command: list[str]
     tools: Files
@@ -65,7 +65,9 @@ class EditOrder(Order):
         tools = self.tools | (command_files(files) if may_try else {})
         with tempfile.TemporaryDirectory(dir=worker.scratch) as folder:
             shared = (
-                [Mount(self.record / part, f"{EVIDENCE}/{part}") for part in PARTS] if self.record else []
+                [Mount(self.record.path / part, f"{EVIDENCE}/{part}") for part in PARTS]
+                if self.record
+                else []
             )
             for mount in shared:
                 Path(folder, "evidence", mount.source.name).mkdir(parents=True)
@@ -185,7 +187,7 @@ class Proposer:
             ancestor=search.start.commit if parent.parent else None,
             brief=brief.text(),
             evidence=evidence.evidence_files(trials, brief.attempts, diffs),
-            record=self._record.folder if job.record else None,
+            record=self._record.growing if job.record else None,
             command=self._improver.command,
             tools=self._improver.tools,
         )

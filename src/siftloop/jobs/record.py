@@ -16,7 +16,7 @@ from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
-from siftloop.core.files import write_files
+from siftloop.core.files import GrowingFolder, write_files
 from siftloop.core.search import Candidate, Measurement
 from siftloop.core.state import RunState
 from siftloop.core.tasks import Task
@@ -28,7 +28,7 @@ PARTS = ("record", "candidates")
 
 class SearchRecord:
     def __init__(self, folder: Path, run: RunFolder, state: RunState, tasks: Mapping[str, Task]) -> None:
-        self.folder = folder
+        self.folder, self.growing = folder, GrowingFolder(folder)
         self._run, self._state, self.tasks = run, state, tasks
         self._unshown: defaultdict[str, list[Measurement]] = defaultdict(list)
         self._candidates = self._measurements = self._shown = 0
@@ -36,6 +36,7 @@ class SearchRecord:
         for part in PARTS:
             (folder / part).mkdir(parents=True)
         (folder / "record/index.csv").write_text("candidate,task,score,usd,folder\n")
+        self.growing.announce(["candidates", "record/index.csv"])
 
     async def update(self) -> None:
         """Add what is new. A proposal that is cancelled meanwhile leaves no gap for the next."""
@@ -55,6 +56,7 @@ class SearchRecord:
     def _write(self, candidates: list[Candidate], tasks: list[str], trials: list[Measurement]) -> None:
         for candidate in candidates:
             self._write_source(candidate)
+        added = [f"candidates/{candidate.id}" for candidate in candidates if candidate.commit]
         rows = io.StringIO()
         index = csv.writer(rows, lineterminator="\n")
         with self._run.reading() as journal:
@@ -62,11 +64,13 @@ class SearchRecord:
                 trial = ShownTrial.read(measurement, self._state, journal)
                 name = f"record/{measurement.candidate}/{measurement.job}-{plain_name(measurement.task)}"
                 _write_texts(trial.texts(), f"{self.folder}/{name}")
+                added.append(name)
                 index.writerow([measurement.candidate, measurement.task, trial.score, measurement.usd, name])
         self._append("index.csv", rows.getvalue())
         shown = (self.tasks[task] for task in tasks)
         facts = ({"task": each.id, "input": each.instruction, "expected": each.expected} for each in shown)
         self._append("tasks.jsonl", "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in facts))
+        self.growing.announce([*added, "record/index.csv", "record/tasks.jsonl"])
 
     def _write_source(self, candidate: Candidate) -> None:
         """Files that a child shares with its parent are links, so the folder grows by the changes alone."""
