@@ -31,10 +31,10 @@ def grow(run, page, parent):
 
 def test_the_place_the_focus_a_menu_and_a_click_outlive_updates(watched):
     run, page, _ = watched
-    heading = page.locator("#money h2")
+    heading = page.locator("#progress h2")
     for parent, go_there in (
         ("c0", lambda: heading.evaluate("heading => heading.scrollIntoView()")),
-        ("c1", page.get_by_role("link", name="Money").click),
+        ("c1", page.get_by_role("link", name="Progress").click),
     ):
         go_there()
         top = heading.bounding_box()["y"]
