@@ -3,6 +3,7 @@ from pathlib import Path
 
 import siftloop
 from tests.support.project import make_project, write
+from tests.support.router_run import CONCLUSION, SENTENCE, write_router_run
 
 SEARCH = {"strategy": "best-of-n", "max_proposals": 1}
 IMPROVER = "echo 100 > skill.txt; rm -f old.txt; echo new > new.txt; printf 'Raise it.\\033[31m\\n\\nWhy.'"
@@ -59,6 +60,19 @@ def test_an_agent_at_the_top_keeps_the_files_that_were_no_part_of_it(tmp_path, g
     git("commit", "-m", "First")
     searched(tmp_path).export_branch("other", "c1")
     assert git("diff", "--name-only", "main", "other").split() == ["new.txt", "old.txt", "skill.txt"]
+
+
+def test_a_merged_candidate_is_a_merge_commit_with_both_lines_behind_it(tmp_path, git, command):
+    run = siftloop.open_run(write_router_run(tmp_path / "run"))
+    assert (run.proposals, run.to_dict()["candidates"][5]["parents"]) == (4, ["c3", "c2"])
+    assert CONCLUSION in command("status", "run").stdout
+    (run.path / "agent").mkdir()
+    done = command("export", "run", "--branch", "better")
+    assert "as 5 commits" in done.stdout and "hold the text of 2 search tasks" in done.stderr
+    for revision, version in (("better", 5), ("better^1", 3), ("better^2", 2)):
+        assert git("show", f"{revision}:run/agent/main.py").endswith(f"VERSION = {version}")
+    assert git("rev-parse", "better^1^") == git("rev-parse", "better^2^")
+    assert git("log", "-1", "--format=%s", "better^2").startswith(SENTENCE)
 
 
 def test_trials_are_text_to_a_spreadsheet_and_sealed_until_the_verdict(tmp_path, command):

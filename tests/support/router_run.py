@@ -37,6 +37,7 @@ an invoice is mentioned, whatever the customer goes on to request.
     f"- **Step {n}**: reworded the guidance in `prompt.md` and checked it again.\n" for n in range(30)
 )
 REJECTION = "It does not start. ModuleNotFoundError: No module named 'rapidfuzz'"
+CONCLUSION = "The search ended because three rewrites in a row gained nothing."
 START_FILES = {
     "main.py": "".join(f"step_{n} = {n}\n" for n in range(30)),
     "old name.txt": "".join(f"kept line {n}\n" for n in range(30)),
@@ -91,6 +92,7 @@ class RouterRun:
         for candidate, answers in (("c0", ["shipping"] * 2), ("c5", ["account", "shipping"])):
             for answer in answers:
                 self.trial(Trial(candidate, LOST), candidate, answer)
+        self.record(ev.Ranked(self.state.seconds, ev.Standings("c5", conclusion=CONCLUSION)))
         self.journal.commit()
 
     def grow(self, parent, donor=None, rejection=None, tasks=TASKS):
@@ -100,7 +102,9 @@ class RouterRun:
         files = LATER_FILES | {"main.py": START_FILES["main.py"] + f"VERSION = {number}\n"}
         commit = self.commit(number, files, self.state.search.by_id[parent].commit)
         if donor:
-            self.job(Merge(parent, donor), Child(commit, f"Merge {donor} into {parent}."), 0)
+            self.job(
+                Merge(parent, donor), Child(commit, f"Merge {donor} into {parent}.", copied=TASKS[:2]), 0
+            )
         else:
             proposal = self.start(Propose(parent))
             self.trial(Try(proposal, "a-draft", TASKS[1]), "c0")

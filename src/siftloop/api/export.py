@@ -1,16 +1,17 @@
 """Taking an agent out of a run."""
 
 import shutil
-import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
 from siftloop.core.errors import InputError
+from siftloop.core.excerpt import headline
 from siftloop.core.files import write_files
+from siftloop.core.jobs import Merge
 from siftloop.core.search import Candidate
 from siftloop.core.state import RunState
 from siftloop.store.folder import RunFolder
-from siftloop.store.repository import UserRepository
+from siftloop.store.repository import UserRepository, Version
 
 
 class Branch(NamedTuple):
@@ -43,12 +44,21 @@ def export_agent(run: RunFolder, folder: Path, name: str) -> Path:
 
 def export_branch(run: RunFolder, branch: str, name: str) -> Branch:
     state = run.state()
-    lineage = _with_files(state, name).lineage()[::-1]
+    chosen = _with_files(state, name)
+    ancestors = [each for each in state.search.candidates if chosen.descends_from(each)]
+    places = {each: place for place, each in enumerate(ancestors)}
     try:
         repository = UserRepository(Path(state.config.get("agent", {}).get("path", run.path / "agent")))
     except InputError as error:
         raise InputError(f"{error} Export to a folder instead.") from error
-    versions = [(run.archive.files(str(each.commit)), _message(state, each)) for each in lineage]
+    versions = [
+        Version(
+            run.archive.files(str(each.commit)),
+            _message(state, each),
+            tuple(map(places.__getitem__, each.parents)),
+        )
+        for each in ancestors
+    ]
     return Branch(branch, repository.root, *repository.write_branch(branch, versions, state.date))
 
 
@@ -65,8 +75,11 @@ def _message(state: RunState, candidate: Candidate) -> str:
         "".join(filter(str.isprintable, line.expandtabs(4))) for line in candidate.rationale.splitlines()
     ]
     body = "\n".join(lines).strip()
-    subject = textwrap.shorten(body.partition("\n")[0].strip("#*-` "), 72, placeholder="...")
-    origin = f"Candidate {candidate.id} of a siftloop search, written by its improver."
+    subject = headline(body, 72)
+    author = "merged by git" if isinstance(candidate.made_by, Merge) else "written by its improver"
+    origin = (
+        f"Candidate {candidate.id} of a siftloop search, {'added by hand' if candidate.added else author}."
+    )
     if candidate.score is not None:
         mean = state.objective.orient(candidate.score)
         origin += f"\nMean score in {len(candidate.trials)} search trials: {mean:.4g}."

@@ -16,6 +16,10 @@ from siftloop.store.folder import RunFolder
 class CandidateStatus(Struct, frozen=True):
     id: str
     parent: str | None
+    parents: list[str]
+    """Two for a merge, with `parent` first."""
+    added: bool
+    """Whether the user entered it."""
     state: Literal["admitted", "rejected", "pending"]
     reason: str | None
     trials: int
@@ -36,12 +40,15 @@ class Run(Struct, frozen=True, kw_only=True):
     """Why it is paused."""
     limits_reached: dict[str, float]
     """The settings, besides the budget, that keep the search from going on."""
+    conclusion: str | None
+    """Why the search ended, where that was not its money or a limit."""
     strategy: str
     budget_usd: float
     spent_usd: float
     spent_by: dict[str, float]
     seconds: float
     proposals: int
+    """The candidates that an improver made: no merge by git, and none that the user added."""
     candidates: list[CandidateStatus]
     best: str
     other_picks: dict[str, str]
@@ -84,12 +91,13 @@ def summarise(folder: RunFolder, state: RunState, *, died: bool = False) -> Run:
         state="interrupted" if died else state.state,
         reason=state.reason if state.state == "paused" else None,
         limits_reached=_limits_reached(state),
+        conclusion=None if state.searching else state.conclusion or None,
         strategy=state.plan.strategy,
         budget_usd=state.limits.budget_usd,
         spent_usd=state.spent_usd + unsettled,
         spent_by=spent_by,
         seconds=state.seconds,
-        proposals=len(state.search.candidates) - 1,
+        proposals=state.search.proposed,
         candidates=[_status(candidate, state) for candidate in state.search.candidates],
         best=state.pick,
         other_picks=dict(state.other_picks),
@@ -113,6 +121,8 @@ def _status(candidate: Candidate, state: RunState) -> CandidateStatus:
     return CandidateStatus(
         id=candidate.id,
         parent=candidate.parent.id if candidate.parent else None,
+        parents=[parent.id for parent in candidate.parents],
+        added=candidate.added,
         state=candidate.state,
         reason=candidate.reason,
         trials=len(candidate.trials),

@@ -46,6 +46,12 @@ def execute(args: Namespace) -> int:
         say(f"  {shlex.join(['git', '-C', str(branch.repository), 'log', '-p', span, '--'])}")
     if (args.folder or args.branch is not None) and (doubt := _doubt(state, candidate)):
         warn(doubt)
+    if (args.folder or args.branch is not None) and (copied := state.search.by_id[candidate].copied):
+        examples = ", ".join(copied[:3]) + (", ..." if len(copied) > 3 else "")
+        note(
+            f"The files of {candidate} hold the text of {count(len(copied), 'search task')} ({examples}). "
+            "Make sure that you may ship it."
+        )
     if args.trials:
         sealed = (
             " Held-out ones stay sealed until the verdict." if state.held_out and not state.verdict else ""

@@ -34,14 +34,17 @@ def print_summary(run: Run, *, as_json: bool = False, quick: bool = False) -> in
 
 def _standing(run: Run) -> list[str]:
     rejected = sum(candidate.state == "rejected" for candidate in run.candidates[1:])
+    children = count(len(run.candidates) - 1, "candidate")
     trials = sum(candidate.trials for candidate in run.candidates)
     lines = [
-        f"{run.strategy}, {run.state} after {duration(run.seconds)}: {count(run.proposals, 'candidate')}"
+        f"{run.strategy}, {run.state} after {duration(run.seconds)}: {children}"
         f"{f' ({rejected:,} rejected)' if rejected else ''} and {count(trials, 'search trial')}."
     ]
     if run.limits_reached and run.state == "finished":
         limits = " and ".join(f"{key} = {value:g}" for key, value in run.limits_reached.items())
         lines.append(f"The search ended at {limits}.")
+    if run.conclusion:
+        lines.append(run.conclusion)
     if others := [f"{pick} by {rule}" for rule, pick in run.other_picks.items()]:
         lines.append(f"Picks: {', '.join(others)}.")
     if run.verdict:

@@ -90,6 +90,11 @@ class Candidate:
     def parents(self) -> list[Candidate]:
         return [each for each in (self.parent, self.donor) if each]
 
+    @property
+    def added(self) -> bool:
+        """The user entered it, and no job made it."""
+        return self.job is None and self.parent is not None
+
     def descends_from(self, other: Candidate) -> bool:
         """Also true of itself."""
         return bool(self.ancestry >> other.number & 1)
@@ -176,6 +181,11 @@ class SearchState:
         """What will be left once the running jobs have cost what their kind usually does."""
         due = sum(t.running * t.usd / t.count for t in self.tallies.values() if t.running and t.count)
         return self.budget_usd - self.spent_usd - due
+
+    @property
+    def proposed(self) -> int:
+        """The proposals that have ended, each with a candidate."""
+        return self.proposals - self.tallies["propose"].running
 
     @property
     def can_propose(self) -> bool:

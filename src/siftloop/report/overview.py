@@ -35,7 +35,7 @@ def overview(run: Run, state: RunState) -> dict[str, Any]:
         "checking": run.state == "running" and not state.searching,
         "fullScore": _shown(state, full_score(state)),
         "details": words.verdict_details(run.verdict) if run.verdict else _unfinished(run),
-        "conclusion": "" if state.searching else state.conclusion,
+        "conclusion": run.conclusion,
         "verdict": run.verdict,
         "warnings": run.warnings,
         "notes": [(note.at, note.text) for note in state.notes],

@@ -72,7 +72,7 @@ def _search_done(engine: Engine) -> float:
     search, limits = engine.state.search, engine.state.limits
     shares = [
         (engine.spent_usd, search.budget_usd),
-        (len(search.candidates) - 1, limits.max_proposals),
+        (search.proposed, limits.max_proposals),
         (engine.now() / 60, limits.max_minutes),
     ]
     return min(max((used / most for used, most in shares if most), default=0.0), 1.0)
@@ -109,5 +109,5 @@ def _latest(state: RunState) -> str:
     if not newest.parent:
         return ""
     what = f"rejected. {newest.reason}" if newest.state == "rejected" else newest.rationale
-    source = " and ".join(parent.id for parent in newest.parents) if newest.job is not None else "you"
+    source = "you" if newest.added else " and ".join(parent.id for parent in newest.parents)
     return f"{newest.id} from {source}: {headline(what) or 'no rationale was given'}"

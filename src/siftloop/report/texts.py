@@ -145,7 +145,16 @@ def _fitting(entries: Iterator[tuple[str, object]], room: float) -> Iterator[tup
 def _by_importance(state: RunState) -> list[Candidate]:
     best = state.search.by_id[state.pick]
     others = sorted(state.search.candidates, key=lambda candidate: -len(candidate.trials))
-    return list(dict.fromkeys([best, state.search.start, *best.lineage(), *others]))
+    return list(
+        dict.fromkeys(
+            [
+                best,
+                state.search.start,
+                *filter(best.descends_from, reversed(state.search.candidates)),
+                *others,
+            ]
+        )
+    )
 
 
 def _traced_jobs(state: RunState, candidates: Sequence[Candidate]) -> list[JobRecord]:

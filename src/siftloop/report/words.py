@@ -42,7 +42,7 @@ def origin(candidate: Candidate) -> str:
         return "the starting agent"
     if candidate.donor:
         return f"a merge of {candidate.parent.id} and {candidate.donor.id}"
-    return f"child of {candidate.parent.id}" if candidate.job is not None else "added by hand"
+    return "added by hand" if candidate.added else f"child of {candidate.parent.id}"
 
 
 def scores_are_shares(state: RunState) -> bool:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from siftloop.core.errors import InputError, StorageError
 from siftloop.core.files import write_files
@@ -13,6 +14,13 @@ from siftloop.store.git import NOBODY, Tree, git, list_tree
 
 MOST_BASES_TRIED = 50
 _PLAIN_INDEX = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.fsmonitor=")
+
+
+class Version(NamedTuple):
+    files: Files
+    message: str
+    parents: tuple[int, ...] = ()
+    """The places of earlier versions. Only the first version has none."""
 
 
 class UserRepository:
@@ -40,28 +48,32 @@ class UserRepository:
         self._in(target, "read-tree", tree)
         self._in(target, "checkout-index", "--all")
 
-    def write_branch(
-        self, name: str, versions: Sequence[tuple[Files, str]], date: str
-    ) -> tuple[str | None, int]:
+    def write_branch(self, name: str, versions: Sequence[Version], date: str) -> tuple[str | None, int]:
         """Commit each version's changes, with its message. Gives the base and the number of commits.
 
-        The first version is how the folder stood on `date`. Files that no version holds are left alone.
+        The first version is how the folder stood on `date`, and the last is the branch's tip. Files that no
+        version holds are left alone.
         """
         self._require_new_branch(name)
         identity = {} if self._ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT") else NOBODY
         with tempfile.TemporaryDirectory(prefix="siftloop-") as scratch:
             start = Path(scratch, "0")
-            base = self._base(start, versions[0][0], date)
-            tree, tip, commits = self._lay_over(start, base, versions[0][0]), base, 0
-            for number, (files, message) in enumerate(versions):
-                if number:
-                    tree = self._change(Path(scratch, str(number)), tree, versions[number - 1][0], files)
-                if number or tree != self._tree(base):
-                    parent = ["-p", tip] if tip else []
-                    text = message.encode(errors="replace")
-                    tip = self._git("commit-tree", *parent, tree, stdin=text, env=identity)
-                    commits += 1
-        self._git("branch", "--no-track", "--", name, str(tip))
+            base = self._base(start, versions[0].files, date)
+            trees, commits = [self._lay_over(start, base, versions[0].files)], 0
+            tips: list[str | None] = []
+            for number, (files, message, parents) in enumerate(versions):
+                if parents:
+                    old = versions[parents[0]].files
+                    trees.append(self._change(Path(scratch, str(number)), trees[parents[0]], old, files))
+                elif trees[0] == self._tree(base):
+                    tips.append(base)
+                    continue
+                earlier = [tips[place] for place in parents] or [base]
+                flags = [word for tip in earlier if tip for word in ("-p", tip)]
+                text = message.encode(errors="replace")
+                tips.append(self._git("commit-tree", *flags, trees[-1], stdin=text, env=identity))
+                commits += 1
+        self._git("branch", "--no-track", "--", name, str(tips[-1]))
         return base, commits
 
     def _require_new_branch(self, name: str) -> None:
