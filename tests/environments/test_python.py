@@ -5,7 +5,7 @@ from siftloop.core.cache import cache_folder
 from siftloop.core.errors import SandboxError
 from siftloop.core.sandbox import BoxSpec, File, Mount
 from siftloop.environments.installer import SetupError
-from siftloop.environments.python import needs_of
+from siftloop.environments.requirements import needs_of
 from tests.support.package_index import wheel
 from tests.support.podman import podman  # noqa: F401
 from tests.support.project import make_project, write

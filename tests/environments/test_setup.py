@@ -4,8 +4,12 @@ import re
 import pytest
 
 from siftloop.core.cache import cache_folder
+from siftloop.core.config_file import parse_config
 from siftloop.core.errors import SandboxError
+from siftloop.core.sandbox import BoxSpec, File
+from siftloop.environments.cache import MOST_IDLE, EnvironmentCache
 from siftloop.environments.installer import SetupError
+from siftloop.sandbox.choose import open_sandbox
 from tests.support.package_index import serve_index
 
 pytestmark = pytest.mark.usefixtures("fresh_cache")
@@ -27,11 +31,24 @@ async def test_setup_runs_again_exactly_when_something_it_read_has_changed(bench
         assert await run(parent, show) == [stamp, "ONE", "short"]
 
 
-@pytest.mark.parametrize("command", ["cp prompt.md copy", "ln prompt.md copy", "mv prompt.md copy"])
-async def test_a_copied_source_is_never_stale(bench, command):
-    async with bench(setup=command.split()) as run:
-        for word in ("one", "two"):
-            assert await run({"prompt.md": word}, "cat /agent/copy") == [word]
+@pytest.mark.parametrize(
+    "script",
+    [
+        "cp *.md copy",
+        "ln *.md copy",
+        "mv *.md copy",
+        "dd if=$(echo *.md) of=copy iflag=noatime",
+        "wc -c < $(echo *.md) | tr 0-9 a-j > copy",
+        "stat -c %s *.md > copy",
+        "echo $(( $(stat -c %s prompt.md) * 7 )) > copy",
+    ],
+)
+async def test_what_is_made_from_a_source_is_never_stale(bench, script):
+    async with bench(setup=SETUP) as run:
+        made = [
+            await run({"setup.sh": script, "prompt.md": word}, "cat /agent/copy") for word in ("one", "three")
+        ]
+    assert made[0] != made[1]
 
 
 async def test_a_large_result_is_shared_and_cannot_be_changed(bench):
@@ -109,3 +126,29 @@ async def test_the_proxy_logs_in_to_npms_registry_and_keeps_links_behind_itself(
             seen = " ".join(await run({"setup.sh": script}, "cat /agent/seen"))
     assert re.search(r'href="http://index-\d\.invalid/a-1\.whl"', seen)
     assert login not in seen
+
+
+async def test_children_leave_nothing_in_the_cache_and_a_bounded_amount_elsewhere(tmp_path):
+    script = "mkdir modules; cat note > modules/own; head -c 5000000 /dev/urandom >> modules/own"
+    settings = {"agent": {"path": ".", "command": ["true"], "setup": SETUP}, "tasks": {"path": "tasks.csv"}}
+    config, scratch = parse_config(settings, tmp_path), tmp_path / "scratch"
+    scratch.mkdir()
+
+    async def read_commit(commit):
+        return {"setup.sh": File(script.encode()), "note": File(commit.encode())}
+
+    async def note_of(commit):
+        async with cache.holding(commit):
+            agent = await cache.get(commit, BoxSpec(), is_child=commit != "c0")
+            async with sandbox.open(agent.added_to(BoxSpec())) as box:
+                return (await box.exec(["head", "-c2", "/agent/modules/own"], timeout_s=60)).stdout.decode()
+
+    def builds_in(folder):
+        return len({path.stat().st_ino for path in folder.rglob("*") if path.stat().st_size > 5_000_000})
+
+    async with open_sandbox(config.sandbox) as sandbox:
+        cache = EnvironmentCache(config, sandbox, read_commit, scratch)
+        async with cache.holding("c1"):
+            commits = [f"c{number}" for number in (*range(9), 1, 2)]
+            assert [await note_of(commit) for commit in commits] == commits
+    assert (builds_in(cache_folder()), builds_in(scratch)) == (1, MOST_IDLE)

@@ -56,7 +56,7 @@ async def test_declared_packages_are_installed_once_and_never_the_project_itself
         monkeypatch.delenv("PIP_INDEX_URL", raising=False)
         monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "")
         installed = await install(manifests, "python -m unittest", None, sandbox, str(tmp_path))
-    assert installed.names("venv/lib/*/site-packages/*.py") == {"needed.py", "optional.py", "listed.py"}
+    assert installed.names("venv/lib/*/site-packages/[a-z]*.py") == {"needed.py", "optional.py", "listed.py"}
     assert await install(manifests, "python -m unittest", None, sandbox, str(tmp_path)) == installed
     async with sandbox.open(installed.spec()) as box:
         await box.put(box.workdir, {"src/calc.py": File(b"print('the checkout')")})

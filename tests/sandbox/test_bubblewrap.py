@@ -100,7 +100,10 @@ async def test_large_scratch_with_and_without_overlays(opener, tmp_path, replace
         (source / str(number)).write_text("old")
     async with opener() as sandbox:
         for _ in range(2):
-            async with sandbox.open(BoxSpec((Mount(source.parent, "/cache", "scratch"),))) as box:
+            inner = Mount(source, "/cache/deep/inner")
+            async with sandbox.open(BoxSpec((Mount(source.parent, "/cache", "scratch"), inner))) as box:
+                await sh(box, 'cd /cache; mv deep moved; ln -s "/oldroot$1" deep', str(source))
+                assert (await sh(box, "cat /cache/deep/inner/1")).stdout == b"old"
                 assert (await sh(box, "cd /cache/sub; cat 1 2; printf new >1; rm 2")).stdout == b"oldold"
                 assert (await sh(box, "cd /cache/sub; cat 1 2 3")).stdout == b"newold"
                 is_overlay = (await sh(box, "grep ' /cache overlay' /proc/mounts")).ok

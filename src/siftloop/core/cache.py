@@ -41,7 +41,10 @@ def _files_below(path: Path) -> list[Path]:
 
 
 async def built_once(name: str, build: Callable[[Path], Awaitable[None]]) -> Path:
-    """The cache's folder `name`, which `build` fills if no job or process has finished doing so."""
+    """The cache's folder `name`, which `build` fills if no job or process has finished doing so.
+
+    An absolute `name` is a folder outside the cache.
+    """
     folder = cache_folder() / name
     done = folder.with_name(f"{folder.name}.done")
     if done.exists() and folder.exists():

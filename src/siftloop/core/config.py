@@ -98,6 +98,7 @@ class TasksConfig(Section):
     network: Literal["none", "tests", "open"] = "tests"
     setup: Command | None = None
     allow_exposed_labels: bool = False
+    custom: dict[str, Any] = {}
 
 
 class Price(Section):
@@ -171,6 +172,7 @@ class SandboxConfig(Section):
     processes: Count = 2048
     disk_mb: Count = 10240
     output_mb: Positive = 4
+    custom: dict[str, Any] = {}
 
 
 class Config(Section):

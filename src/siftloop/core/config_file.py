@@ -60,8 +60,20 @@ def dump_config(config: Config) -> dict[str, Any]:
 
 
 def parse_section(model: type[S], data: Mapping[str, Any] | None, key: str) -> S:
-    """A strategy's settings. `key` names their table in messages, as in `search.sift`."""
+    """`key` names the table in messages, as in `search.sift`."""
     return validate(model, data or {}, key.split("."))
+
+
+def settings_of(
+    plug_in: Any, table: Mapping[str, Any], key: str, folder: Path | None = None
+) -> tuple[Any, ...]:
+    """The last argument for a class that has `Settings`."""
+    if model := getattr(plug_in, "Settings", None):
+        return (validate(model, table, key.split("."), folder),)
+    if table:
+        kind = {"search": "strategy", "tasks": "benchmark"}.get(key.partition(".")[0], "sandbox")
+        raise InputError(f"{key}: this {kind} has no settings. Remove the table.")
+    return ()
 
 
 def _executor(table: Mapping[str, Any]) -> object:

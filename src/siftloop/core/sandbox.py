@@ -5,7 +5,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+if TYPE_CHECKING:  # This module also runs inside containers, on the standard library alone.
+    from siftloop.core.config import SandboxConfig
 
 WORKSPACE = "/workspace"
 AGENT = "/agent"
@@ -118,6 +121,8 @@ class Box(Protocol):
 class Sandbox(Protocol):
     kind: str
     has_images: bool
+    config: "SandboxConfig"
+    """Supplied by siftloop for a class that does not keep it."""
 
     def open(self, spec: BoxSpec) -> AbstractAsyncContextManager[Box]:
         """A fresh box, which is gone with all its files when the context ends."""

@@ -101,6 +101,7 @@ class Benchmark(Protocol):
 
     These attributes are optional, and `tasks/catalog.py` reads them:
 
+    - `Settings`: a `Section` that is read from `[tasks.custom]`, and given as a second argument.
     - `config_keys`: the grading keys of `[tasks]` that it reads. The rest are then refused.
     - `asks_model`: true if grading calls `Attempt.ask`.
     - `prepares_together`: true if `prepare` must see all tasks at once, also on a cluster's node.

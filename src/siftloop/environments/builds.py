@@ -1,25 +1,32 @@
-"""A command's work on a source folder, kept for every source that agrees in the files that the command read.
+"""A command's work on a source folder, kept for every source that agrees in all that the command used.
 
-What it read shows in access times. Each source file starts with one long past, which a read renews, and no
-program can set it back without renewing the file's change time.
+The kernel reports each file that is opened, linked, moved or changed. Of the others a command can learn
+only the name, the mode, the time and the size. Names and modes are in every key, and times say nothing of
+the content. A size counts where the command names the file or writes that number down.
 """
 
 import hashlib
 import json
 import os
+import re
 import stat
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from siftloop.core.cache import built_once, cache_folder, digest
-from siftloop.core.sandbox import Files
+from siftloop.core.cache import digest
+from siftloop.core.sandbox import File, Files
+from siftloop.environments.opens import OpenWatch
+from siftloop.environments.store import BuildStore
 from siftloop.sandbox import files as disk
 from siftloop.sandbox.process import in_thread
 
 CANARY = ".siftloop-canary"
-"""The work reads this file. If that leaves no mark, the disk keeps no access times and every file counts."""
+"""The work opens this file. If that goes unseen, as from a virtual machine, every file counts."""
+SHARED = "agents/files"
+_KEYING = "opens"
+_WORD, _NUMBER = re.compile(rb"[\w.-]+"), re.compile(rb"(?<![\w.:-])\d+(?![\w.:-])")
 _MOST_COPIED_ENTRIES, _MOST_COPIED_BYTES = 200, 4 << 20
 
 
@@ -27,77 +34,72 @@ _MOST_COPIED_ENTRIES, _MOST_COPIED_BYTES = 200, 4 << 20
 class Build:
     tree: Path
     sources: Files
-    read: list[str]
+    used: set[str]
 
     def lay_out(self, folder: Path) -> dict[str, Path]:
         """Write the source as the command would have left it, less what is large enough to be mounted."""
-        unread = {name: file for name, file in self.sources.items() if name not in self.read}
+        unused = {name: file for name, file in self.sources.items() if name not in self.used}
         large = _large_additions(self.tree, self.sources)
         folder.mkdir(exist_ok=True)
         disk.write(str(folder), [], disk.entries(self.tree, large))
-        disk.write(str(folder), [], disk.entries(unread))
+        disk.write(str(folder), [], disk.entries(unused))
         return {name: self.tree / name for name in large}
 
 
-async def build_once(recipe: str, sources: Files, work: Callable[[Path], Awaitable[None]]) -> Build:
-    """`work` changes a copy of `sources` in place. `recipe` names all else that its result depends on."""
-    # Looking for a file leaves no mark, so all names count.
-    family = f"agents/builds/{digest(recipe, *sorted(sources))}"
-    hashes = {name: digest(file.data, str(file.executable)) for name, file in sources.items()}
-    for done in sorted((cache_folder() / family).glob("*.done")):
-        if (record := done.with_suffix("") / "read.json").exists():
-            read = json.loads(record.read_bytes())
-            if read.items() <= hashes.items():
-                return Build(record.with_name("tree"), sources, list(read))
+async def build_once(
+    store: BuildStore,
+    recipe: str,
+    command: Sequence[str],
+    sources: Files,
+    work: Callable[[Path], Awaitable[None]],
+) -> Build:
+    """`work` runs `command` on a copy of `sources`. `recipe` names all else that its result depends on."""
+    outline = [(name, file.executable, bool(file.data)) for name, file in sorted(sources.items())]
+    family = f"agents/builds/{digest(_KEYING, recipe, repr(outline))}"
+    hashes = {name: digest(file.data) for name, file in sources.items()}
+    for folder in store.finished(f"{family}/*"):
+        if (used := json.loads((folder / "used.json").read_bytes())).items() <= hashes.items():
+            return Build(store.use(folder) / "tree", sources, set(used))
 
     async def build(folder: Path) -> None:
         (tree := folder / "tree").mkdir()
-        before = await in_thread(_plant, tree, sources)
-        await work(tree)
-        names = await in_thread(_reap, tree, sources, before)
-        await in_thread(_share, tree, sources)
-        (folder / "read.json").write_text(json.dumps({name: hashes[name] for name in names}))
+        await in_thread(disk.write, str(tree), [], disk.entries({**sources, CANARY: File(b"")}))
+        with closing(await in_thread(OpenWatch, tree, [*sources, CANARY])) as watch:
+            watched = watch.untouched()
+            await work(tree)
+            untouched = watch.untouched()
+        disk.remove(str(tree / CANARY))
+        unused = (
+            set()
+            if CANARY not in watched - untouched
+            else await in_thread(_unsized, untouched, command, sources, tree)
+        )
+        await in_thread(_share, tree, sources, store.root / SHARED)
+        (folder / "used.json").write_text(json.dumps({name: hashes[name] for name in hashes.keys() - unused}))
 
-    folder = await built_once(f"{family}/{digest(json.dumps(hashes, sort_keys=True))}", build)
-    return Build(folder / "tree", sources, list(json.loads((folder / "read.json").read_bytes())))
-
-
-def _marks(tree: Path, name: str) -> tuple[int, ...] | None:
-    try:
-        info = (tree / name).lstat()
-    except OSError:
-        return None
-    return info.st_ino, info.st_atime_ns, info.st_ctime_ns
-
-
-def _plant(tree: Path, sources: Files) -> dict[str, tuple[int, ...] | None]:
-    disk.write(str(tree), [], disk.entries(sources))
-    (tree / CANARY).write_text("?")
-    for name in (*sources, CANARY):
-        os.utime(tree / name, ns=(0, (tree / name).stat().st_mtime_ns))
-    return {name: _marks(tree, name) for name in (*sources, CANARY)}
+    folder = await store.built_once(f"{family}/{digest(json.dumps(hashes, sort_keys=True))}", build)
+    return Build(folder / "tree", sources, set(json.loads((folder / "used.json").read_bytes())))
 
 
-def _reap(tree: Path, sources: Files, before: dict[str, tuple[int, ...] | None]) -> list[str]:
-    """The sources that were read, changed or copied."""
-    marked = {name for name, marks in before.items() if _marks(tree, name) != marks}
-    disk.remove(str(tree / CANARY))
-    if CANARY not in marked:
-        return list(sources)
-    unread = {name: file.data for name, file in sources.items() if name not in marked}
-    sizes, copies = set(map(len, unread.values())) - {0}, set()
-    for folder, _, names in os.walk(tree):  # Some disks clone a file without reading it.
-        for path in (Path(folder, name) for name in names):
-            info = path.lstat()
-            is_new = path.relative_to(tree).as_posix() not in unread
-            if is_new and stat.S_ISREG(info.st_mode) and info.st_size in sizes:
-                copies.add(path.read_bytes())
-    return [name for name in sources if name in marked or unread[name] in copies]
+def _unsized(names: set[str], command: Sequence[str], sources: Files, tree: Path) -> set[str]:
+    """Those of the unopened files whose size shows neither in the command's words nor in its results."""
+    words = set(_WORD.findall(" ".join(command).encode()))
+    for name, file in sources.items():
+        if name not in names and Path(name).name.encode() in words:  # A script of the command's.
+            words.update(_WORD.findall(file.data))
+    numbers = set()
+    for chunk in disk.entries(tree, {*sources, *_large_additions(tree, sources)}):
+        numbers.update(_NUMBER.findall(chunk.data))
+    return {
+        name
+        for name in names
+        if Path(name).name.encode() not in words and b"%d" % len(sources[name].data) not in numbers
+    }
 
 
-def _share(tree: Path, sources: Files) -> None:
+def _share(tree: Path, sources: Files, pool: Path) -> None:
     """Store each file of the large additions once for all builds. They are only ever mounted read-only."""
-    (pool := cache_folder() / "agents/files").mkdir(exist_ok=True)
+    pool.mkdir(exist_ok=True)
     for top in (tree / name for name in _large_additions(tree, sources)):
         for path in (top, *(Path(folder, name) for folder, _, names in os.walk(top) for name in names)):
             with suppress(OSError):  # As on a disk without hard links: the copy stays.

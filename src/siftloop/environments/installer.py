@@ -4,19 +4,20 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from dataclasses import dataclass, field, replace
 from itertools import count
 
-from siftloop.core.cache import open_up
+from siftloop.core.cache import digest, open_up
 from siftloop.core.errors import SandboxError, SiftloopError
-from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Files, Sandbox
+from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Files, Mount, Sandbox
 from siftloop.environments.indexes import Indexes, respelled
 from siftloop.environments.proxy import PackageProxy
 from siftloop.environments.registries import Registries
+from siftloop.environments.store import BuildStore
 from siftloop.sandbox import files as disk
-from siftloop.sandbox.base import BaseSandbox
 from siftloop.sandbox.process import complaint, in_thread
+from siftloop.sandbox.toolchain import PYTHON
 
 TIMEOUT_S = 1800
 _QUIET_S, _REMINDER_S = 2, 30
@@ -25,7 +26,8 @@ _NETWORK_TROUBLE = re.compile(
     rb"too many (5\d\d|429) error|HTTP error (5\d\d|429)|\bE(5\d\d|429|CONNRESET|TIMEDOUT)\b|ReadTimeoutError"
     rb"|IncompleteRead|Connection (reset|aborted|broken)|CERTIFICATE_VERIFY_FAILED|UNABLE_TO_GET_ISSUER"
 )
-_LOCK_FILE = re.compile(r"[.-]lock\b|shrinkwrap")
+_LOCK_FILE = re.compile(r"[.-]lock(ed)?\b|pylock|shrinkwrap")
+_TOOLS = 'cat /etc/os-release; uname -m; for tool; do ls -lLn "$(command -v "$tool")"; done; true'
 
 
 class SetupError(SiftloopError):
@@ -50,7 +52,7 @@ class Installer:
         """Raises `SetupError`, or `SandboxError` where an index is to blame."""
         self.proxy.down.clear()
         done = await self.box.exec(
-            argv, env={**self.env, **(env or {})}, network="gateway", timeout_s=TIMEOUT_S
+            argv, env={**self.env, **(env or {})}, network=self.proxy.accept, timeout_s=TIMEOUT_S
         )
         if done.ok:
             return
@@ -73,10 +75,6 @@ class Installer:
             return set()
         # A tunnel hides an index's errors from the proxy.
         return hosts if _NETWORK_TROUBLE.search(done.stdout + done.stderr) else set()
-
-
-def allowed_hosts(sandbox: Sandbox) -> Sequence[str]:
-    return sandbox.config.allow_hosts if isinstance(sandbox, BaseSandbox) else ()
 
 
 @asynccontextmanager
@@ -119,8 +117,8 @@ async def open_installer(
     indexes = Indexes()
     async with (
         _attended(spec, what),
-        aclosing(PackageProxy(indexes, allowed_hosts(sandbox), only.hosts if only else None)) as proxy,
-        sandbox.open(replace(spec, mounts=spec.mounts + indexes.mounts, door=proxy.accept)) as box,
+        aclosing(PackageProxy(indexes, sandbox.config.allow_hosts, only.hosts if only else None)) as proxy,
+        sandbox.open(replace(spec, mounts=spec.mounts + indexes.mounts)) as box,
     ):
         npmrc = f"{indexes.npmrc}audit=false\nfund=false\nupdate-notifier=false\n"
         await box.put("/tmp", {"npmrc": File(npmrc.encode())})
@@ -129,3 +127,33 @@ async def open_installer(
         env |= {"NPM_CONFIG_USERCONFIG": box.path("/tmp/npmrc"), "PIP_NO_INPUT": "1"}
         env |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_ROOT_USER_ACTION": "ignore"}
         yield Installer(box, proxy, env, files)
+
+
+@dataclass(frozen=True, slots=True)
+class InstallSite:
+    """Where installing happens, and where its results are kept."""
+
+    sandbox: Sandbox
+    toolchain: str
+    """Tells apart sandboxes that cannot share what was installed."""
+    base: BoxSpec = field(default_factory=BoxSpec)
+    in_own_image: bool = True
+    """False where tasks bring images."""
+    what: str = "what the tasks need"
+    only: Registries | None = None
+    store: BuildStore = field(default_factory=BuildStore)
+
+    def installer(
+        self, mounts: tuple[Mount, ...], files: Files, workdir: str | None = None
+    ) -> AbstractAsyncContextManager[Installer]:
+        spec = replace(self.base, mounts=mounts, workdir=workdir or self.base.workdir)
+        return open_installer(self.sandbox, spec, files, self.what, self.only)
+
+
+async def toolchain_of(sandbox: Sandbox, tools: Sequence[str] = ()) -> str:
+    """A hash of the sandbox's settings and of these tools, as a box with no task's image has them."""
+    settings, found = sandbox.config, b""
+    if tools:
+        async with sandbox.open(BoxSpec()) as box:
+            found = (await box.exec(["sh", "-c", _TOOLS, "sh", *tools], timeout_s=60)).stdout
+    return digest(sandbox.kind, f"{PYTHON} {settings.image} {settings.read_only}", found)

@@ -1,29 +1,22 @@
-"""An agent's Python: what its files ask for, and a virtual environment that holds it."""
+"""Installing Python packages into a virtual environment, for agents, graders and a repository's tests."""
 
-import posixpath
+import json
 import re
-import tomllib
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from siftloop.core.cache import digest
 from siftloop.core.errors import SandboxError
-from siftloop.core.sandbox import File, Files
-from siftloop.environments.installer import Installer, SetupError
+from siftloop.core.sandbox import Box, File, Files, Mount, Sandbox
+from siftloop.environments.installer import Installer, InstallSite, toolchain_of
+from siftloop.environments.requirements import PROJECT, Needs, needs_of
 from siftloop.sandbox.portable import PORTABLE_BIN
 from siftloop.sandbox.process import complaint
 
 PLACE = "/agent-python"
 SETUP_PREFIX = ".python-packages"
 """Where pip puts what `agent.setup` asks for, inside the agent's folder."""
-REQUIREMENTS, PROJECT = "requirements.txt", "pyproject.toml"
 
-_INCLUDED = re.compile(r"^\s*(?:-[rc]\s*|--(?:requirement|constraint)[ =]\s*)([^\s:]+)(?!\S)", re.MULTILINE)
-_LOCAL = re.compile(
-    r"""^\s*(-e|--editable|-f|--find-links)?[ =]*["']?(\.|[\w.-]+/|[^\s:]+\.(whl|tar\.gz|zip)\b)"""
-    r"|^[^#\n]*\bfile:|^\s*(-f|--find-links)[ =]*[^\s:]+(?!\S)",
-    re.MULTILINE,
-)
 # The environment is read-only, so its pip installs into a folder that it also imports from.
 _START_UP = f"""\
 import os, site, sys, sysconfig
@@ -61,7 +54,7 @@ elif pip=$("$python" -c 'import pip; print(*pip.__path__)' 2>/dev/null); then  #
     chmod 755 "$name"
   done
 else
-  "$python" -m venv "$venv"
+  "$python" -m venv $3 "$venv"
 fi
 for site in "$venv"/lib/*/site-packages; do
   printf %s "$START_UP" > "$site/_siftloop.py"
@@ -79,69 +72,47 @@ _PYTHON = '"$here/../venv/bin/python"'
 RECIPE = _MAKE + _START_UP + _LAUNCHER
 
 
-@dataclass(slots=True)
-class Needs:
-    arguments: list[list[str]] = field(default_factory=list)
-    """For `pip install`, once each, with only `files` at hand."""
-    files: Files = field(default_factory=dict)
-    with_source: list[list[str]] = field(default_factory=list)
-    """The same, for those that need the whole folder, such as a package that lies in it."""
-    project: dict[str, Any] = field(default_factory=dict)
-    """The agent's own name, version and scripts."""
+async def make_venv(
+    installer: Installer, place: str, start_up: str, in_own_image: bool, with_pip: bool = True
+) -> None:
+    """Make `venv` in the box's folder `place`. Each Python that it starts first runs `start_up`.
 
-    def __bool__(self) -> bool:
-        return bool(self.arguments or self.with_source or self.project.get("scripts"))
-
-
-def needs_of(source: Files) -> Needs:
-    needs = Needs()
-    lists, waiting = dict[str, str](), [REQUIREMENTS]
-    for name in waiting:
-        if name in source and name not in lists:
-            lists[name] = text = source[name].data.decode("utf-8-sig", errors="replace")
-            folder = posixpath.dirname(name)
-            waiting += (posixpath.normpath(posixpath.join(folder, path)) for path in _INCLUDED.findall(text))
-    if any(map(_LOCAL.search, lists.values())):
-        needs.with_source.append(["--requirement", REQUIREMENTS])
-    elif re.search(r"^\s*[^#\s]", lists.get(REQUIREMENTS, ""), re.MULTILINE):
-        needs.arguments.append(["--requirement", REQUIREMENTS])
-        needs.files = {name: source[name] for name in lists}
-    try:
-        _add_project(needs, tomllib.loads(source.get(PROJECT, File(b"")).data.decode("utf-8-sig")))
-    except (ValueError, TypeError, AttributeError) as error:
-        raise SetupError(f"Its {PROJECT} cannot be read: {error}.") from error
-    return needs
-
-
-def _add_project(needs: Needs, toml: dict[str, Any]) -> None:
-    project = toml.get("project", {})
-    wanted = [entry.strip() for entry in [] + project.get("dependencies", [])]  # noqa: RUF005 (refuses a string)
-    is_poetry = "dependencies" in toml.get("tool", {}).get("poetry", {}) and not wanted
-    if is_poetry or "dependencies" in project.get("dynamic", ()) or "file:" in " ".join(wanted):
-        needs.with_source.append(["--editable", "."])
-        return
-    if wanted:
-        needs.arguments.append(["--", *sorted(wanted)])
-    scripts = {name: target.strip() for name, target in project.get("scripts", {}).items()}
-    for name, target in scripts.items():
-        if not (re.fullmatch(r"\w[\w.-]*", name) and re.fullmatch(r"[\w.]+:[\w.]+", target)):
-            raise ValueError(f"the script {name!r} must be written as name = 'module:function'")
-    if name := re.sub(r"\W+", "_", project.get("name", "")):
-        needs.project = {"name": name, "version": str(project.get("version", "0")), "scripts": scripts}
-
-
-async def make_environment(installer: Installer, needs: Needs, folder: Path, in_own_image: bool) -> None:
-    """Fill `folder`, which the box has at `PLACE`. `in_own_image` is for an image that all trials share."""
-    box, place = installer.box, installer.box.path(PLACE)
-    base = ["python3", "--system-site-packages"] if in_own_image else [f"{PORTABLE_BIN}/python3"]
-    made = await box.exec(["sh", "-c", _MAKE, "sh", place, *base], env={"START_UP": _START_UP}, timeout_s=600)
-    if not made.ok:
+    An image that all trials share is `in_own_image`: its Python is used, and its packages stay visible.
+    """
+    base = ["python3", "--system-site-packages"] if in_own_image else [f"{PORTABLE_BIN}/python3", ""]
+    base[1] += "" if with_pip else " --without-pip"
+    command = ["sh", "-c", _MAKE, "sh", installer.box.path(place), *base]
+    if not (made := await installer.box.exec(command, env={"START_UP": start_up}, timeout_s=600)).ok:
         raise SandboxError(f"Cannot make a virtual environment. Is python3-venv installed? {complaint(made)}")
-    site = next(folder.glob("venv/lib/*/site-packages")).relative_to(folder)
-    await box.put(box.workdir, needs.files)
-    for arguments in needs.arguments:
-        await installer.run([f"{place}/venv/bin/python", "-m", "pip", "install", "--quiet", *arguments])
 
+
+def pip(command: str, arguments: Sequence[str], python: str = "python") -> list[str]:
+    return [python, "-m", "pip", command, "--quiet", *arguments]
+
+
+async def install_packages(site: InstallSite, needs: Needs) -> Path:
+    """A folder to mount at `PLACE`, with a virtual environment that holds what `needs` can have alone."""
+
+    async def build(folder: Path) -> None:
+        asking = {**needs.files, PROJECT: File(json.dumps(needs.arguments).encode())}
+        async with site.installer((Mount(folder, PLACE, "write"),), asking) as installer:
+            await make_venv(installer, PLACE, _START_UP, site.in_own_image and site.sandbox.has_images)
+            await installer.box.put(installer.box.workdir, needs.files)
+            for arguments in needs.arguments:
+                await installer.run(pip("install", arguments, f"{installer.box.path(PLACE)}/venv/bin/python"))
+            await _add_launchers(installer.box, needs, folder)
+
+    asked = repr([needs.arguments, sorted(needs.files.items()), needs.project])
+    return await site.store.built_once(f"agents/python/{digest(site.toolchain, RECIPE, asked)}", build)
+
+
+async def install_for_grader(sandbox: Sandbox, files: Files) -> Path:
+    """`install_packages` for the requirements.txt, pyproject.toml and lock file among `files`."""
+    return await install_packages(InstallSite(sandbox, await toolchain_of(sandbox)), needs_of(files))
+
+
+async def _add_launchers(box: Box, needs: Needs, folder: Path) -> None:
+    site = next(folder.glob("venv/lib/*/site-packages")).relative_to(folder)
     programs = await box.get(f"{PLACE}/venv/bin")
     commands = dict.fromkeys(("python", "python3", site.parent.name), _PYTHON)
     for name, (data, is_executable) in programs.items():

@@ -7,7 +7,6 @@ from typing import Literal
 
 from siftloop.core.sandbox import Box, Exit, Sandbox
 from siftloop.environments.indexes import Indexes
-from siftloop.environments.installer import allowed_hosts
 from siftloop.environments.proxy import PackageProxy
 from siftloop.transport.proxy import AllowedHosts
 
@@ -29,7 +28,7 @@ async def exec_reaching(
     run = partial(box.exec, argv, timeout_s=timeout_s, user=user)
     if reach != "web":
         return await run(env=env, network=reach), set()
-    indexes, allowed = Indexes(), allowed_hosts(sandbox)
+    indexes, allowed = Indexes(), sandbox.config.allow_hosts
     indexes.hosts, indexes.logins = [], {}  # Only an installer gets the user's private indexes.
     variables = AllowedHosts(allowed).variables("tests")
     variables = {name: value.replace("{gateway}", box.gateway) for name, value in variables.items()}

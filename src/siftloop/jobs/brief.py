@@ -15,7 +15,8 @@ from siftloop.core.sandbox import EVIDENCE, Files
 from siftloop.core.search import Candidate
 from siftloop.core.state import RunState
 from siftloop.environments.installer import SetupError
-from siftloop.environments.python import PLACE, PROJECT, REQUIREMENTS, needs_of
+from siftloop.environments.python import PLACE
+from siftloop.environments.requirements import PROJECT, REQUIREMENTS, needs_of
 from siftloop.jobs.evidence import ShownTrial, trial_folders
 
 MOST_LISTED_FILES = 60

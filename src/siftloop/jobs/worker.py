@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import tempfile
-from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -18,7 +15,8 @@ from siftloop.core.jobs import Result
 from siftloop.core.sandbox import BoxSpec, Files, Sandbox
 from siftloop.core.tasks import Benchmark
 from siftloop.core.trace import Trace
-from siftloop.environments.agent import AgentEnvironment, build_environment
+from siftloop.environments.agent import AgentEnvironment
+from siftloop.environments.cache import EnvironmentCache
 from siftloop.environments.installer import SetupError
 from siftloop.gateway.server import Gateway
 from siftloop.tasks.catalog import TaskSet
@@ -97,13 +95,12 @@ class LocalWorker:
     ) -> None:
         self.config, self.benchmark, self.sandbox = config, benchmark, sandbox
         self.read_commit, self.scratch = read_commit, scratch
-        self._environments: dict[tuple[str, bool], AgentEnvironment | SetupError] = {}
-        """By commit, and by whether the task brings an image. An error says why it cannot be had."""
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._environments = EnvironmentCache(config, sandbox, read_commit, scratch)
 
     async def perform(self, order: Order, client: SessionClient) -> Report:
         try:
-            return await order.execute(self, client)
+            async with self._environments.holding(order.commit, order.ancestor):
+                return await order.execute(self, client)
         except SetupError as error:
             warnings = [f"A child could not be installed. {warning}" for warning in error.warnings]
             return Report(Ending.CRASHED, str(error), warnings=warnings if order.ancestor else [])
@@ -121,24 +118,11 @@ class LocalWorker:
         """The order's candidate, installed. Raises `SetupError`."""
         assert order.commit
         if order.ancestor:  # What the child has left as it was is then in this machine's cache.
-            await self._built(order.ancestor, task, is_child=False)
-        found = await self._built(order.commit, task, is_child=bool(order.ancestor))
+            await self._environments.get(order.ancestor, task, is_child=False)
+        found = await self._environments.get(order.commit, task, is_child=bool(order.ancestor))
         if isinstance(found, SetupError):
             raise found.with_traceback(None)
         return found
-
-    async def _built(self, commit: str, task: BoxSpec, is_child: bool) -> AgentEnvironment | SetupError:
-        key = commit, bool(task.image or task.dockerfile)
-        async with self._turns[commit]:
-            if key not in self._environments:
-                source, folder = await self.read_commit(commit), Path(tempfile.mkdtemp(dir=self.scratch))
-                try:
-                    self._environments[key] = await build_environment(
-                        source, folder, self.config, self.sandbox, task, is_child
-                    )
-                except SetupError as error:
-                    self._environments[key] = error
-        return self._environments[key]
 
 
 @asynccontextmanager

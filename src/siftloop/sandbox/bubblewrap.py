@@ -158,6 +158,8 @@ class BubblewrapBox(HostFolders):
         self._listener = listener
         self._root = sandbox.scratch.new_path()
         self._folders: list[str] = []
+        self._uppers: dict[str, str] = {}
+        """Where each overlay keeps its changes."""
 
     def path(self, inside: str) -> str:
         return inside
@@ -177,11 +179,12 @@ class BubblewrapBox(HostFolders):
                 self._bind(place, self._new_folder())
         self._options = [word for place in sorted(self._binds) for word in self._binds[place]]
         self._options += ["--proc", "/proc", "--remount-ro", "/", "--chdir", self.workdir]
+        changeable = self.hosts | self._uppers
         self._nested = [
-            (self.hosts[outer], files.split(place[len(outer) + 1 :]), os.path.isdir(self._binds[place][1]))
+            (changeable[outer], files.split(place[len(outer) + 1 :]), os.path.isdir(self._binds[place][1]))
             for place in self._binds
             if (outer := max((o for o in self._binds if place.startswith(o + "/")), key=len, default=""))
-            in self.hosts
+            in changeable
         ]
         folders = [
             self._root,
@@ -219,23 +222,12 @@ class BubblewrapBox(HostFolders):
         elif not _is_large(source):
             self._bind(place, folder := self._new_folder())
             files.write(folder, [], files.entries(Path(source), covered))  # Quicker than starting a thread.
-        elif (
-            covered
-            or wanted
-            or place in (self.workdir, *self._spec.writable)
-            or not await sandbox.has_overlays()
-        ):
+        elif wanted or place in (self.workdir, *self._spec.writable) or not await sandbox.has_overlays():
             self._bind(place, folder := self._new_folder())
             await in_thread(files.write, folder, [], files.entries(Path(source), covered))
         else:
-            self._binds[place] = [
-                "--overlay-src",
-                source,
-                "--overlay",
-                self._new_folder(),
-                self._new_folder(),
-                place,
-            ]
+            self._uppers[place] = upper = self._new_folder()
+            self._binds[place] = ["--overlay-src", source, "--overlay", upper, self._new_folder(), place]
 
     async def exec(
         self,

@@ -3,9 +3,12 @@
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 from siftloop.core.config import SandboxConfig
+from siftloop.core.config_file import settings_of
 from siftloop.core.errors import InputError
 from siftloop.core.plugins import find_class
 from siftloop.core.sandbox import ConnectionHandler, Sandbox
@@ -31,7 +34,8 @@ async def open_sandbox(
     """A sandbox that has been seen to work, or `InputError`.
 
     No box can see `hidden`, except through its own mounts. A user's class may lie in `folder`. It is
-    called with `(config, handler, hidden)`, and entered if it is an async context manager.
+    called with `(config, handler, hidden)` and its `Settings` if it has any, and entered if it is an async
+    context manager.
     """
     if sys.platform == "win32":
         raise InputError("The sandboxes need a POSIX system. On Windows, run siftloop inside WSL 2.")
@@ -40,11 +44,22 @@ async def open_sandbox(
     kind = "bubblewrap" if is_native else config.kind
     if kind == "bubblewrap" and sys.platform != "linux":
         raise InputError("Bubblewrap runs only on Linux. Set sandbox.kind to auto, docker or podman.")
-    made = find_class("sandbox.kind", kind, KINDS, folder)(config, handler, hidden)
+    chosen = find_class("sandbox.kind", kind, KINDS, folder)
+    made = chosen(config, handler, hidden, *settings_of(chosen, config.custom, "sandbox.custom", folder))
     if needs_images and not made.has_images:
         raise InputError(
             f"sandbox.kind is '{kind}', which runs no images, but the tasks or sandbox.image name one. "
             "Set sandbox.kind to auto, docker or podman."
         )
     async with made if isinstance(made, AbstractAsyncContextManager) else nullcontext(made) as sandbox:
-        yield sandbox
+        is_complete = isinstance(getattr(sandbox, "config", None), SandboxConfig)
+        yield sandbox if is_complete else cast(Sandbox, _WithConfig(sandbox, config))
+
+
+@dataclass(frozen=True, slots=True)
+class _WithConfig:
+    own: object
+    config: SandboxConfig
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.own, name)

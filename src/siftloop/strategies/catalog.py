@@ -1,10 +1,9 @@
 """Strategies by name. Each is imported only when it is needed."""
 
 from pathlib import Path
-from typing import Any
 
 from siftloop.core.config import SearchConfig
-from siftloop.core.config_file import parse_section
+from siftloop.core.config_file import settings_of
 from siftloop.core.errors import InputError
 from siftloop.core.plugins import find_class
 from siftloop.core.strategy import Strategy
@@ -28,7 +27,7 @@ def make_strategy(config: SearchConfig, folder: Path | None = None) -> Strategy:
     own_table = config.strategy if config.strategy in BUILT_IN else CUSTOM
     for name, table in tables.items():
         if name in BUILT_IN and name != own_table:
-            _arguments(find_class("search.strategy", name, BUILT_IN), name, table)
+            settings_of(find_class("search.strategy", name, BUILT_IN), table, f"search.{name}")
     if config.objective == "cost" and config.strategy in BUILT_IN and config.strategy != "race":
         raise InputError(
             f'{config.strategy} looks only for a higher score. For search.objective = "cost", use race.'
@@ -37,13 +36,5 @@ def make_strategy(config: SearchConfig, folder: Path | None = None) -> Strategy:
         raise InputError(
             f"search.strategy: '{config.strategy}' is no strategy. Name a class with `next` and `standings`."
         )
-    strategy: Strategy = chosen(*_arguments(chosen, own_table, tables.get(own_table, {})))
+    strategy: Strategy = chosen(*settings_of(chosen, tables.get(own_table, {}), f"search.{own_table}"))
     return strategy
-
-
-def _arguments(strategy_class: Any, name: str, table: dict[str, Any]) -> tuple[Any, ...]:
-    if model := getattr(strategy_class, "Settings", None):
-        return (parse_section(model, table, f"search.{name}"),)
-    if table:
-        raise InputError(f"search.{name}: this strategy has no settings. Remove the table.")
-    return ()

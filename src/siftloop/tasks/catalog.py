@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from siftloop.core.config import Config, TasksConfig
+from siftloop.core.config_file import settings_of
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.plugins import find_class
 from siftloop.core.tasks import Benchmark, Task
@@ -80,7 +81,7 @@ def make_benchmark(name: str, config: TasksConfig, folder: Path) -> Benchmark:
     taken = getattr(kind, "config_keys", () if name in KINDS else KIND_KEYS)
     if ignored := sorted(KIND_KEYS.intersection(config.model_fields_set).difference(taken)):
         raise InputError(f"tasks.{ignored[0]} has no effect on {name} tasks. Remove it.")
-    benchmark: Benchmark = kind(config)
+    benchmark: Benchmark = kind(config, *settings_of(kind, config.custom, "tasks.custom", folder))
     if hasattr(benchmark, "config_folder"):
         benchmark.config_folder = folder
     return benchmark

@@ -8,13 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from siftloop.core.cache import built_once, digest
 from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Files, Mount, Sandbox
 from siftloop.core.tasks import Task
 from siftloop.environments import python
-from siftloop.environments.installer import open_installer
-from siftloop.sandbox.base import BaseSandbox
-from siftloop.sandbox.toolchain import PYTHON
+from siftloop.environments.requirements import REQUIREMENTS
 
 RESULTS = "results.json"
 TIMEOUT_S = 600
@@ -79,17 +76,7 @@ async def by_age(box: Box, files: Files) -> list[str]:
 
 async def _environment(requirements: list[str], sandbox: Sandbox) -> Path:
     """The evaluator's own packages, so that no agent's list of them can change a score."""
-    listed = "\n".join(requirements)
-    files = {python.REQUIREMENTS: File(listed.encode())}
-
-    async def build(folder: Path) -> None:
-        spec = BoxSpec((Mount(folder, python.PLACE, "write"),))
-        async with open_installer(sandbox, spec, files) as installer:
-            await python.make_environment(installer, python.needs_of(files), folder, sandbox.has_images)
-
-    image = sandbox.config.image if isinstance(sandbox, BaseSandbox) else None
-    key = digest(sandbox.kind, f"{PYTHON} {image}", python.RECIPE, listed)
-    return await built_once(f"sia-evaluators/{key}", build)
+    return await python.install_for_grader(sandbox, {REQUIREMENTS: File("\n".join(requirements).encode())})
 
 
 async def _python(box: Box, code: str, names: list[str]) -> Exit:

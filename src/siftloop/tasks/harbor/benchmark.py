@@ -1,7 +1,6 @@
 """A folder of Harbor tasks as a benchmark."""
 
 import asyncio
-import math
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -181,8 +180,7 @@ async def _try_out(folder: HarborTask, sandbox: Sandbox) -> None:
 async def _try_box(
     spec: BoxSpec, environment: Environment, users: set[str | int | None], sandbox: Sandbox, script: str = ":"
 ) -> None:
-    disk_mb = getattr(getattr(sandbox, "config", None), "disk_mb", math.inf)
-    if (storage_mb := megabytes(environment.storage_mb, environment.storage) or 0) > disk_mb:
+    if (storage_mb := megabytes(environment.storage_mb, environment.storage) or 0) > sandbox.config.disk_mb:
         raise GradingError(f"It asks for {storage_mb} MB of storage. Raise sandbox.disk_mb.")
     try:
         async with asyncio.timeout(environment.build_timeout_sec) as limit, sandbox.open(spec) as box:
