@@ -1,43 +1,42 @@
-"""How often the verdict says `better`: for equal agents, and for a true gain of 15 points.
+"""How often the verdict says `better`, how often its interval holds, and what it costs, with money to spare.
 
-Tasks differ in difficulty as real ones do (standard deviation 2.2 in logits), and each agent has its own
-lasting luck with each task. Usage: python perf/verdict.py [VERDICTS]
+python -m perf.verdict [--verdicts N] [--only WORDS]
 """
 
-import sys
+import argparse
+from statistics import fmean
 
-import numpy as np
-from scipy.optimize import brentq
-from scipy.special import expit
+from tests.support.verdicts import World
 
-from siftloop.stats.paired import sign_flip_interval
+WORLDS = {
+    "Equal agents, 50 tasks": World(50),
+    "Equal agents, 200 tasks, `repeats = 1`": World(200, repeats=1),
+    "Equal agents, 200 tasks in groups of up to 15": World(200, largest_group=15, luck_sd=2.0),
+    "15 points, 25 tasks": World(25, 0.15),
+    "15 points, 50 tasks": World(50, 0.15),
+    "15 points, 50 tasks, `repeats = 1`": World(50, 0.15, repeats=1),
+    "15 points, 200 tasks": World(200, 0.15),
+    "40 points, 1,000 tasks": World(1000, 0.4),
+    "3 points and otherwise ties, 50 tasks": World(50, 0.03, ties=True),
+    "8 points and otherwise ties, 50 tasks": World(50, 0.08, ties=True),
+}
+LOOKS = "Equal agents, 50 tasks, `repeats = 1`, any of four looks"
 
-TASK_SD, LUCK_SD, START_SCORE = 2.2, 0.5, 0.35
 
-
-def skill_for(score: float) -> float:
-    nodes, weights = np.polynomial.hermite_e.hermegauss(61)
-    spread = np.hypot(TASK_SD, LUCK_SD)
-    return brentq(lambda skill: np.average(expit(skill + spread * nodes), weights=weights) - score, -9, 9)
-
-
-def share_called_better(tasks: int, gain: float, repeats: int, verdicts: int) -> float:
-    rng = np.random.default_rng([tasks, repeats, round(100 * gain)])
-    skills = np.array([[skill_for(START_SCORE)], [skill_for(START_SCORE + gain)]])
-    claims = 0
-    for seed in range(verdicts):
-        chance = expit(skills - rng.normal(0, TASK_SD, tasks) + rng.normal(0, LUCK_SD, (2, tasks)))
-        before, after = rng.binomial(repeats, chance) / repeats
-        claims += sign_flip_interval(after - before, seed=seed)[0] > 0
-    return claims / verdicts
+def row(name, world, count, picks=1):
+    runs = [list(world.verdicts(seed, picks)) for seed in range(count)]
+    better = fmean(any(verdict.outcome == "better" for verdict, _ in run) for run in runs)
+    intervals = [[verdict.interval for verdict, _ in run if verdict.interval] for run in runs]
+    covered = fmean(all(low <= world.gain <= high for low, high in run) for run in intervals)
+    return f"| {name} | {better:.1%} | {covered:.1%} | {fmean(run[-1][1] for run in runs):,.0f} |"
 
 
 if __name__ == "__main__":
-    verdicts = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
-    print(
-        "| Held-out tasks | Equal agents | Gain of 15 points | The same, `repeats = 3` |\n|---|---|---|---|"
-    )
-    for tasks in (10, 25, 50, 100, 200):
-        cases = ((0.0, 1), (0.15, 1), (0.15, 3))
-        shares = (share_called_better(tasks, gain, repeats, verdicts) for gain, repeats in cases)
-        print(f"| {tasks} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--verdicts", type=int, default=2000)
+    parser.add_argument("--only", default="")
+    args = parser.parse_args()
+    print("| True gain, held-out tasks | `better` | Interval holds | Trials |\n| --- | --- | --- | --- |")
+    for name, world in (WORLDS | {LOOKS: World(50, repeats=1)}).items():
+        if args.only in name:
+            print(row(name, world, args.verdicts, 4 if name == LOOKS else 1), flush=True)

@@ -25,11 +25,11 @@ def test_a_sound_project_gets_a_forecast_for_the_cost_that_was_stated_first(tmp_
 
 
 @pytest.mark.parametrize("cap", [0, 0.0001, 0.0007])
-def test_the_cap_holds_and_too_little_money_is_no_fault_of_the_project(tmp_path, command, cap):
+def test_the_cap_holds_and_a_paid_check_approves_only_after_a_finished_trial(tmp_path, command, cap):
     with Provider(adder) as provider:
         make_project(tmp_path, provider, search={"judge": False})
         result = command("check", "--spend", cap, "--json")
-    assert result.returncode == 0 and provider.bill_usd <= cap
+    assert result.returncode == (2 if cap == 0.0001 else 0) and provider.bill_usd <= cap
     assert bool(json.loads(result.stdout)["trials"]) == (cap == 0.0007)
 
 

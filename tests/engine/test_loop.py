@@ -1,6 +1,7 @@
 """The engine, the fold and the verdict together, on an executor whose jobs end as a test says."""
 
 import heapq
+import random
 
 import pytest
 
@@ -49,8 +50,11 @@ class Scripted:
 class OneChild:
     """Makes one child, tries both on every task, and picks the child."""
 
+    def __init__(self, children=1):
+        self.children = children
+
     def next(self, state):
-        if not state.proposals:
+        if state.proposals < self.children:
             return Propose("c0")
         usable = [c for c in state.candidates if c.state != "rejected"]
         return next((Trial(c.id, t) for c in usable for t in state.tasks if t not in c.runs), None)
@@ -64,10 +68,16 @@ def new_state(budget=1000, workers=2, **plan):
     return RunState(Began(0, plan, Limits(budget_usd=budget, max_job_usd=budget, workers=workers), "start"))
 
 
-async def run(executor, state=None, each_turn=lambda engine: None, **options):
+async def run(executor, state=None, each_turn=lambda engine: None, children=1, **options):
     engine = Engine(state or new_state(**options), None, executor)
-    await search_and_confirm(engine, OneChild(), lambda: each_turn(engine))
+    await search_and_confirm(engine, OneChild(children), lambda: each_turn(engine))
     return engine.state
+
+
+async def run_again(executor, state):
+    """The search is reopened, and makes one more child."""
+    state.apply(Resumed(state.seconds, state.limits, reopened=True))
+    await run(executor, state, children=state.search.proposals + 1)
 
 
 def child_wins(job):
@@ -209,12 +219,111 @@ async def test_one_trial_that_the_provider_always_fails_cannot_block_a_run_for_g
 
 
 async def test_each_further_look_halves_the_level():
-    state = await run(Scripted(child_wins))
+    executor = Scripted(lambda job: int(job.candidate[1:]) / 4)
+    state = await run(executor)
     for _ in range(2):
-        state.apply(Resumed(state.seconds, state.limits, reopened=True))
+        await run_again(executor, state)
+    assert (state.pick, state.verdict.level) == ("c3", 0.0125)
+    assert state.verdict.total_error == pytest.approx(0.0875)
+    assert state.spent_by["verdict"] == 80
+
+
+async def test_a_search_that_finds_nothing_better_keeps_its_verdict_for_free():
+    executor = Scripted(lambda job: float(job.candidate != "c0"))
+    state = await run(executor, held_out=HELD_OUT[:6])
+    first = state.verdict
+    for _ in range(3):
+        await run_again(executor, state)
+    assert (first.outcome, state.pick, state.verdict, state.spent_by["verdict"]) == (
+        "better",
+        "c1",
+        first,
+        12,
+    )
+
+
+async def test_a_later_pick_that_is_not_confirmed_does_not_displace_one_that_is():
+    def trial(job):
+        return {"c0": 0, "c1": 0.5, "c2": 0 if job.held_out else 1}[job.candidate]
+
+    state = await run(Scripted(trial))
+    await run_again(Scripted(trial), state)
+    assert (state.pick, state.verdict.outcome, state.verdict.gain) == ("c1", "better", 0.5)
+    assert "found c2" in state.verdict.reason and state.verdict.total_error == pytest.approx(0.075)
+
+
+async def test_more_money_gives_an_inconclusive_pick_another_look_only_if_it_buys_more():
+    state = await run(Scripted(child_wins), budget=16)
+    assert (state.verdict.outcome, state.verdict.tasks) == ("inconclusive", 4)
+    for budget, expected in ((17, ("inconclusive", 4, 0.05)), (100, ("better", 20, 0.025))):
+        state.apply(Resumed(state.seconds, Limits(budget_usd=budget, max_job_usd=9), reopened=True))
         await run(Scripted(child_wins), state)
-    assert (state.verdict.level, state.verdict.total_error) == (0.0125, pytest.approx(0.0875))
-    assert state.spent_by["verdict"] == 40
+        assert (state.verdict.outcome, state.verdict.tasks, state.verdict.level) == expected
+
+
+async def test_a_limit_that_may_be_raised_leaves_half_of_the_money():
+    state = new_state(200, held_out=tuple(f"h{n}" for n in range(500)))
+    state.apply(Resumed(0, Limits(budget_usd=200, max_job_usd=9, max_proposals=1)))
+    await run(Scripted(lambda job: 0.5), state)
+    assert 80 < state.spent_by["verdict"] <= 100
+
+
+async def test_a_clear_gain_on_many_tasks_stops_early():
+    state = await run(Scripted(child_wins), budget=1e6, held_out=tuple(f"h{n}" for n in range(50_000)))
+    assert (state.verdict.outcome, state.verdict.tasks) == ("better", 40)
+    assert state.spent_by["verdict"] <= 82 and not state.unfinished
+
+
+@pytest.mark.parametrize(("plan", "repeats"), [({"choose_repeats": True}, {4, 8, 16}), ({"repeats": 2}, {2})])
+async def test_spare_money_buys_repeats_of_noisy_agents_unless_the_user_set_them(plan, repeats):
+    rng = random.Random(0)
+    executor = Scripted(
+        lambda job: float(rng.random() < 0.5 + 0.15 * child_wins(job)), seconds=lambda job: 0.01
+    )
+    verdict = (await run(executor, budget=1e4, **plan)).verdict
+    assert verdict.repeats in repeats and (verdict.outcome == "better") == (repeats != {2})
+
+
+async def test_repeats_end_once_they_change_nothing():
+    executor = Scripted(lambda job: child_wins(job) * (job.task in HELD_OUT[:6]))
+    verdict = (await run(executor, choose_repeats=True)).verdict
+    assert (verdict.outcome, verdict.repeats) == ("better", 2)
+
+
+async def test_related_tasks_are_one_piece_of_evidence():
+    groups = {task: f"customer {n % 4}" for n, task in enumerate(HELD_OUT)}
+    verdict = (await run(Scripted(child_wins), groups=groups)).verdict
+    assert (verdict.outcome, verdict.tasks, verdict.groups, verdict.gain) == ("inconclusive", 20, 4, 1)
+
+
+async def test_a_few_large_groups_share_the_money():
+    groups = {f"h{n}": f"customer {n % 8}" for n in range(4000)}
+    verdict = (await run(Scripted(child_wins), budget=100, held_out=tuple(groups), groups=groups)).verdict
+    assert (verdict.outcome, verdict.groups) == ("better", 8)
+
+
+@pytest.mark.parametrize(("tripped", "outcome"), [("c1", "inconclusive"), ("c0", "better")])
+async def test_tripping_the_grader_does_not_pay(tripped, outcome):
+    def trial(job):
+        if job.task in HELD_OUT[::3]:
+            return Ending.GRADER_FAILED if job.candidate == tripped else 1.0
+        return 0.5 + child_wins(job) / 2
+
+    verdict = (await run(Scripted(trial), workers=1)).verdict
+    assert (verdict.outcome, verdict.tasks, verdict.gain) == (outcome, 13, 0.5)
+    assert (
+        (verdict.interval[0] <= 0) == ("could not be graded" in (verdict.reason or "")) == (tripped == "c1")
+    )
+
+
+@pytest.mark.parametrize(
+    ("usd", "trial", "kept"), [(0, child_wins, 0), (1, child_wins, 100), (1, bool, 2500)]
+)
+async def test_the_search_leaves_the_verdict_only_what_the_gain_needs(usd, trial, kept):
+    search, held_out = (tuple(f"{side}{n}" for n in range(1000)) for side in "sh")
+    executor = Scripted(lambda job: float(trial(job)), usd=lambda job: usd)
+    state = await run(executor, budget=1e4, tasks=search[:50], held_out=held_out)
+    assert 1e4 - state.search.budget_usd == pytest.approx(kept)
 
 
 async def test_a_task_whose_grader_keeps_failing_is_left_out():

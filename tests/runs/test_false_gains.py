@@ -51,7 +51,7 @@ def test_more_budget_does_not_lift_a_cap_that_the_start_ran_into(tmp_path):
         "improve.sh": NO_REAL_CHANGE,
     }
     with Provider(lambda body: Reply(adder(body), input_tokens=0, output_tokens=50)) as provider:
-        search = PLAIN | {"budget_usd": 0.0018, "max_proposals": 1, "workers": 1}
+        search = PLAIN | {"budget_usd": 0.0018, "max_job_usd": 0.00018, "max_proposals": 1, "workers": 1}
         config = make_project(tmp_path, provider, rows=10, files=files, search=search)
         first = siftloop.run(config, out=tmp_path / "run")
         assert first.candidates[0].score == 0

@@ -112,7 +112,7 @@ async def test_the_api_works_inside_a_running_loop_and_a_finished_run_can_be_giv
     assert siftloop.resume(first) == first
     more = siftloop.resume(first, overrides=["search.max_proposals=2"])
     assert (first.proposals, more.proposals) == (1, 2)
-    assert (more.verdict.level, more.verdict.total_error) == (0.025, pytest.approx(0.075))
+    assert (more.best, more.verdict) == (first.best, first.verdict)
 
 
 def test_a_secret_in_the_configuration_is_not_recorded_and_a_resume_still_has_it(tmp_path):

@@ -16,7 +16,8 @@ from siftloop.core.jobs import Child, Compare, Propose, Scored, Trial, Voted
 from siftloop.core.sandbox import File
 from siftloop.core.state import RunState
 from siftloop.core.trace import Call, Trace, Usage
-from siftloop.engine.verdict import give_verdict, plan_look
+from siftloop.engine.looks import plan_look
+from siftloop.engine.verdict import give_verdict
 from siftloop.store.folder import RunFolder
 
 IDEAS = [
@@ -108,7 +109,8 @@ class _Writer:
             self.record(ev.Warned(self.state.seconds, self.text))
 
     def confirm(self, ending):
-        self.record(look := plan_look(self.state, self.state.seconds))
+        look = plan_look(self.state, self.state.seconds)
+        self.record(msgspec.structs.replace(look, earliest=None))
         for task in look.tasks:
             for side in ("c0", look.pick):
                 self.trial(side, task)

@@ -16,7 +16,8 @@ from siftloop.core.jobs import Checked, Child, Merge, Prepare, Propose, Scored, 
 from siftloop.core.sandbox import File
 from siftloop.core.state import RunState
 from siftloop.core.trace import Call, Trace, Usage
-from siftloop.engine.verdict import give_verdict, plan_look
+from siftloop.engine.looks import plan_look
+from siftloop.engine.verdict import give_verdict
 from siftloop.store.folder import RunFolder
 
 LABELS = ("billing", "refund", "shipping", "account")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.forecast import Forecast, forecast
-from siftloop.api.planning import FEWEST_TO_CONFIRM, make_limits
+from siftloop.api.planning import make_limits
 from siftloop.api.runtime import ConfigSource, Runtime, as_config, open_runtime
 from siftloop.api.search import free_checks, read_goal, roles_of
 from siftloop.core.config import Config, Role
@@ -21,6 +21,7 @@ from siftloop.core.errors import InputError
 from siftloop.core.events import Limits, Plan
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import REFERENCE, UNTOUCHED, Job, Trial
+from siftloop.core.power import FEWEST_TO_CONFIRM
 from siftloop.core.search import Measurement
 from siftloop.core.strategy import rewrites_start
 from siftloop.core.trace import Trace
@@ -168,7 +169,7 @@ class _Checker:
                 self.problems.append(f"The model {model.name} does not answer. {report.detail}")
 
     async def try_start(self) -> None:
-        state, tried = self.engine.state, 0
+        state, tried, ends = self.engine.state, 0, []
         first = len(state.jobs)
         while batch := self._next_tasks(tried):
             await run_trials(self.engine, [state.baseline], batch)
@@ -181,7 +182,10 @@ class _Checker:
         elif ungraded := {j.task: e.detail for j, e in ends if isinstance(j, Trial) and e.sequel == "drop"}:
             self._found(list(ungraded), tried, "could not be graded", next(iter(ungraded.values())))
         elif not self.scored:
-            self.runtime.warnings.append(f"${self.cap_usd:.4g} did not cover one trial. Raise --spend.")
+            self.problems.append(
+                f"${self.cap_usd:.4g} did not cover one trial, so it is not known whether the agent works or "
+                "what the budget buys. Raise --spend, and the budget if that is lower."
+            )
         if self.scored:
             self._judge_start()
 

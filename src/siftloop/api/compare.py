@@ -12,11 +12,13 @@ from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.runtime import ConfigSource, Runtime, Watch, agent_of, as_config, open_runtime
 from siftloop.core.config import Config
 from siftloop.core.errors import InputError
-from siftloop.core.events import Halt, Verdict
+from siftloop.core.events import Halt, LookBegan, Verdict
 from siftloop.core.sandbox import Files
-from siftloop.engine.evaluation import run_trials
+from siftloop.engine.looks import FIRST_LEVEL
+from siftloop.engine.pairs import grouped
 from siftloop.engine.sequential import Match
 from siftloop.store.repository import UserRepository
+from siftloop.tasks.groups import group_names
 from siftloop.tasks.split import shuffled
 
 
@@ -56,14 +58,18 @@ async def _compare(
                 await runtime.require_start(commit, tasks)
             except InputError as error:
                 raise InputError(f"{side}: {error}") from error
-        engine = runtime.evaluation(planning.evaluation_plan(runtime, held_out=tasks), limits, [old, new])
-        sides, each_turn = list(engine.state.search.by_id), watch and partial(watch, engine)
-        match, repeats = Match(engine.state, sides[1], tasks), config.tasks.repeats
+        plan = planning.evaluation_plan(
+            runtime, held_out=tasks, groups=group_names([*runtime.tasks.values()])
+        )
+        engine = runtime.evaluation(plan, limits, [old, new])
+        in_order = tuple(task for group in grouped(plan, tasks) for task in group)
+        engine.record(LookBegan(0.0, engine.state.search.candidates[1].id, in_order, FIRST_LEVEL, earliest=1))
+        match = Match(engine.state)
         with interrupts.handled_by(engine.interrupt):
-            await run_trials(engine, sides, tasks, repeats=repeats, stop=match.is_clear, each_turn=each_turn)
-    verdict, early = match.verdict(cut_short=bool(engine.halt)), match.is_clear()
+            await match.play(engine, watch and partial(watch, engine))
+    verdict, early = match.verdict(cut_short=bool(engine.halt)), match.stopped_early
     state, reason = (None if early else engine.halt) or ("finished", None)
-    if not (early or engine.halt or match.complete):
+    if not (early or engine.halt or match.is_over()):
         runtime.warnings.append(
             "The budget ran out before the tasks did. Raise it to compare on all of them."
         )

@@ -7,14 +7,14 @@ from statistics import fmean, pvariance
 
 from msgspec import Struct
 
-from siftloop.api.planning import FEWEST_TO_CONFIRM
 from siftloop.core.config import Config, Role
 from siftloop.core.events import Limits, Plan
 from siftloop.core.jobs import Scored
+from siftloop.core.power import DISAGREEMENT, FEWEST_TO_CONFIRM, FOUR_IN_FIVE, verdict_money
 from siftloop.core.search import Measurement
-from siftloop.core.state import VERDICT_MARGIN, VERDICT_SHARE, RunState
+from siftloop.core.state import RunState
 from siftloop.core.trace import Usage
-from siftloop.engine.verdict import PRICE_MARGIN
+from siftloop.engine.looks import PRICE_MARGIN
 from siftloop.gateway.models import models_of
 from siftloop.gateway.secrets import Secrets
 
@@ -22,10 +22,6 @@ from siftloop.gateway.secrets import Secrets
 PROPOSAL, PROPOSAL_S = Usage(input=100_000, cache_read=60_000, output=6_000), 120
 VOTE, VOTE_S, VOTES = Usage(input=8_000, output=600), 10, 4
 TRIALS_PER_CANDIDATE = (50, 8)
-DISAGREEMENT = 0.33
-"""The share of pass-or-fail tasks on which two runs differ. It reproduces `perf/verdict.py`."""
-_FOUR_IN_FIVE = 1.96 + 0.84
-"""Standard errors that a gain needs for a 5% test to find it four times in five."""
 
 
 class Forecast(Struct, frozen=True, kw_only=True):
@@ -57,7 +53,7 @@ def forecast(
     votes = VOTES if plan.judges else 0
     proposal_usd = _price(config, "improver", PROPOSAL) + (votes and votes * _price(config, "judge", VOTE))
     pair_usd, held_out = 2 * plan.repeats * trial_usd, len(plan.held_out)
-    kept_usd = min(VERDICT_SHARE * limits.budget_usd, held_out * pair_usd * VERDICT_MARGIN)
+    kept_usd = verdict_money(plan, limits.budget_usd, 2 * trial_usd)
     held_out = min(held_out, int(kept_usd / (pair_usd * PRICE_MARGIN))) if pair_usd else held_out
     verdict_s = math.ceil(2 * plan.repeats * held_out / limits.workers) * trial_s
 
@@ -100,7 +96,7 @@ def _confirmable(scores: Sequence[float], items: int, repeats: int) -> tuple[flo
         return None, None
     if set(scores) <= {0, 1}:
         smallest = FEWEST_TO_CONFIRM / (items * repeats)
-        likely = _FOUR_IN_FIVE * math.sqrt(DISAGREEMENT / (items * repeats))
+        likely = FOUR_IN_FIVE * math.sqrt(DISAGREEMENT / (items * repeats))
         # With few tasks, what matters is to win enough of them even on a bad day.
         return smallest, min(max(likely, (FEWEST_TO_CONFIRM + 2) / (items * repeats)), 1.0)
-    return None, _FOUR_IN_FIVE * math.sqrt(2 * pvariance(scores) / items) or None
+    return None, FOUR_IN_FIVE * math.sqrt(2 * pvariance(scores) / items) or None

@@ -18,12 +18,11 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError
 from siftloop.core.events import Limits, Plan
 from siftloop.core.jobs import Judge, Trial
+from siftloop.core.power import FEWEST_TO_CONFIRM
 from siftloop.core.state import RunState
 from siftloop.gateway.secrets import MASK
 from siftloop.tasks.split import split_tasks, tasks_digest
 
-FEWEST_TO_CONFIRM = 6
-"""With fewer held-out tasks, even winning them all could be chance."""
 JOB_SHARE = 0.1
 JOB_SHARE_WITH_FEW_TASKS = 0.5
 
@@ -62,13 +61,20 @@ async def make_plan(runtime: Runtime) -> Plan:
     search, held_out = (tuple(t for t in ids if t not in left_out) for ids in (split.search, split.held_out))
     if not search:
         raise InputError(f"No search task can be graded on this machine. {describe_left_out(left_out)[0]}")
-    if 0 < (count := len(split.sealed_items or held_out)) < FEWEST_TO_CONFIRM:
+    if (
+        0
+        < (count := len(split.sealed_items or {split.groups.get(t, t) for t in held_out}))
+        < FEWEST_TO_CONFIRM
+    ):
+        unrelated = " that are unrelated to each other" if count < len(held_out) else ""
         runtime.warnings.append(
-            f"It takes {FEWEST_TO_CONFIRM} held-out tasks to confirm a gain, and there are {count}. Add more."
+            f"It takes {FEWEST_TO_CONFIRM} held-out tasks{unrelated} to confirm a gain, and there are "
+            f"{count}. Add more."
         )
     return replace(
         evaluation_plan(runtime, search, held_out, split.groups),
         kind="search",
+        choose_repeats="repeats" not in config.tasks.model_fields_set,
         strategy=config.search.strategy,
         sealed_items=split.sealed_items,
         judges=judges_of(config),
@@ -105,6 +111,7 @@ def make_limits(runtime: Runtime, task_count: int) -> Limits:
     return Limits(
         budget_usd=budget_usd,
         max_job_usd=search.max_job_usd or share * budget_usd,
+        cap_is_fixed=search.max_job_usd is not None,
         workers=search.workers,
         max_proposals=search.max_proposals,
         max_minutes=search.max_minutes,
@@ -121,16 +128,17 @@ def money_at_first_score(state: RunState, config: Config) -> SearchConfig | None
 
 def keep_job_cap(state: RunState, config: Config, limits: Limits) -> Limits:
     """Another cap would make a gain of what merely no longer runs into it."""
-    old, new = state.limits.max_job_usd, limits.max_job_usd
+    old, new = (each.max_job_usd if each.cap_is_fixed else math.inf for each in (state.limits, limits))
     ends = [each.end for each in state.jobs if isinstance(each.job, Trial) and each.end]
-    if new == old or not any(end.ending == Ending.OVER_JOB_CAP or new < min(old, end.usd) for end in ends):
+    was_reached = old < math.inf and any(end.ending == Ending.OVER_JOB_CAP for end in ends)
+    if new == old or not (was_reached or any(new < min(old, end.usd) for end in ends)):
         return limits
     if config.search.max_job_usd:
         raise InputError(
-            f"Changing search.max_job_usd from ${old:.4g} would make this run's scores incomparable, since "
+            f"Changing search.max_job_usd to ${new:.4g} would make this run's scores incomparable, since "
             "some of its trials would have ended otherwise. Leave it, or start a new run."
         )
-    return replace(limits, max_job_usd=old)
+    return replace(limits, max_job_usd=old, cap_is_fixed=True)
 
 
 def require_an_end(runtime: Runtime, limits: Limits) -> None:

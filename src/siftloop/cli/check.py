@@ -39,8 +39,10 @@ def execute(args: Namespace) -> int:
         note(f"Warning: {warning}")
     for problem in result.problems:
         note(f"Problem: {problem}")
-    if result.ok and not args.json:
+    if result.ok and result.trials and not args.json:
         tell("Nothing was found that would spoil a run. `siftloop run` starts it.")
+    elif result.ok and not args.json:
+        tell("No trial was run, so it is not known whether the agent works or what the budget buys.")
     return 0 if result.ok else BAD_INPUT
 
 

@@ -16,6 +16,8 @@ class Limits(Struct, frozen=True, kw_only=True):
 
     budget_usd: float
     max_job_usd: float
+    cap_is_fixed: bool = True
+    """Else `max_job_usd` is only the least cap, and each job's follows what such jobs have cost."""
     workers: int = 1
     max_proposals: int | None = None
     max_minutes: float | None = None
@@ -38,6 +40,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     slices: dict[str, str] = {}
     """By task, for those that have one."""
     repeats: int = 1
+    choose_repeats: bool = False
+    """The user set none, so a verdict may take more."""
     judges: tuple[Judge, ...] = ()
     lower_is_better: bool = False
     objective: Literal["score", "cost"] = "score"
@@ -46,6 +50,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     data_digest: str = ""
     max_runs: dict[str, dict[str, int]] | None = None
     """Where trials replay recorded runs: how many there are, by candidate and task."""
+
+    @property
+    def needs_only_a_gain(self) -> bool:
+        """Else the verdict must also rule out a small loss, which takes many tasks whatever the gain."""
+        return self.objective == "score"
 
 
 class Estimate(Struct, frozen=True, array_like=True):
@@ -78,7 +87,14 @@ class Verdict(Struct, frozen=True):
     total_error: float | None = None
     """The sum of the levels of all looks so far."""
     reason: str | None = None
-    """Why there are no figures."""
+    """Why there are no figures, or what else it takes to read them."""
+    groups: int | None = None
+    """The independent units among the tasks."""
+    repeats: int | None = None
+
+    @property
+    def confirms(self) -> bool:
+        return self.outcome in ("better", "cheaper")
 
 
 class Began(Record, frozen=True):
@@ -178,6 +194,10 @@ class LookBegan(Record, frozen=True):
     pick: str
     tasks: tuple[str, ...]
     level: float
+    repeats: tuple[int, ...] = ()
+    """By the end of each pass over the tasks. By default one pass, of the plan's repeats."""
+    earliest: int | None = None
+    """From how many groups on the first pass may stop early. By default it never does."""
 
 
 class Halted(Record, frozen=True):

@@ -23,11 +23,8 @@ from siftloop.core.jobs import (
     Voted,
 )
 from siftloop.core.objective import Objective
+from siftloop.core.power import money_to_keep
 from siftloop.core.search import START, TRY, Candidate, Measurement, PastRuling, SearchState, Vote
-
-VERDICT_SHARE = 0.25
-VERDICT_MARGIN = 1.5
-"""The pick may well cost more per task than the candidates that came before it."""
 
 
 @dataclass(slots=True)
@@ -88,6 +85,10 @@ class RunState:
         self.held_out: dict[tuple[str, str], list[JobRecord]] = {}
         """The held-out trials that counted or were given up, by candidate and task."""
         self.verdict: ev.Verdict | None = None
+        self.verdicts: dict[str, tuple[ev.LookBegan, ev.Verdict]] = {}
+        """Each pick's latest look that gave figures."""
+        self.confirmed: str | None = None
+        """The latest pick that a verdict confirmed."""
         self._search_tasks = frozenset(began.plan.tasks)
         self._failures: list[tuple[int, Candidate, int]] = []
         self._keep_verdict_money()
@@ -102,6 +103,10 @@ class RunState:
     def baseline(self) -> str:
         """What the verdict compares with: the start, or its first heir if the strategy set it aside."""
         return next((each.id for each in self.search.candidates if each.state == "admitted"), START)
+
+    @property
+    def total_error(self) -> float:
+        return sum(look.level for look in self.looks if look.tasks)
 
     def candidate(self, name: str) -> Candidate:
         """The one that a user names."""
@@ -299,13 +304,8 @@ class RunState:
         self.search.spent_usd = self.spent_usd
 
     def _keep_verdict_money(self) -> None:
-        plan, search = self.plan, self.search
-        kept = VERDICT_SHARE * self.limits.budget_usd if plan.held_out else 0.0
-        if kept and search.tallies["trial"].count:
-            usual, pick = search.price("trial"), search.by_id[self.pick]
-            pair = max(usual, search.start.usd_per_trial or 0.0) + max(usual, pick.usd_per_trial or 0.0)
-            kept = min(kept, len(plan.held_out) * plan.repeats * pair * VERDICT_MARGIN)
-        search.budget_usd = self.limits.budget_usd - kept
+        kept = money_to_keep(self.plan, self.search, self.search.by_id[self.pick])
+        self.search.budget_usd = self.limits.budget_usd - kept
 
     def _ruled(self, event: ev.Ruled) -> None:
         candidate = self.search.by_id[event.candidate]
@@ -321,6 +321,7 @@ class RunState:
         self.pick, self.other_picks = event.standings.pick, event.standings.other_picks
         self.conclusion = event.standings.conclusion
         self.estimates.update(event.standings.estimates)
+        self._keep_verdict_money()
         if estimate := self.estimate(self.pick):
             self.leads.append(Lead(event.at, self.spent_usd, self.pick, estimate))
 
@@ -334,6 +335,9 @@ class RunState:
     def _halted(self, event: ev.Halted) -> None:
         self.state, self.reason, self.verdict = event.state, event.reason, event.verdict
         self.allowed_usd = self.spent_usd
+        if event.verdict and event.verdict.tasks and self.looks and (look := self.looks[-1]).tasks:
+            self.verdicts[look.pick] = look, event.verdict
+            self.confirmed = look.pick if event.verdict.confirms else self.confirmed
 
 
 _ACCOUNTS = {

@@ -1,6 +1,7 @@
 """The hard cap: every call reserves its worst case here before it is sent."""
 
 import asyncio
+import math
 from collections.abc import Callable
 
 from siftloop.core.errors import JobCapError, OutOfMoneyError
@@ -45,6 +46,10 @@ class Ledger:
         self._open_reservations -= 1
         # Rounding must not leave a phantom reservation that someone would wait on for ever.
         self.reserved_usd = self.reserved_usd - reserved_usd if self._open_reservations else 0.0
+        self.wake()
+
+    def wake(self) -> None:
+        """Has every waiting call ask again."""
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             if not waiter.done():
@@ -58,18 +63,22 @@ class Ledger:
 class JobAccount:
     """One job's `Account`. It can pass its own cap by one call, but never the ledger's limit."""
 
-    def __init__(self, ledger: Ledger, cap_usd: float) -> None:
+    def __init__(
+        self, ledger: Ledger, cap_usd: float | Callable[[], float], must_wait: Callable[[], bool] = bool
+    ) -> None:
         self.spent_usd = 0.0
         self._ledger = ledger
-        self._cap_usd = cap_usd
+        self._cap_usd = cap_usd if callable(cap_usd) else lambda: cap_usd
+        self._must_wait = must_wait
         self._reservations: list[float] = []
 
     async def reserve(self, usd: float) -> None:
         while True:
-            if usd and self.spent_usd and self.spent_usd >= self._cap_usd:
-                raise JobCapError(f"The job spent its cap of ${self._cap_usd:.4g} (search.max_job_usd).")
             in_flight = sum(self._reservations)
-            has_room = not (usd and in_flight) or self.spent_usd + in_flight < self._cap_usd
+            cap_usd = self._cap_usd() if self.spent_usd or in_flight else math.inf
+            if usd and self.spent_usd >= cap_usd:
+                raise JobCapError(f"The job spent its cap of ${cap_usd:.4g} (search.max_job_usd).")
+            has_room = not usd or (self.spent_usd + in_flight < cap_usd and not self._must_wait())
             if has_room and self._ledger.try_reserve(usd):
                 self._reservations.append(usd)
                 return

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
+from functools import partial
 
 from siftloop.core import events as ev
 from siftloop.core.endings import POLICIES, Ending, Sequel, sequel
@@ -12,6 +13,7 @@ from siftloop.core.money import covers
 from siftloop.core.search import SearchState
 from siftloop.core.state import JobRecord, RunState
 from siftloop.core.strategy import Decision, Ruling
+from siftloop.engine.caps import JobCaps
 from siftloop.engine.ledger import JobAccount, Ledger
 from siftloop.store.journal import Journal
 
@@ -33,6 +35,7 @@ class Engine:
         self._epoch = executor.now() - state.seconds
         self._ledger = Ledger(state.spent_usd, self._limit_usd, self._allow)
         self._accounts: dict[int, JobAccount] = {}
+        self._caps = JobCaps(state, self._accounts)
         self._attempts: Counter[int] = Counter()
         self._to_restart = deque(state.unfinished)
         self._tries: dict[int, asyncio.Future[JobRecord]] = {}
@@ -46,6 +49,9 @@ class Engine:
         self._out_of_money = False
         try:
             while not self._stop_now:
+                if unaffordable := self._caps.why_unaffordable():  # The running jobs would only spend more.
+                    self.halt = self.halt or ("paused", unaffordable)
+                    break
                 self._fill_slots(decide)
                 if each_turn:
                     each_turn()
@@ -80,6 +86,7 @@ class Engine:
         return list(self._accounts)
 
     def open_account(self) -> JobAccount:
+        """For a call that is no job's."""
         return JobAccount(self._ledger, self.state.limits.max_job_usd)
 
     def now(self) -> float:
@@ -126,7 +133,8 @@ class Engine:
 
     def _start(self, number: int, job: Job, delay_s: float = 0.0) -> None:
         self.record(ev.JobStarted(self.now(), number, job))
-        account = self._accounts[number] = self.open_account()
+        cap_usd, must_wait = partial(self._caps.cap_usd, job), partial(self._caps.must_wait, number)
+        account = self._accounts[number] = JobAccount(self._ledger, cap_usd, must_wait)
         self._executor.submit(number, job, account, delay_s)
 
     def _finish(self, outcome: JobOutcome) -> None:
@@ -181,9 +189,12 @@ class Engine:
         usd = self._accounts.pop(outcome.number).spent_usd
         trace = self._journal.add_blob(outcome.trace) if self._journal and outcome.trace else None
         result = outcome.result if then == "count" else None
-        self.record(
-            ev.JobEnded(self.now(), outcome.number, outcome.ending, then, result, usd, outcome.detail, trace)
+        end = ev.JobEnded(
+            self.now(), outcome.number, outcome.ending, then, result, usd, outcome.detail, trace
         )
+        self.record(end)
+        self._caps.note(self.state.jobs[outcome.number].job, end)
+        self._ledger.wake()
         if then != "retry" and (waiting := self._tries.pop(outcome.number, None)):
             waiting.set_result(self.state.jobs[outcome.number])
 

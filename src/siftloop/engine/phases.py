@@ -6,9 +6,9 @@ from collections.abc import Callable
 from siftloop.core.events import Estimate, Halted, Ranked, Standings
 from siftloop.core.search import MOST_BARREN_PROPOSALS
 from siftloop.core.strategy import Strategy
-from siftloop.engine.evaluation import run_trials
+from siftloop.engine.looks import plan_look
 from siftloop.engine.loop import Engine
-from siftloop.engine.verdict import give_verdict, plan_look
+from siftloop.engine.verdict import confirm
 
 RANK_EVERY_S = 1.0
 NOTICEABLE = 0.002
@@ -28,13 +28,8 @@ async def search_and_confirm(engine: Engine, strategy: Strategy, each_turn: Call
         if not engine.halt:
             _explain_early_end(engine)
             engine.record(plan_look(state, engine.now()))
-    if not engine.halt:
-        sides, tasks = (state.baseline, state.looks[-1].pick), state.looks[-1].tasks
-        await run_trials(engine, sides, tasks, repeats=state.plan.repeats, each_turn=each_turn)
-    if engine.halt:
-        engine.record(Halted(engine.now(), *engine.halt))
-    else:
-        engine.record(Halted(engine.now(), "finished", verdict=give_verdict(state)))
+    verdict = None if engine.halt else await confirm(engine, each_turn)
+    engine.record(Halted(engine.now(), *engine.halt or ("finished", ""), verdict=verdict))
     engine.flush()
 
 

@@ -1,79 +1,188 @@
-"""A verdict that may come early: two agents meet task by task until the answer is clear."""
+"""The stopping rule of a verdict: two agents meet task by task, then again, until the answer is clear."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable
+from statistics import NormalDist
 
 from msgspec.structs import replace
 
 from siftloop.core.events import Outcome, Verdict
-from siftloop.core.search import START
 from siftloop.core.state import RunState
-from siftloop.engine.verdict import FIRST_LEVEL, Pairs, describe, paired_results
-from siftloop.stats.paired import sign_flip_interval
+from siftloop.engine.evaluation import run_trials
+from siftloop.engine.loop import Engine
+from siftloop.engine.pairs import Pairs, Sample, grouped, paired_results
+from siftloop.stats.paired import gain_interval, mean_is_above, sign_flip_interval
 from siftloop.stats.sequential import Bets
 
-EARLY_LEVEL = 0.01
-"""The part of the error level that pays for stopping early. The rest goes to a run's own test, at the end."""
+BETS_SHARE, PASS_SHARE = 0.2, 0.08
+"""Of the error level: for stopping within the first pass; for stopping after it, and again for all later
+passes together. The rest goes to the final test, which six straight wins still pass."""
 LOOK_EVERY = 0.02
-"""A look reads all results, so the next waits for this share more."""
+"""A bet reads all results, so the next waits for this share more."""
+LITTLE_NOISE = 1 / 3
+"""Where chance between repeats makes up no more of the differences, further repeats would add little."""
+REPEATS_TO_GIVE_UP = 4
+
+Test = Callable[[Pairs], tuple[float, float]]
+"""Gives an interval for the gain."""
 
 
 class Match:
-    """Results count in the order of `tasks`, so that how long a trial takes decides nothing."""
+    """The run's last look. Results count in its order, so that how long a trial takes decides nothing."""
 
-    def __init__(self, state: RunState, rival: str, tasks: Sequence[str]) -> None:
-        self._state, self._rival, self._tasks = state, rival, tasks
-        self._finished = 0
-        self._next_look = 1
-        self._early: Verdict | None = None
+    def __init__(self, state: RunState) -> None:
+        self._state, self._look = state, state.looks[-1]
+        self._sides = (state.baseline, self._look.pick)
+        self._groups = grouped(state.plan, self._look.tasks)
+        self.passes = self._look.repeats or (state.plan.repeats,)
+        self._pass = self._finished = 0
+        self._next_bet = self._look.earliest or len(self._groups)
+        self._bets_level = BETS_SHARE * self._look.level if self._next_bet < len(self._groups) else 0.0
+        self._verdict: Verdict | None = None
+        self.stopped_early = False
 
-    @property
-    def complete(self) -> bool:
-        return self._finished == len(self._tasks)
+    async def play(self, engine: Engine, each_turn: Callable[[], None] | None) -> None:
+        for number, repeats in enumerate(self.passes):
+            tasks = self._look.tasks
+            await run_trials(
+                engine, self._sides, tasks, repeats=repeats, stop=self.is_over, each_turn=each_turn
+            )
+            if engine.halt or self.is_over() or self._pass <= number:
+                break
 
-    def is_clear(self) -> bool:
-        while not self._early and not self.complete and self._has_ended(self._tasks[self._finished]):
+    def is_over(self) -> bool:
+        while not self._verdict and self._groups and self._has_ended(self._groups[self._finished]):
             self._finished += 1
-            if self._finished == self._next_look and not self.complete:
-                self._next_look += 1 + int(LOOK_EVERY * self._finished)
-                pairs = self._pairs()
-                if pairs.before and (outcome := self._clear_outcome(pairs)):
-                    self._early = self._at_any_time(pairs, outcome)
-        return self._early is not None
+            if self._finished == len(self._groups):
+                self._verdict = self._after_pass()
+                self._pass, self._finished = self._pass + 1, 0
+            elif self._finished == self._next_bet and not self._pass:
+                self._next_bet += 1 + int(LOOK_EVERY * self._finished)
+                self._verdict = self._by_bets(only_if_clear=True)
+                self.stopped_early = self._verdict is not None
+        return self._verdict is not None
 
     def verdict(self, *, cut_short: bool = False) -> Verdict:
-        """`cut_short` is for an end that somebody chose, which the final test does not allow for."""
-        self.is_clear()
-        if self._early:
-            return self._early
-        if not (pairs := self._pairs()).before:
+        """`cut_short` is for an end that somebody chose, which the final test does not allow for.
+
+        Where the money ended, what follows the first unfinished task is left out, or else the unfinished
+        pass, so that no result decides whether it is kept.
+        """
+        if not self.is_over() and cut_short and self._bets_level:
+            return self._by_bets(only_if_clear=False) or Verdict("unconfirmed")
+        if self._verdict:
+            return self._verdict
+        whole = (self._pass - 1, len(self._groups)) if self._pass else (0, self._finished)
+        return self._by_signs(*self._pairs(*whole), self._final_level)
+
+    @property
+    def _final_level(self) -> float:
+        return self._look.level * (1 - PASS_SHARE * min(len(self.passes) - 1, 2)) - self._bets_level
+
+    def _has_ended(self, tasks: list[str]) -> bool:
+        ended, repeats = self._state.held_out, self.passes[self._pass]
+        return all(
+            len(ended.get((side, task), ())) >= repeats for task in reversed(tasks) for side in self._sides
+        )
+
+    def _pairs(self, number: int, groups: int) -> tuple[Pairs, Pairs]:
+        """As graded, and with the pick's ungraded answers scored worst: tripping a grader must not pay."""
+        tasks = [task for group in self._groups[:groups] for task in group]
+        given = (self._state, self._look.pick, tasks, self.passes[number])
+        pairs = paired_results(*given)
+        return pairs, paired_results(*given, ungraded_as_worst=True) if pairs.ungraded else pairs
+
+    def _after_pass(self) -> Verdict | None:
+        pairs, doubted = self._pairs(self._pass, self._finished)
+        gains, repeats = pairs.scores.gains, self.passes[self._pass]
+        totals = [size * gain for size, gain in zip(pairs.scores.sizes, gains, strict=True)]
+        spread = sum(total**2 for total in totals)
+        noise = sum(size**2 * each for size, each in zip(pairs.scores.sizes, pairs.noise, strict=True))
+        # Neither changes if the agents swap places on a task, so the final test need not allow for this stop.
+        if repeats == self.passes[-1] or not spread or (repeats > 1 and noise <= LITTLE_NOISE * spread):
+            return self._by_signs(pairs, doubted, self._final_level)
+        if self._state.objective.kind == "cost":
+            return None
+        level = PASS_SHARE * self._look.level / (len(self.passes) - 2 if self._pass else 1)
+        lead = sum(totals) / math.sqrt(spread)
+        is_hopeless = repeats >= REPEATS_TO_GIVE_UP and lead <= 0
+        # The test is dear at so small a level, and no lead that is well short of it can pass.
+        if not is_hopeless and abs(lead) < -0.85 * NormalDist().inv_cdf(level / 2):
+            return None
+        verdict = self._by_signs(pairs, doubted, level)
+        assert verdict.interval
+        return verdict if is_hopeless or verdict.interval[0] > 0 or verdict.interval[1] < 0 else None
+
+    def _by_signs(self, pairs: Pairs, doubted: Pairs, level: float) -> Verdict:
+        if not pairs.trials:
             return Verdict("unconfirmed")
-        if cut_short and not self.complete:
-            bets = Bets(pairs.before, pairs.after, EARLY_LEVEL)
-            so_far: Outcome = "better" if bets.above() else "inconclusive"
-            return self._at_any_time(pairs, self._clear_outcome(pairs) or so_far)
-        level = FIRST_LEVEL - EARLY_LEVEL
-        verdict = describe(self._state, pairs, sign_flip_interval(pairs.gains, level), level, FIRST_LEVEL)
-        return replace(verdict, level=FIRST_LEVEL)
+        span, objective = pairs.highest - pairs.lowest, self._state.objective
+        low, high = _both(
+            pairs, doubted, lambda p: gain_interval(p.scores.gains, level, span, p.scores.sizes)
+        )
+        outcome: Outcome = "worse" if high < 0 else "better" if low > 0 else "inconclusive"
+        if outcome != "worse" and objective.kind == "cost":
+            scores = doubted.scores
+            holds_up = low > 0 or mean_is_above(
+                scores.gains, -objective.tolerance, -span, level / 2, scores.sizes
+            )
+            if holds_up and sign_flip_interval(pairs.usd.gains, level, sizes=pairs.usd.sizes)[1] < 0:
+                outcome = "cheaper"
+        return self._describe(pairs, outcome, (low, high))
 
-    def _has_ended(self, task: str) -> bool:
-        ended = (self._state.held_out.get((side, task), ()) for side in (START, self._rival))
-        return min(map(len, ended)) >= self._state.plan.repeats
+    def _by_bets(self, *, only_if_clear: bool) -> Verdict | None:
+        pairs, doubted = self._pairs(0, self._finished)
+        if not pairs.trials:
+            return None
+        outcome, is_clear = self._outcome_of_bets(pairs, doubted)
+        if only_if_clear and not is_clear:
+            return None
+        return self._describe(
+            pairs, outcome, _both(pairs, doubted, lambda p: self._bets(p.scores).interval())
+        )
 
-    def _pairs(self) -> Pairs:
-        return paired_results(self._state, self._rival, self._tasks[: self._finished])
+    def _outcome_of_bets(self, pairs: Pairs, doubted: Pairs) -> tuple[Outcome, bool]:
+        """And whether more tasks could no longer change it."""
+        objective, score = self._state.objective, self._bets(doubted.scores)
+        if self._bets(pairs.scores).below():
+            return "worse", True
+        is_better = score.above() and (doubted is pairs or self._bets(pairs.scores).above())
+        if objective.kind == "cost":
+            cost = self._bets(pairs.usd, top=0)
+            if cost.below() and score.above(-objective.tolerance):
+                return "cheaper", True
+            if is_better and not cost.above():
+                return "better", False
+        return ("better", True) if is_better else ("inconclusive", False)
 
-    def _clear_outcome(self, pairs: Pairs) -> Outcome | None:
-        score, plan = Bets(pairs.before, pairs.after, EARLY_LEVEL), self._state.plan
-        if score.below():
-            return "worse"
-        if plan.objective == "cost":
-            saving = Bets(pairs.after_usd, pairs.before_usd, EARLY_LEVEL, top=0)
-            if saving.above() and score.above(-plan.tolerance):
-                return "cheaper"
-            if not saving.below():
-                return None
-        return "better" if score.above() else None
+    def _bets(self, sample: Sample, top: float = 1.0) -> Bets:
+        return Bets(sample.before, sample.after, self._bets_level, top, sample.sizes)
 
-    def _at_any_time(self, pairs: Pairs, outcome: Outcome) -> Verdict:
-        interval = Bets(pairs.before, pairs.after, EARLY_LEVEL).interval()
-        return replace(describe(self._state, pairs, interval, FIRST_LEVEL, FIRST_LEVEL), outcome=outcome)
+    def _describe(self, pairs: Pairs, outcome: Outcome, interval: tuple[float, float]) -> Verdict:
+        state, scores = self._state, pairs.scores
+        verdict = Verdict(
+            outcome=outcome,
+            tasks=sum(scores.sizes),
+            groups=len(scores.sizes),
+            repeats=max(len(side) for sides in pairs.trials.values() for side in sides),
+            before_score=state.objective.orient(scores.mean(scores.before)),
+            after_score=state.objective.orient(scores.mean(scores.after)),
+            gain=scores.mean(scores.gains),
+            interval=interval,
+            before_usd_per_task=pairs.usd.mean(pairs.usd.before),
+            after_usd_per_task=pairs.usd.mean(pairs.usd.after),
+            level=self._look.level,
+            total_error=state.total_error,
+        )
+        if not pairs.ungraded:
+            return verdict
+        reason = (
+            f"On {pairs.ungraded} of the tasks only the new agent's answer could not be graded. The scores "
+            "leave those out, but the interval's lower end counts them as the worst possible."
+        )
+        return replace(verdict, reason=reason)
+
+
+def _both(pairs: Pairs, doubted: Pairs, test: Test) -> tuple[float, float]:
+    low, high = test(pairs)
+    return low if doubted is pairs else min(low, test(doubted)[0]), high

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from siftloop.core.excerpt import headline
 from siftloop.core.state import RunState
+from siftloop.engine.looks import FEWEST_PLANNED
 from siftloop.engine.loop import Engine
 from siftloop.report.words import count, duration, score_text, spending
 
@@ -79,18 +80,24 @@ def _search_done(engine: Engine) -> float:
 
 
 def held_out_progress(state: RunState) -> tuple[int, int]:
-    """How many of this look's trials have ended, and how many it has."""
+    """How many of this look's trials have ended, and how many it has by the end of the present pass."""
     plan = state.plan
     if not state.looks:
         trials = len(state.search.candidates) * len({*plan.tasks, *plan.held_out}) * plan.repeats
         return len(state.jobs) - len(state.unfinished), trials
-    sides, tasks = [state.baseline, state.looks[-1].pick], state.looks[-1].tasks
-    ended = sum(len(state.held_out.get((side, task), ())) for side in sides for task in tasks)
-    return ended, len(sides) * len(tasks) * plan.repeats
+    look = state.looks[-1]
+    ended = [
+        len(state.held_out.get((side, task), ()))
+        for side in (state.baseline, look.pick)
+        for task in look.tasks
+    ]
+    passes, fewest = look.repeats or (plan.repeats,), min(ended, default=0)
+    repeats = next((each for each in passes if each > fewest), passes[-1])
+    return sum(min(each, repeats) for each in ended), len(ended) * repeats
 
 
 def _verdict_seconds(state: RunState) -> float:
-    trials = 2 * len(state.plan.held_out) * state.plan.repeats if state.searching else 0
+    trials = 2 * min(len(state.plan.held_out), FEWEST_PLANNED) * state.plan.repeats if state.searching else 0
     return trials * state.search.duration("trial") / min(state.limits.workers, trials or 1)
 
 

@@ -83,6 +83,10 @@ def verdict_details(verdict: Verdict) -> list[str]:
     lines = [verdict.reason] if verdict.reason else []
     if verdict.outcome == "inconclusive":
         lines.append("The interval includes zero: chance could explain this, so no gain is claimed.")
+    if verdict.groups and verdict.groups < verdict.tasks:
+        lines.append(f"Related tasks count as one: these form {count(verdict.groups, 'group')}.")
+    if (verdict.repeats or 1) > 1:
+        lines.append(f"Each agent had each task {verdict.repeats} times.")
     before, after = verdict.before_usd_per_task or 0, verdict.after_usd_per_task or 0
     if before or after:
         lines.append(f"Cost per task: {money(before)} before, {money(after)} after.")

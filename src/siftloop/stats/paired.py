@@ -54,7 +54,9 @@ def sign_flip_interval(
     return float(means[rank - 1]) + 0.0, float(means[-rank]) + 0.0
 
 
-def mean_is_above(differences: Sequence[float], floor: float, worst: float, level: float) -> bool:
+def mean_is_above(
+    differences: Sequence[float], floor: float, worst: float, level: float, sizes: Sizes = None
+) -> bool:
     """Whether the mean is shown to exceed `floor`, given that no difference can be below `worst`.
 
     A sign-flip test takes a few ties for proof that nothing was lost. This one asks how likely the sample
@@ -62,7 +64,8 @@ def mean_is_above(differences: Sequence[float], floor: float, worst: float, leve
     """
     if floor <= worst:
         return True
-    gains = (np.asarray(differences, dtype=float) - floor) / (floor - worst)
+    totals, weights = _totals(differences, sizes).T
+    gains = (totals - weights * floor) / (weights.max() * (floor - worst))
     stakes = np.linspace(0, 1 - 1e-9, 201)
     evidence = max(float(np.log1p(stake * gains).sum()) for stake in stakes)
     return evidence >= -math.log(level)
