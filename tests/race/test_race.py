@@ -11,6 +11,8 @@ from siftloop.core.endings import Ending
 from siftloop.core.jobs import Compare, Propose, Scored, Trial, Voted
 from siftloop.simulation.matrix import Matrix
 from siftloop.simulation.search import simulate_matrix
+from siftloop.strategies.race.belief import Belief
+from siftloop.strategies.race.scale import Scale
 from siftloop.strategies.race.strategy import Race
 from tests.support.searches import BentWorld, History, jobs_of, search
 
@@ -43,7 +45,7 @@ def test_it_pays_a_good_judge_and_stops_paying_a_blind_or_wrong_one():
             BentWorld(
                 seed=seed, search_tasks=50, judge_sharpness=sharpness, judge_bias_sd=0.2, trial_usd=0.06
             )
-            for seed in range(2)
+            for seed in range(6)
         )
         return fmean(late_share(race(world, budget_usd=45, workers=1)[0], "judge") for world in worlds)
 
@@ -82,7 +84,10 @@ def test_a_win_counts_for_less_from_the_place_that_the_judge_favours():
     favoured, other = past.child("c0"), past.child("c0")
     past.job(Compare("c0", other), Voted(other))
     past.vote(favoured, "c0")
-    estimates = Race().standings(past.state).estimates
+    belief = Belief(past.state, past.state.tasks, Scale())
+    for vote in past.state.votes:
+        belief.see(past.state, vote)
+    estimates = belief.estimates(Counter())
     gains = [estimates[name].mean - estimates["c1"].mean for name in (favoured, other)]
     assert 0 < 2 * gains[0] < gains[1]
 
@@ -105,15 +110,13 @@ def test_the_strong_judge_is_kept_for_close_calls():
     assert 0 < len(jobs_of(state, "strong_judge")) < len(jobs_of(state, "judge"))
 
 
-def test_tasks_that_decide_are_never_shown_so_memorising_gains_nothing():
+def test_enough_tasks_stay_unshown_that_memorising_gains_nothing():
     def score(agent, task):
         return float(f"t{task}" in agent.memorised or agent.skill > task % 8 - 4)
 
     world = graded(score, search_tasks=30, memorise_share=0.5, drift=0.3)
     state, standings = race(world, budget_usd=15, judges=())
-    shown = {state.jobs[n].job.task for record in jobs_of(state, "propose") for n in record.job.evidence}
-    deciding = {trial.task for trial in state.search.measurements if trial.label != "evidence"}
-    assert shown and deciding and not shown & deciding
+    assert 0 < len(state.search.shown) <= 20
     assert any(agent.memorised for agent in world.agents.values())
     assert world.agents[standings.pick].skill > world.agents["c0"].skill
 
@@ -122,7 +125,7 @@ def test_every_parent_has_run_and_shows_failures():
     state, _ = race(BentWorld(search_tasks=40, start_score=0.2, check_finds=0), budget_usd=15)
     scores = {trial.job: trial for trial in state.search.measurements}
     for record in jobs_of(state, "propose"):
-        assert record.job.evidence and all(scores[n].score == 0 for n in record.job.evidence)
+        assert record.job.evidence and scores[record.job.evidence[0]].score == 0
         assert all(scores[n].ending is Ending.OK for n in record.job.evidence)
 
 

@@ -30,7 +30,7 @@ from siftloop.simulation.executor import Quote
 from siftloop.simulation.spec import WorldSpec
 
 CHECK_HOURS = 0.001
-MERGE_HOURS = 0.0001
+MERGE_HOURS = 0.00002
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from siftloop.core.events import Estimate
-from siftloop.core.jobs import Judge
-from siftloop.core.search import SearchState, Vote
+from siftloop.core.jobs import Judge, Merge
+from siftloop.core.search import Candidate, SearchState, Vote
 from siftloop.stats.mixture import Floats, Mixture, chance
 from siftloop.stats.two_way import as_table, fit_effects
 from siftloop.strategies.race import priors
-from siftloop.strategies.race.history import Outcome
+from siftloop.strategies.race.history import Observed
 from siftloop.strategies.race.scale import Scale
 
 
@@ -42,6 +42,7 @@ TASKS = 48
 
 _GAP = np.array([1.0, -1.0])
 _VOTE = np.array([1.0, -1.0, 1.0])
+_MERGE = np.array([1.0, 1.0, -1.0])
 _DRIFT_SLOT = 0
 
 
@@ -74,13 +75,13 @@ class Belief:
     def moments(self) -> tuple[Floats, Floats]:
         return self._mixture.moments(self._first_task)
 
-    def see(self, state: SearchState, observation: Outcome | Vote) -> None:
+    def see(self, state: SearchState, observation: Observed | Vote) -> None:
         if isinstance(observation, Vote):
             self._see_vote(state, observation)
         else:
             self._see_outcome(state, observation)
 
-    def summarise(self, state: SearchState, outcomes: list[Outcome]) -> None:
+    def summarise(self, state: SearchState, outcomes: list[Observed]) -> None:
         """Take in a long past at once, in place of seeing each of its outcomes."""
         names, tasks, rows, columns, scores = as_table([outcome[:3] for outcome in outcomes])
         values = (scores - self.scale.centre) / self.scale.unit
@@ -118,7 +119,7 @@ class Belief:
         return merits
 
     def estimates(self, trials: Counter[str]) -> dict[str, Estimate]:
-        """Each observed candidate's expected score over the unshown tasks."""
+        """Each observed candidate's expected score over the search tasks."""
         mixture, weights = self._mixture, self._mixture.weights
         skills = self._retired | {name: self._level(name) for name in self.seats}
         mean, variance = np.array(list(skills.values())).T
@@ -163,7 +164,7 @@ class Belief:
         slots = [self.view(vote.first, vote.judge), self.view(vote.second, vote.judge), order]
         self._mixture.see_outcome(slots, _VOTE, float(vote.winner == vote.first))
 
-    def _see_outcome(self, state: SearchState, outcome: Outcome) -> None:
+    def _see_outcome(self, state: SearchState, outcome: Observed) -> None:
         self._seat(state, outcome.candidate)
         slots = [self.skill(outcome.candidate), self._hold(outcome.task)]
         centre, unit, noise = self.scale
@@ -187,16 +188,25 @@ class Belief:
         while ancestor.id not in self.seats and ancestor.parent:
             ancestor, steps = ancestor.parent, steps + 1
         self.seats[name] = self._free_seat(keep=(state.start.id, ancestor.id))
-        self._inherit(name, ancestor.id, steps)
+        self._inherit(name, ancestor.id, steps, self._merged_gain(state.by_id[name]))
         if known := self._retired.pop(name, None):
             self._mixture.see_value([self.skill(name)], np.ones(1), *known)
 
-    def _inherit(self, name: str, ancestor: str, steps: int) -> None:
+    def _merged_gain(self, child: Candidate) -> list[int]:
+        """For a merge by git, the skills of the donor and of its parent, if both are held."""
+        donor = child.donor if isinstance(child.made_by, Merge) else None
+        names = [donor.id, donor.parent.id] if donor and donor.parent else []
+        return [self.skill(name) for name in names] if self.seats.keys() >= set(names) else []
+
+    def _inherit(self, name: str, ancestor: str, steps: int, merged: list[int]) -> None:
         hypotheses, slot = self._hypotheses, self.skill(name)
         kept, ones = (1 - priors.PULL) ** steps, np.ones_like(hypotheses.step)
         sources, pulled = [self.skill(ancestor), self.skill(self._start)], np.array([kept, 1 - kept])
         loadings = np.outer(ones, [*pulled, (1 - kept) / priors.PULL])
-        self._mixture.derive(slot, [*sources, _DRIFT_SLOT], loadings, steps * hypotheses.step**2)
+        if merged:
+            self._mixture.derive(slot, [sources[0], *merged], np.outer(ones, _MERGE), hypotheses.step**2 / 4)
+        else:
+            self._mixture.derive(slot, [*sources, _DRIFT_SLOT], loadings, steps * hypotheses.step**2)
         for index, judge in enumerate(self._judges):
             # A judge sees the patch, but not how little room the parent had left.
             gain = hypotheses.gain[:, [index]]

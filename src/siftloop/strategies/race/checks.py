@@ -3,7 +3,7 @@
 from siftloop.core.jobs import Prepare, Trial
 from siftloop.core.search import Candidate
 from siftloop.core.strategy import Decision, Ruling
-from siftloop.strategies.race.turn import Turn
+from siftloop.strategies.race.context import DecisionContext
 
 AUDIT_SHARE = 0.1
 """At least this share of the spending goes to trials that count. Without them no judge is found out."""
@@ -14,44 +14,47 @@ FLAWLESS_TRIALS = 30, 100
 """A candidate cannot be bettered once it has passed every task, in at least and at most so many trials."""
 
 
-def screen(turn: Turn) -> Decision | None:
+def screen(context: DecisionContext) -> Decision | None:
     """Find broken children: for nothing if they do not start, and otherwise by their first crashes."""
-    for child in turn.history.newcomers:
-        if child.state == "pending" and child.id not in turn.busy:
+    for child in context.history.newcomers:
+        if child.state == "pending" and child.id not in context.busy:
             return Ruling(child.id) if child.checked else Prepare(child.id)
-    for name in turn.history.crashes:
-        child = turn.state.by_id[name]
-        if child.state == "admitted" and name not in turn.busy:
-            if turn.history.is_broken(name):
+    for name in context.history.crashes:
+        child = context.state.by_id[name]
+        if child.state == "admitted" and name not in context.busy:
+            if context.history.is_broken(name):
                 return Ruling(name, "It crashed in every trial.")
-            if trial := turn.least_run(child, turn.unshown):
+            if trial := context.least_run(child, context.unshown):
                 return trial
     return None
 
 
-def due_for_audit(turn: Turn, leader: Candidate) -> Candidate | None:
-    history, start = turn.history, turn.state.start
-    bought = len(history.outcomes) + turn.state.tallies["trial"].running - len(turn.showings)
-    least_start, least_all = START_SHARE * bought, AUDIT_SHARE * turn.prices.spent / turn.prices.of["trial"]
+def due_for_audit(context: DecisionContext, leader: Candidate) -> Candidate | None:
+    history, start = context.history, context.state.start
+    bought = len(history.outcomes) + context.state.tallies["trial"].running - len(context.showings)
+    least_start, least_all = (
+        START_SHARE * bought,
+        AUDIT_SHARE * context.prices.spent / context.prices.of["trial"],
+    )
     for runner, is_due in ((start, history.counts[start.id] < least_start), (leader, bought < least_all)):
-        is_free = turn.is_contender(runner) and runner.id not in turn.busy
-        if is_due and is_free and history.counts[runner.id] < len(turn.unshown):
+        is_free = context.is_contender(runner) and runner.id not in context.busy
+        if is_due and is_free and history.counts[runner.id] < len(context.unshown):
             return runner
     return None
 
 
-def flawless(turn: Turn, leader: Candidate) -> Candidate | None:
+def flawless(context: DecisionContext, leader: Candidate) -> Candidate | None:
     """The start or the leader, if it has never lost a mark and nor has anyone of late."""
-    state = turn.state
-    if state.highest > 1 or turn.history.streak < min(SUSPICIOUS_STREAK, len(state.tasks)):
+    state = context.state
+    if state.highest > 1 or context.history.streak < min(SUSPICIOUS_STREAK, len(state.tasks)):
         return None
     perfect = (c for c in (state.start, leader) if c.trials and c.total_score >= len(c.trials))
-    return next(filter(turn.is_contender, perfect), None)
+    return next(filter(context.is_contender, perfect), None)
 
 
-def hunt_for_a_failure(turn: Turn, leader: Candidate) -> Trial | None:
-    tasks, (least, most) = turn.state.tasks, FLAWLESS_TRIALS
-    wanted = min(max(len(tasks), 0 if turn.history.deterministic else least), most)
+def hunt_for_a_failure(context: DecisionContext, leader: Candidate) -> Trial | None:
+    tasks, (least, most) = context.state.tasks, FLAWLESS_TRIALS
+    wanted = min(max(len(tasks), 0 if context.history.deterministic else least), most)
     if sum(leader.runs.values()) >= wanted:
         return None
-    return turn.least_run(leader, tasks) if turn.busy[leader.id] < len(leader.trials) else None
+    return context.least_run(leader, tasks) if context.busy[leader.id] < len(leader.trials) else None

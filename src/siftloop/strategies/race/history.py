@@ -11,9 +11,6 @@ from siftloop.core.jobs import Compare
 from siftloop.core.search import Candidate, Measurement, SearchState, Vote
 from siftloop.stats.mixture import Floats
 
-SHOWN = "evidence"
-"""The label of a trial that was bought for the improver to read. It never counts towards the pick."""
-
 BROKEN_DOUBT = 0.02
 MOST_CRASHES = 8
 LASTING_LUCK = 0.3
@@ -22,8 +19,8 @@ LASTING_LUCK = 0.3
 Runs = TypeVar("Runs", float, Floats)
 
 
-class Outcome(NamedTuple):
-    """A trial on a task that no improver has seen."""
+class Observed(NamedTuple):
+    """A trial on a task that the candidate cannot have learnt."""
 
     candidate: str
     task: str
@@ -34,17 +31,13 @@ class Outcome(NamedTuple):
 
 class History:
     def __init__(self, state: SearchState) -> None:
-        self.observations: list[Outcome | Vote] = []
+        self.observations: list[Observed | Vote] = []
         """The clear votes and the outcomes, in the order in which they came."""
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[Observed] = []
         self.cells: defaultdict[str, dict[str, list[Measurement]]] = defaultdict(dict)
         """The trials behind the outcomes, by candidate and task."""
         self.counts: Counter[str] = Counter()
         """The number of outcomes, by candidate."""
-        self.shown: defaultdict[str, list[Measurement]] = defaultdict(list)
-        """By candidate, the trials that an improver may read."""
-        self.last_shown: dict[str, Measurement] = {}
-        """The latest of those, by task."""
         self.asked: set[Compare] = set()
         self.clear_votes: Counter[str] = Counter()
         self.unclear: set[str] = set()
@@ -108,9 +101,6 @@ class History:
     def _read_trials(self, state: SearchState, end: int) -> None:
         for trial in state.measurements[self._measurements : end]:
             name = trial.candidate
-            if trial.label == SHOWN or self._only_task:
-                self.shown[name].append(trial)
-                self.last_shown[trial.task] = trial
             # A broken child says nothing of its parent or the task, so its crashes wait until it has worked.
             if trial.ending is Ending.CRASHED and name not in self.working and name != state.start.id:
                 self.crashes.setdefault(name, []).append(trial)
@@ -119,13 +109,13 @@ class History:
             for counted in (*self.crashes.pop(name, ()), trial):
                 self.streak = self.streak + 1 if counted.score >= 1 else 0
                 self._endings[counted.ending is Ending.CRASHED] += 1
-                if counted.label != SHOWN or self._only_task:
+                if self._only_task or not state.has_seen(state.by_id[name], counted.task):
                     self._count(counted)
         self._measurements = max(self._measurements, end)
 
     def _count(self, trial: Measurement) -> None:
         earlier = self.cells[trial.candidate].setdefault(trial.task, [])
-        outcome = Outcome(trial.candidate, trial.task, trial.score, self._worth(float(len(earlier))))
+        outcome = Observed(trial.candidate, trial.task, trial.score, self._worth(float(len(earlier))))
         if earlier and trial.score != earlier[-1].score:
             self._sameness = -math.inf
         elif earlier:

@@ -1,6 +1,7 @@
 """What each kind of job costs, in money and time together, and how much more the run can afford."""
 
 import math
+from functools import cached_property
 from typing import Literal
 
 from siftloop.core.jobs import Kind
@@ -11,6 +12,9 @@ WAGE = 0.01
 """With no time limit, all of a run's time is taken to be worth this share of its money."""
 MOST_TRIALS_PER_JOB = 100
 """No proposal or vote counts as dearer than so many trials. Free trials would otherwise never end."""
+TRIALS_SHARE, MOST_ALLOWANCE = 0.4, 1000
+FIRST_SHARE, USUAL_PROPOSAL_USD = 0.05, 0.25
+"""Until a proposal has been paid for, one is taken to cost this share of the budget, or the usual price."""
 PATIENCE = 10
 """Where proposals are rationed, one is held to be worth at most so many of the dearest job."""
 GENERATIONS, TRIAL_ROUNDS = 50, 200
@@ -39,6 +43,7 @@ class Prices:
         self.of = {kind: state.price(kind) + wage * max(state.duration(kind), 1e-3) for kind in known}
         for kind, guess in _GUESSES.items():
             self.of.setdefault(kind, guess * self.of.get("trial", 1.0))
+        self._trial = self.of["trial"]
         dearest = max(self.of["propose"], self.of["judge"]) if usd else 0.0
         self.of["trial"] = max(self.of["trial"], dearest / MOST_TRIALS_PER_JOB)
         for judge in state.judges:  # a reply that is no vote is paid for too
@@ -59,12 +64,28 @@ class Prices:
         ration = 0.4 * self.left / max(1, most - state.proposals)
         return max(self.of["propose"], min(ration, PATIENCE * max(self.of["propose"], self.of["trial"])))
 
-    def room_for_children(self, trials: int) -> bool:
-        """One more can be proposed, and it and those on their way can each have so many trials."""
+    @cached_property
+    def trials_per_proposal(self) -> float:
+        """How many trials a proposal is worth. Where few may be made, each is worth its share of all."""
+        state, total, most = self._state, self.spent + self.left, self._state.limits.max_proposals
+        if state.tallies["propose"].count:
+            price = self.of["propose"]
+        else:
+            price = max(FIRST_SHARE * total, min(USUAL_PROPOSAL_USD, 4 * FIRST_SHARE * total))
+        return max(price, total / most - price if most else 0) / self._trial
+
+    @property
+    def allowance(self) -> float:
+        """The trials on shown tasks that one child is worth."""
+        return min(TRIALS_SHARE * max(self.trials_per_proposal - 1, 0), MOST_ALLOWANCE)
+
+    def room_for_children(self, trials: int, then: int = 1) -> bool:
+        """One more can be proposed, it and those on their way can each have `trials`, and `then` are left."""
         state = self._state
-        trials = trials * (1 + state.tallies["propose"].running) + 1
+        rounds = 2 + (trials + then) // state.limits.workers
+        trials = trials * (1 + state.tallies["propose"].running) + then
         usd = state.price("propose") + trials * state.price("trial")
-        seconds = state.duration("propose") + state.duration("prepare") + 2 * state.duration("trial")
+        seconds = state.duration("propose") + state.duration("prepare") + rounds * state.duration("trial")
         return state.can_propose and (not usd or usd <= state.remaining_usd) and seconds < self._seconds_left
 
     def is_crowded(self, kind: Literal["propose", "trial", "judge"]) -> bool:
@@ -75,10 +96,11 @@ class Prices:
             return False
         if kind == "trial":
             return running >= max(2, (self.spent + self.left) / self.of["trial"] / TRIAL_ROUNDS)
-        breadth = self._expected_proposals() / GENERATIONS
+        breadth = self.expected_proposals / GENERATIONS
         return running >= (max(2, breadth) if kind == "propose" else breadth / PROPOSALS_PER_VOTE)
 
-    def _expected_proposals(self) -> float:
+    @property
+    def expected_proposals(self) -> float:
         if not (made := self._state.tallies["propose"].count):
             return 0
         each = max(self.spent / made, 2 * self.of["propose"])

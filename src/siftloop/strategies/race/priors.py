@@ -26,6 +26,8 @@ PATCHES = {
     PatchKind(0.38, 0.22): 1.0,
     PatchKind(1.8, -0.1, 0.2): 0.08,
     PatchKind(0.6, -1.0, 0.3): 0.1,  # nearly all do harm
+    PatchKind(0.35, 1.0, 0.3): 0.3,  # nearly all help
+    PatchKind(0.9, 0.8, 0.3): 0.15,
 }
 """With their odds, like the judges."""
 JUDGES = {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from siftloop.stats.two_way import as_table, unexplained
-from siftloop.strategies.race.history import Outcome
+from siftloop.strategies.race.history import Observed
 
 
 class Scale(NamedTuple):
@@ -18,7 +18,7 @@ class Scale(NamedTuple):
     noise: float | None = None
 
 
-def fit_scale(outcomes: Sequence[Outcome]) -> Scale:
+def fit_scale(outcomes: Sequence[Observed]) -> Scale:
     """The figures are rounded, since every change in them means that the belief is built anew."""
     ends = sum(outcome.score in (0, 1) for outcome in outcomes)
     if ends >= 0.6 * len(outcomes) and all(0 <= outcome.score <= 1 for outcome in outcomes):

@@ -1,19 +1,32 @@
 """`race`: buy whichever job would raise the leader's expected skill most for its price."""
 
-from siftloop.core.events import Standings
-from siftloop.core.jobs import StrategyJob, Trial
+from itertools import chain
+
+from msgspec.structs import replace
+
+from siftloop.core.events import Estimate, Standings
+from siftloop.core.jobs import Merge, StrategyJob, Trial
 from siftloop.core.search import Candidate, SearchState
 from siftloop.core.strategy import Decision
-from siftloop.strategies.race import checks
-from siftloop.strategies.race.breeding import breed
-from siftloop.strategies.race.field import Field
+from siftloop.strategies.common import estimate
+from siftloop.strategies.race import checks, paired
+from siftloop.strategies.race.acquisition import CHALLENGERS, Acquisition
+from siftloop.strategies.race.breeding import THEMES, breed
+from siftloop.strategies.race.context import DecisionContext
+from siftloop.strategies.race.cost import CostObjective
 from siftloop.strategies.race.history import History
 from siftloop.strategies.race.learner import Learner
-from siftloop.strategies.race.thrift import Thrift
-from siftloop.strategies.race.turn import Turn
+from siftloop.strategies.race.line import Line
+from siftloop.strategies.race.pairs import Pair
+from siftloop.strategies.race.results import Results
+from siftloop.strategies.race.split import TaskSplit
 
 SETTLED, SETTLING_TRIALS = 0.01, (500, 1000)
 """The pick is settled when as much money again, held to this range of trials, would add less skill."""
+DRAWS_PER_THEME = 6
+"""After so many children of one leader, the improver is asked for another approach."""
+OWN_ERROR_SHARE = 0.5
+TWIN_TASKS = 20
 TRIALS_PER_CHILD = 3
 """A child is proposed only if so many trials could still be paid for."""
 
@@ -23,70 +36,118 @@ class Race:
         self._read_under: tuple[int, float] | None = None
 
     def next(self, state: SearchState) -> Decision | None:
-        turn = self._turn(state)
+        context = self._context(state)
         if not state.tasks:
             return None
+        if context.is_paired:
+            return paired.next_job(context, self._line)
         if state.objective == "cost":
-            return checks.screen(turn) or self._thrift.next(turn)
-        job = checks.screen(turn) or _race(turn, Field(turn, self._learner.belief(turn)))
-        return None if isinstance(job, Trial) and not job.label and turn.prices.is_crowded("trial") else job
+            return checks.screen(context) or self._cost.next(context)
+        job = checks.screen(context) or _race(context, Acquisition(context, self._learner.belief(context)))
+        return (
+            None if isinstance(job, Trial) and not job.label and context.prices.is_crowded("trial") else job
+        )
 
     def standings(self, state: SearchState) -> Standings:
-        turn = self._turn(state)
+        context = self._context(state)
         if state.objective == "cost":
-            return self._thrift.standings(turn)
-        belief = self._learner.belief(turn, refit=False)
-        tried = (c for c in Field(turn, belief).ranking if turn.history.counts[c.id] or c is state.start)
-        leader = next(tried, state.start)
-        estimates = belief.estimates(turn.history.counts) if turn.history.outcomes else {}
-        kept = {name: each for name, each in estimates.items() if state.by_id[name].state != "rejected"}
-        return Standings((checks.flawless(turn, leader) or leader).id, kept)
+            return self._cost.standings(context)
+        own = {
+            name: estimate(
+                [runs[0] for runs in cells.values()] if len(state.tasks) > 1 else [*chain(*cells.values())]
+            )
+            for name, cells in context.history.cells.items()
+            if cells and state.by_id[name].state != "rejected"
+        }
+        if context.is_paired:
+            return replace(paired.standings(context, self._line), estimates=own)
+        belief = self._learner.belief(context, refit=False)
+        ranking = Acquisition(context, belief).ranking
+        leader = next((each for each in ranking if each.id in own or each is state.start), state.start)
+        believed = belief.estimates(context.history.counts) if own else {}
+        estimates = {name: _supported(believed.get(name, each), each) for name, each in own.items()}
+        if flawless := checks.flawless(context, leader):
+            return Standings(flawless.id, estimates, conclusion=paired.FLAWLESS.format(flawless.id))
+        return Standings(_leanest(context, leader, ranking).id, estimates)
 
-    def _turn(self, state: SearchState) -> Turn:
+    def _context(self, state: SearchState) -> DecisionContext:
         # The past is read anew when it changes: one of few tasks is dropped, or failures take a lower score.
-        if (terms := (min(len(state.tasks), 100), state.lowest)) != self._read_under:
+        if (terms := (len(state.tasks), state.lowest)) != self._read_under:
             self._read_under = terms
-            self._history, self._learner, self._thrift = History(state), Learner(), Thrift()
-        self._history.read(state)
-        return Turn(state, self._history)
+            self._history, self._learner, self._cost = History(state), Learner(), CostObjective()
+            self._results, self._split, self._line = Results(), TaskSplit(state), Line(state)
+        for reader in (self._history, self._results, self._line):
+            reader.read(state)
+        return DecisionContext(state, self._history, self._results, self._split)
 
 
-def _race(turn: Turn, field: Field) -> StrategyJob | None:
+def _supported(believed: Estimate, own: Estimate) -> Estimate:
+    """The belief draws on votes and relatives, but may not stray from the candidate's own trials."""
+    if own.se is None:
+        return believed
+    mean = min(max(believed.mean, own.mean - own.se), own.mean + own.se)
+    return Estimate(mean, max(believed.se or 0, own.se * OWN_ERROR_SHARE, abs(mean - believed.mean)))
+
+
+def _leanest(context: DecisionContext, leader: Candidate, ranking: list[Candidate]) -> Candidate:
+    """The leader, or a cheaper or smaller contender whose results are the same."""
+    for other in ranking[:CHALLENGERS]:
+        pair = Pair.of(context, other, leader)
+        is_twin = pair.unseen.tasks >= min(len(context.unshown), TWIN_TASKS) and not pair.unseen.lost
+        if is_twin and not pair.unseen.won and pair.is_better:
+            leader = other
+    return leader
+
+
+def _race(context: DecisionContext, worth: Acquisition) -> StrategyJob | None:
     """Look at each new child, ask what is worth asking about the leader, and otherwise build on it."""
-    if job := _first_look(turn, field):
+    if job := _first_look(context, worth):
         return job
-    if not field.ranking or turn.prices.is_crowded("judge"):
+    if not worth.ranking or context.prices.is_crowded("judge"):
         return None
-    leader = field.ranking[0]
-    if flawless := checks.flawless(turn, leader):
-        return checks.hunt_for_a_failure(turn, flawless)
-    if not turn.prices.room_for_children(TRIALS_PER_CHILD):
-        return _settle(turn, field, leader)
-    question = _audit(turn, field, leader) or field.best_question(above=field.proposal.rate)
-    return question or breed(turn, leader)
+    leader = worth.ranking[0]
+    if flawless := checks.flawless(context, leader):
+        return checks.hunt_for_a_failure(context, flawless)
+    if not context.prices.room_for_children(TRIALS_PER_CHILD):
+        return _settle(context, worth, leader)
+    question = _audit(context, worth, leader) or worth.best_question(above=worth.proposal.rate)
+    return question or _build_on(context, worth, leader)
 
 
-def _first_look(turn: Turn, field: Field) -> StrategyJob | None:
-    for child in turn.history.newcomers:
-        if turn.is_contender(child) and child.id not in turn.busy and child.id not in turn.judged:
-            judge = field.proposal.judge if child.parent and child.id not in turn.history.unclear else None
-            if job := (judge and field.vote(child, judge)) or field.first_trial(child):
+def _build_on(context: DecisionContext, worth: Acquisition, leader: Candidate) -> StrategyJob | None:
+    state, donor = context.state, worth.donor(leader)
+    if donor and not any(job.donor == donor.id for job in state.conflicts):
+        return Merge(leader.id, donor.id)
+    if context.prices.is_crowded("propose"):
+        return None
+    taken = {task for job in context.proposals for task in state.aimed_at(job)}
+    theme = ("", *THEMES)[leader.draws // DRAWS_PER_THEME % (1 + len(THEMES))]
+    job = breed(context, leader, theme=theme, donor=donor, taken=taken)
+    # With too few failures to go round, they are shared rather than waited for.
+    return job or breed(context, leader, theme=theme, donor=donor)
+
+
+def _first_look(context: DecisionContext, worth: Acquisition) -> StrategyJob | None:
+    for child in context.history.newcomers:
+        if context.is_contender(child) and child.id not in context.busy and child.id not in context.judged:
+            judge = worth.proposal.judge if child.parent and child.id not in context.history.unclear else None
+            if job := (judge and worth.vote(child, judge)) or worth.first_trial(child):
                 return job
     return None
 
 
-def _audit(turn: Turn, field: Field, leader: Candidate) -> StrategyJob | None:
+def _audit(context: DecisionContext, worth: Acquisition, leader: Candidate) -> StrategyJob | None:
     """However good a judge seems, some trials keep measuring the leader against the start."""
-    runner = checks.due_for_audit(turn, leader)
-    return field.trial([runner], (leader, turn.state.start)) if runner else None
+    runner = checks.due_for_audit(context, leader)
+    return worth.trial([runner], (leader, context.state.start)) if runner else None
 
 
-def _settle(turn: Turn, field: Field, leader: Candidate) -> StrategyJob | None:
+def _settle(context: DecisionContext, worth: Acquisition, leader: Candidate) -> StrategyJob | None:
     """With nothing more to propose, spend only while the pick could still change."""
-    if not turn.history.counts[leader.id]:
-        return None if leader.id in turn.busy else field.first_trial(leader)
-    price, (least, most) = turn.prices.of["trial"], SETTLING_TRIALS
-    horizon = max(turn.prices.spent, least * price)
-    return field.best_question(
-        above=SETTLED / (horizon if turn.state.can_propose else min(horizon, most * price))
+    if not context.history.counts[leader.id]:
+        return None if leader.id in context.busy else worth.first_trial(leader)
+    price, (least, most) = context.prices.of["trial"], SETTLING_TRIALS
+    horizon = max(context.prices.spent, least * price)
+    return worth.best_question(
+        above=SETTLED / (horizon if context.state.can_propose else min(horizon, most * price))
     )

@@ -1,16 +1,17 @@
 """The contenders, and what each job is worth: the expected gain in the leader's skill, per cost."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from siftloop.core.jobs import Compare, Judge, StrategyJob, Trial
+from siftloop.core.jobs import Compare, Judge, Merge, Propose, StrategyJob, Trial
 from siftloop.core.search import Candidate
 from siftloop.stats.information import expected_gain, shift
 from siftloop.stats.mixture import Floats
 from siftloop.strategies.race.belief import Belief, Step
-from siftloop.strategies.race.turn import Turn
+from siftloop.strategies.race.context import DecisionContext
 
 VOTE_INFORMATION = 0.2
 """What a vote between equals tells of the judge's logit, as a precision."""
@@ -19,6 +20,10 @@ KEENNESS = 0.55
 RIVALS = 3
 CHALLENGERS = 6
 
+WORTH_MERGING = 0.7
+"""In standard errors of the change's gain."""
+
+_GAP = np.array([1.0, -1.0])
 _BATCHES = 2.0 ** np.arange(9)
 """One observation seldom changes the leader, so each question is valued at its best number of them."""
 
@@ -29,23 +34,23 @@ class Prospect(NamedTuple):
     """Who would best look at the child, or None for trials."""
 
 
-class Field:
-    def __init__(self, turn: Turn, belief: Belief) -> None:
-        self._turn, self._belief = turn, belief
+class Acquisition:
+    def __init__(self, context: DecisionContext, belief: Belief) -> None:
+        self._context, self._belief = context, belief
         self._mean, self._covariance = belief.moments()
-        self._judges: list[Judge | None] = [None, *turn.state.judges]
-        means, seated = self._mean.tolist(), map(turn.state.by_id.__getitem__, belief.seats)
-        self.ranking = sorted(filter(turn.is_contender, seated), key=lambda c: -means[belief.skill(c.id)])
+        self._judges: list[Judge | None] = [None, *context.state.judges]
+        means, seated = self._mean.tolist(), map(context.state.by_id.__getitem__, belief.seats)
+        self.ranking = sorted(filter(context.is_contender, seated), key=lambda c: -means[belief.skill(c.id)])
 
     @cached_property
     def proposal(self) -> Prospect:
         """What a new child of the leader would pay, with the cost of finding out whether it is better."""
-        state, prices, belief = self._turn.state, self._turn.prices, self._belief
+        state, prices, belief = self._context.state, self._context.prices, self._belief
         step = self._step
         information = np.array([belief.gap_information] + [VOTE_INFORMATION] * len(state.judges))
         # A judge that is believed to be wrong is not asked, though its votes could be read backwards.
         moves = shift(step.shared.clip(0), step.variances, _BATCHES[:, None] * information)
-        usable = min(1, (1 + self._turn.history.observed) / (1 + state.tallies["propose"].count))
+        usable = min(1, (1 + self._context.history.observed) / (1 + state.tallies["propose"].count))
         cost = prices.proposal / usable + _BATCHES[:, None] * self._costs
         rates = self._best_rates(expected_gain(step.mean, moves) + max(step.mean, 0), cost)
         best = int(np.argmax(rates * (step.shared > 0)))
@@ -66,18 +71,34 @@ class Field:
                 return job
         return None
 
+    def donor(self, leader: Candidate) -> Candidate | None:
+        """A change on another branch that is believed to have helped, and was never merged."""
+        context, belief = self._context, self._belief
+        used = {
+            *context.results.donors,
+            *(job.donor for job in context.state.running.values() if isinstance(job, Merge | Propose)),
+        }
+        for each in self.ranking[1 : CHALLENGERS + 1]:
+            is_apart = each.parent and leader.descends_from(each.parent) and not leader.descends_from(each)
+            if is_apart and each.parent and each.parent is not leader and each.parent.id in belief.seats:
+                slots = [belief.skill(each.id), belief.skill(each.parent.id)]
+                gain, spread = _GAP @ self._mean[slots], _GAP @ self._covariance[np.ix_(slots, slots)] @ _GAP
+                if each.id not in used and gain > WORTH_MERGING * math.sqrt(abs(spread)):
+                    return each
+        return None
+
     def vote(self, candidate: Candidate, judge: Judge) -> Compare | None:
         """Against the best rival that the judge has not yet seen it with in both orders."""
-        state = self._turn.state
+        state = self._context.state
         usd = state.price(judge) + 2 * state.price("trial")  # the leader must still get its trial
         return self._next_vote(candidate, judge) if not usd or usd <= state.remaining_usd else None
 
     def first_trial(self, candidate: Candidate) -> Trial | None:
         """On a task that tells much about the leader, since nothing is known about the candidate itself."""
-        if not self.ranking or not self._turn.history.outcomes:
-            return self._turn.least_run(candidate, self._turn.unshown)
+        if not self.ranking or not self._context.history.outcomes:
+            return self._context.least_run(candidate, self._context.unshown)
         leader = self.ranking[0]
-        return self._best_task(candidate, self._belief.task_merits(self._turn.unshown, leader.id, None))[1]
+        return self._best_task(candidate, self._belief.task_merits(self._context.unshown, leader.id, None))[1]
 
     def trial(self, runners: list[Candidate], pair: tuple[Candidate, Candidate]) -> Trial | None:
         """The trial of one of `runners` that tells most about the gap between the two of `pair`."""
@@ -85,7 +106,7 @@ class Field:
         for runner in runners:
             rival = next((other.id for other in pair if other is not runner), None)
             options.append(
-                self._best_task(runner, self._belief.task_merits(self._turn.unshown, runner.id, rival))
+                self._best_task(runner, self._belief.task_merits(self._context.unshown, runner.id, rival))
             )
         return max(options, key=lambda option: option[0])[1]
 
@@ -102,18 +123,18 @@ class Field:
 
     def _question_rates(self, leader: Candidate, challengers: list[Candidate]) -> Floats:
         """By way of asking (trials, then each judge) and challenger."""
-        turn, belief, covariance = self._turn, self._belief, self._covariance
+        context, belief, covariance = self._context, self._belief, self._covariance
         first, others = belief.skill(leader.id), np.array([belief.skill(c.id) for c in challengers])
         with_gap, rows = covariance[others] - covariance[first], np.arange(len(others))
         variance = with_gap[rows, others] - with_gap[:, first]
         freshness = np.maximum([self._freshness(c) for c in challengers], self._freshness(leader))
         information = belief.gap_information * freshness
-        running = np.array([turn.busy[c.id] + turn.busy[leader.id] for c in challengers])
+        running = np.array([context.busy[c.id] + context.busy[leader.id] for c in challengers])
         variance = variance / (1 + variance * information * running)
         signals = [(variance, variance, information)]
-        for judge in turn.state.judges:
+        for judge in context.state.judges:
             # One vote at a time: the next is worth asking only if this one goes the challenger's way.
-            votes = [None if c.id in turn.judged else self._next_vote(c, judge) for c in challengers]
+            votes = [None if c.id in context.judged else self._next_vote(c, judge) for c in challengers]
             pairs = [(vote.first, vote.second) if vote else (leader.id, leader.id) for vote in votes]
             a, b = np.array([[belief.view(name, judge) for name in pair] for pair in pairs]).T
             openness = 1 - np.tanh(0.4 * (self._mean[a] - self._mean[b])) ** 2
@@ -130,31 +151,31 @@ class Field:
 
     @cached_property
     def _step(self) -> Step:
-        return self._belief.next_step((self.ranking or [self._turn.state.start])[0].id)
+        return self._belief.next_step((self.ranking or [self._context.state.start])[0].id)
 
     @cached_property
     def _costs(self) -> Floats:
-        return np.array([self._turn.prices.of[judge or "trial"] for judge in self._judges])
+        return np.array([self._context.prices.of[judge or "trial"] for judge in self._judges])
 
     def _best_rates(self, gains: Floats, costs: Floats) -> Floats:
         """Over the batches that can be afforded. The smallest is left for the engine to refuse."""
-        affordable = costs <= self._turn.prices.left
+        affordable = costs <= self._context.prices.left
         affordable[0] = True
         rates: Floats = (gains * (affordable / costs)).max(axis=0)
         return rates
 
     def _best_task(self, runner: Candidate, merits: Floats) -> tuple[float, Trial | None]:
-        turn, tasks = self._turn, self._turn.unshown
+        context, tasks = self._context, self._context.unshown
         runs = np.array([runner.runs.get(task, 0) for task in tasks])
-        merits = merits * turn.history.repeat_worth(runs)
-        if turn.state.max_runs is not None:
-            merits *= [turn.state.can_run(runner, task) for task in tasks]
+        merits = merits * context.history.repeat_worth(runs)
+        if context.state.max_runs is not None:
+            merits *= [context.state.can_run(runner, task) for task in tasks]
         best = int(merits.argmax())
-        return merits[best], turn.trial(runner, tasks[best]) if merits[best] > 0 else None
+        return merits[best], context.trial(runner, tasks[best]) if merits[best] > 0 else None
 
     def _freshness(self, candidate: Candidate) -> float:
         """What its next trial would tell, as a share of what one on a new task would."""
-        history, tasks = self._turn.history, len(self._turn.unshown)
+        history, tasks = self._context.history, len(self._context.unshown)
         if len(history.cells[candidate.id]) < tasks:
             return 1.0
         return float(history.repeat_worth(np.array(history.counts[candidate.id] // tasks)))
@@ -165,6 +186,10 @@ class Field:
             pair = (candidate.id, rival.id)
             for first, second in (pair, pair[::-1]) if candidate.number % 2 else (pair[::-1], pair):
                 vote = Compare(first, second, judge)
-                if first != second and vote not in self._turn.history.asked and vote not in self._turn.votes:
+                if (
+                    first != second
+                    and vote not in self._context.history.asked
+                    and vote not in self._context.votes
+                ):
                     return vote
         return None

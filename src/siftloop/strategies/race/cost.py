@@ -15,7 +15,7 @@ from siftloop.core.jobs import StrategyJob, Trial
 from siftloop.core.search import Candidate
 from siftloop.strategies.common import estimate
 from siftloop.strategies.race.breeding import breed
-from siftloop.strategies.race.turn import Turn
+from siftloop.strategies.race.context import DecisionContext
 
 LEAST_SAVING = 0.03
 FIRST_LOOK = 4
@@ -34,86 +34,90 @@ class Pairing(NamedTuple):
     cost_se: float = math.inf
 
 
-class Thrift:
+class CostObjective:
     def __init__(self) -> None:
         self._pairings: dict[str, Pairing] = {}
 
-    def next(self, turn: Turn) -> StrategyJob | None:
+    def next(self, context: DecisionContext) -> StrategyJob | None:
         """Prove or drop the cheapest challenger; with none waiting, build on the leader."""
-        field, needed = self._field(turn), _tasks_needed(turn)
-        leader = _leader(turn, field, needed)
-        challengers = _challengers(turn, field, needed, leader)
+        field, needed = self._field(context), _tasks_needed(context)
+        leader = _leader(context, field, needed)
+        challengers = _challengers(context, field, needed, leader)
         for runner in challengers[:2]:
-            if trial := _paired_trial(turn, runner):
+            if trial := _paired_trial(context, runner):
                 return trial
-        if turn.prices.room_for_children(trials=needed if field else FIRST_LOOK):
-            return breed(turn, leader) if len(challengers) < 2 else None
+        if context.prices.room_for_children(trials=needed if field else FIRST_LOOK):
+            return (
+                breed(context, leader)
+                if len(challengers) < 2 and not context.prices.is_crowded("propose")
+                else None
+            )
         # The leader was chosen for its good luck too, so it gets as many tasks again before it is believed.
         unsure = leader in field and field[leader].tasks < 2 * needed
-        return _paired_trial(turn, leader) if unsure else None
+        return _paired_trial(context, leader) if unsure else None
 
-    def standings(self, turn: Turn) -> Standings:
-        state, field, estimates = turn.state, self._field(turn), {}
-        if trials := [runs[0] for runs in turn.history.cells[state.start.id].values()]:
+    def standings(self, context: DecisionContext) -> Standings:
+        state, field, estimates = context.state, self._field(context), {}
+        if trials := [runs[0] for runs in context.history.cells[state.start.id].values()]:
             base = estimates[state.start.id] = estimate(trials)
             for candidate, pairing in field.items():
                 if pairing.tasks:
                     score = min(max(base.mean + pairing.gain, state.lowest), state.highest)
                     estimates[candidate.id] = Estimate(score, math.hypot(base.se or 0, pairing.gain_se))
-        return Standings(_leader(turn, field, _tasks_needed(turn)).id, estimates)
+        return Standings(_leader(context, field, _tasks_needed(context)).id, estimates)
 
-    def _field(self, turn: Turn) -> dict[Candidate, Pairing]:
+    def _field(self, context: DecisionContext) -> dict[Candidate, Pairing]:
         field = {}
-        for candidate in filter(turn.is_contender, turn.state.candidates[1:]):
+        for candidate in filter(context.is_contender, context.state.candidates[1:]):
             if self._pairings.setdefault(candidate.id, Pairing()).tasks != len(
-                turn.history.cells[candidate.id]
+                context.history.cells[candidate.id]
             ):
-                self._pairings[candidate.id] = _pair(turn, candidate)
+                self._pairings[candidate.id] = _pair(context, candidate)
             field[candidate] = self._pairings[candidate.id]
         return field
 
 
-def _leader(turn: Turn, field: dict[Candidate, Pairing], needed: int) -> Candidate:
+def _leader(context: DecisionContext, field: dict[Candidate, Pairing], needed: int) -> Candidate:
     proven = (
         candidate
         for candidate, pairing in field.items()
         if pairing.tasks >= needed
-        and pairing.gain >= -turn.state.tolerance - 1e-9
+        and pairing.gain >= -context.state.tolerance - 1e-9
         and pairing.cost + pairing.cost_se < 1 - LEAST_SAVING
     )
-    return min(proven, key=lambda candidate: field[candidate].cost, default=turn.state.start)
+    return min(proven, key=lambda candidate: field[candidate].cost, default=context.state.start)
 
 
 def _challengers(
-    turn: Turn, field: dict[Candidate, Pairing], needed: int, leader: Candidate
+    context: DecisionContext, field: dict[Candidate, Pairing], needed: int, leader: Candidate
 ) -> list[Candidate]:
     """Those that may yet prove good enough and cheaper than the leader: the new, and then the cheapest."""
     bar = field.get(leader, Pairing()).cost * (1 - LEAST_SAVING)
-    most = min(len(turn.unshown), 2 * needed)
+    most = min(len(context.unshown), 2 * needed)
     waiting = {c: p for c, p in field.items() if c is not leader and p.tasks < most}
     new = [candidate for candidate, pairing in waiting.items() if pairing.tasks < FIRST_LOOK]
     hopeful = [
         candidate
         for candidate, (tasks, gain, gain_se, cost, cost_se) in waiting.items()
-        if tasks >= FIRST_LOOK and cost - cost_se < bar and gain + 1.5 * gain_se > -turn.state.tolerance
+        if tasks >= FIRST_LOOK and cost - cost_se < bar and gain + 1.5 * gain_se > -context.state.tolerance
     ]
     return new + sorted(hopeful, key=lambda candidate: field[candidate].cost)
 
 
-def _paired_trial(turn: Turn, runner: Candidate) -> Trial | None:
+def _paired_trial(context: DecisionContext, runner: Candidate) -> Trial | None:
     """Its next task, which the start has to have run first. The more it has passed, the more run at once."""
-    start, stride = turn.state.start, max(FIRST_LOOK, turn.history.counts[runner.id] // 2)
-    ahead = (task for task in turn.unshown if task not in runner.runs or task not in start.runs)
-    for task in islice(ahead, max(0, stride - turn.busy[runner.id])):
+    start, stride = context.state.start, max(FIRST_LOOK, context.history.counts[runner.id] // 2)
+    ahead = (task for task in context.unshown if task not in runner.runs or task not in start.runs)
+    for task in islice(ahead, max(0, stride - context.busy[runner.id])):
         if task not in start.runs:
-            return turn.trial(start, task)
-        if task in turn.history.cells[start.id]:
-            return turn.trial(runner, task)
+            return context.trial(start, task)
+        if task in context.history.cells[start.id]:
+            return context.trial(runner, task)
     return None
 
 
-def _pair(turn: Turn, candidate: Candidate) -> Pairing:
-    own, base = turn.history.cells[candidate.id], turn.history.cells[turn.state.start.id]
+def _pair(context: DecisionContext, candidate: Candidate) -> Pairing:
+    own, base = context.history.cells[candidate.id], context.history.cells[context.state.start.id]
     pairs = [(runs[0], base[task][0]) for task, runs in own.items() if task in base]
     if not pairs:
         return Pairing()
@@ -128,11 +132,13 @@ def _pair(turn: Turn, candidate: Candidate) -> Pairing:
     return Pairing(len(pairs), float(gains.mean()), gain_se, cost, cost_se)
 
 
-def _tasks_needed(turn: Turn) -> int:
+def _tasks_needed(context: DecisionContext) -> int:
     """Enough that a loss of the tolerance would show in three tasks, as far as tasks and money go."""
-    state = turn.state
+    state = context.state
     first = state.start.trials[: 2 * FIRST_LOOK]
     # From figures that hold still, or a leader that was proven could cease to be.
     usd = sum(trial.usd for trial in first)
     affordable = PROOF_SHARE * state.limits.budget_usd * len(first) / usd if usd else math.inf
-    return int(min(len(turn.unshown), max(2 * FIRST_LOOK, min(affordable, 3 / max(state.tolerance, 0.01)))))
+    return int(
+        min(len(context.unshown), max(2 * FIRST_LOOK, min(affordable, 3 / max(state.tolerance, 0.01))))
+    )

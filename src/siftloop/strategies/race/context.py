@@ -1,0 +1,70 @@
+"""What every part of one decision needs to know."""
+
+from collections import Counter
+from functools import cached_property
+
+from siftloop.core.jobs import Compare, Merge, Prepare, Propose, Trial
+from siftloop.core.search import Candidate, SearchState
+from siftloop.strategies.race.history import History
+from siftloop.strategies.race.prices import Prices
+from siftloop.strategies.race.results import Results
+from siftloop.strategies.race.split import TaskSplit
+
+SHOWN = "evidence"
+"""The label of a trial on a task that improvers may see."""
+SHOWN_SHARE, PAIRED_SHOWN_SHARE = 1 / 3, 2 / 3
+"""Paired trials decide with fewer tasks, and cheap ones make more of them worth showing."""
+PAIRED_FROM = 6
+"""Candidates are compared task by task where a proposal is worth at least so many trials."""
+
+
+class DecisionContext:
+    def __init__(self, state: SearchState, history: History, results: Results, split: TaskSplit) -> None:
+        self.state, self.history, self.results, self.split = state, history, results, split
+        running = state.running.values()
+        self.busy = Counter(job.candidate for job in running if isinstance(job, Prepare | Trial))
+        """The running checks and trials, by candidate."""
+        self.trials = {(job.candidate, job.task) for job in running if isinstance(job, Trial)}
+        self.votes = [job for job in running if isinstance(job, Compare)]
+        self.judged = {name for job in self.votes for name in (job.first, job.second)}
+        self.showings = [job for job in running if isinstance(job, Trial) and job.label == SHOWN]
+        self.proposals = [job for job in running if isinstance(job, Propose)]
+        self.merges = [job for job in running if isinstance(job, Merge)]
+
+    @cached_property
+    def prices(self) -> Prices:
+        return Prices(self.state, self.history)
+
+    @cached_property
+    def is_paired(self) -> bool:
+        """Only the paired search labels its rulings. It may hand over to the belief, but not take over."""
+        state = self.state
+        if state.objective == "cost" or len(state.tasks) < 2 or state.limits.max_proposals == 0:
+            return False
+        ruled = next((each for each in reversed(state.ruled) if each.candidate.parent and each.admits), None)
+        is_cheap = bool(ruled.label) if ruled else self.prices.trials_per_proposal >= PAIRED_FROM
+        return is_cheap and not self.results.is_noisy
+
+    @cached_property
+    def shown(self) -> list[str]:
+        """The tasks that an improver may see."""
+        count = self.split.showable(self.state, PAIRED_SHOWN_SHARE if self.is_paired else SHOWN_SHARE)
+        return self.split.order[:count]
+
+    @cached_property
+    def unshown(self) -> list[str]:
+        """The tasks that decide. A lone task has to be both."""
+        return self.split.order[len(self.shown) :] or self.split.order
+
+    def is_contender(self, candidate: Candidate) -> bool:
+        works = candidate.state == "admitted" and candidate.id not in self.history.crashes
+        return works and not self.results.is_blind(candidate)
+
+    def least_run(self, candidate: Candidate, tasks: list[str]) -> Trial | None:
+        """A trial on the first of the tasks that it has run least."""
+        open_tasks = (task for task in tasks if self.state.can_run(candidate, task))
+        task = min(open_tasks, key=lambda task: candidate.runs.get(task, 0), default=None)
+        return None if task is None else self.trial(candidate, task)
+
+    def trial(self, candidate: Candidate, task: str) -> Trial:
+        return Trial(candidate.id, task, label=SHOWN if self.split.place[task] < len(self.shown) else "")
