@@ -146,7 +146,8 @@ WORKLOADS = {
         quiz,
         START.substitute(
             purpose="Answers a science question, given on standard input, with the letter of an option.\n\n"
-            "The model runs on one slow processor, which caches the opening that requests share.\n",
+            "The model runs on one slow processor, which caches the opening that requests share.\n"
+            "Keep to at most two calls for each task, with short replies.\n",
             system="Answer the question with the letter of the right option.",
             max_tokens=4,
             answer=r"\b[A-D]\b",
