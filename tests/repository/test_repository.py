@@ -8,6 +8,7 @@ from siftloop.core.tasks import Attempt
 from siftloop.tasks.catalog import load_tasks
 from siftloop.tasks.repository.from_git import tasks_from_git
 from siftloop.tasks.split import tasks_digest
+from siftloop.testing import BenchmarkContract
 
 UNITTEST = "python3 -m unittest {tests}"
 PYTEST = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q"
@@ -42,6 +43,13 @@ def load(project, tmp_path):
         return load_tasks(TasksConfig(path=tmp_path / "t.jsonl", setup=setup), tmp_path)
 
     return load
+
+
+class TestContract(BenchmarkContract):
+    @pytest.fixture
+    def settings(self, load, tmp_path):
+        load()
+        return {"path": tmp_path / "t.jsonl"}
 
 
 async def attempt(loaded, sandbox, script=None):

@@ -1,22 +1,11 @@
-import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
 
 from siftloop.core.config import SandboxConfig
 from siftloop.sandbox.choose import open_sandbox
+from siftloop.testing.boxes import shout
 from tests.support.podman import podman  # noqa: F401
-
-
-async def shout(connection):
-    """Answers in capitals."""
-    reader, writer = await asyncio.open_connection(sock=connection)
-    try:
-        while data := await reader.read(1 << 16):
-            writer.write(data.upper())
-            await writer.drain()
-    finally:
-        writer.close()
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ import pytest
 from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.sandbox import AGENT, WORKSPACE, BoxSpec, Mount
 from siftloop.sandbox.toolchain import PYTHON
-from tests.support.boxes import long_nap, python, running, sh, until
+from siftloop.testing.boxes import python, sh
+from tests.support.boxes import long_nap, running, until
 
 pytestmark = pytest.mark.parametrize("kind", ["bubblewrap"])
 REPOSITORY = Path(__file__).parents[2]

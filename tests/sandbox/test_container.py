@@ -7,7 +7,7 @@ from siftloop.core.config import SandboxConfig
 from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.sandbox import AGENT, OUT, BoxSpec, File, Mount
 from siftloop.sandbox.container import Container
-from tests.support.boxes import python, sh
+from siftloop.testing.boxes import python, sh
 
 pytestmark = [pytest.mark.heavy, pytest.mark.parametrize("kind", ["podman"])]
 

@@ -7,21 +7,6 @@ import psutil
 import pytest
 
 PODMAN = pytest.param("podman", marks=pytest.mark.heavy)
-CONNECT = """
-import socket, sys
-host, port = sys.argv[1].split(":")
-connection = socket.create_connection((host, int(port)), 20)
-connection.sendall(b"hello")
-print(connection.recv(5).decode())
-"""
-
-
-async def sh(box, script, *arguments, timeout_s=60, **options):
-    return await box.exec(["sh", "-c", script, "sh", *arguments], timeout_s=timeout_s, **options)
-
-
-async def python(box, script, *arguments, **options):
-    return await box.exec(["python3", "-Sc", script, *arguments], timeout_s=60, **options)
 
 
 def long_nap():

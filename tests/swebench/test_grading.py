@@ -8,6 +8,7 @@ import pytest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import InputError
 from siftloop.tasks.catalog import load_tasks
+from siftloop.testing import BenchmarkContract
 from tests.support.harbor import run_eval, scores
 from tests.support.package_index import serve_index, wheel
 from tests.support.podman import BASE_IMAGE, podman  # noqa: F401
@@ -79,6 +80,12 @@ def index():
 def save(path, records):
     path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
     return path
+
+
+class TestContract(BenchmarkContract):
+    @pytest.fixture
+    def settings(self, record, tmp_path):
+        return {"path": save(tmp_path / "r.jsonl", [record])}
 
 
 def test_patches_are_graded_in_a_fresh_container_and_written_as_predictions(record, tmp_path):

@@ -8,13 +8,12 @@ from pathlib import Path
 from siftloop.core.config import Config
 from siftloop.core.sandbox import AGENT, WORKSPACE, Box, BoxSpec, Files, Mount, Sandbox
 from siftloop.environments import python
-from siftloop.environments.builds import CANARY, Build, build_once
+from siftloop.environments.builds import CANARY, SHARED, Build, build_once, write_shared
 from siftloop.environments.indexes import Indexes, respelled
 from siftloop.environments.installer import InstallSite, toolchain_of
 from siftloop.environments.registries import Registries
 from siftloop.environments.requirements import needs_of
 from siftloop.environments.store import BuildStore
-from siftloop.sandbox import files as disk
 from siftloop.sandbox.process import in_thread
 from siftloop.store.source import is_source
 from siftloop.transport.proxy import AllowedHosts
@@ -62,7 +61,7 @@ async def build_environment(
     task: BoxSpec,
     temporary: BuildStore | None = None,
 ) -> AgentEnvironment:
-    """Install what `source` needs, and lay it out in the new `folder`.
+    """Install what `source` needs, and lay it out in the new `folder`, which shares files with its siblings.
 
     `task` lends its image where the user has named none. A child, which a model wrote, comes with a
     `temporary` store, and installs from package indexes alone. Raises `SetupError` or `SandboxError`.
@@ -78,7 +77,9 @@ async def build_environment(
             mounts.append(Mount(await python.install_packages(site, needs), python.PLACE))
         if steps := [*(python.pip("install", each) for each in needs.with_source), *filter(None, [setup])]:
             build = await _set_up(site, source, steps, AgentEnvironment(tuple(mounts), {}, has_python))
-    large = await in_thread(_lay_out, source, build, folder)
+    large = await in_thread(build.lay_out, folder) if build else {}
+    if not build:
+        await in_thread(write_shared, source, folder, folder.parent / SHARED)
     libraries = (*mounts, *(Mount(path, f"{WORKSPACE}/{n}") for n, path in large.items() if not is_source(n)))
     large |= {Path(name).as_posix(): config.agent.data_path(name) for name in config.agent.data}
     mounts += [Mount(folder, AGENT, "scratch"), *(Mount(path, f"{AGENT}/{n}") for n, path in large.items())]
@@ -87,14 +88,6 @@ async def build_environment(
     allowed = config.sandbox.allow_hosts
     shown, env = Indexes().for_agent(AllowedHosts(allowed).allows) if allowed else ((), {})
     return AgentEnvironment((*mounts, *shown), env | config.agent.env, has_python, libraries)
-
-
-def _lay_out(source: Files, build: Build | None, folder: Path) -> dict[str, Path]:
-    if build:
-        return build.lay_out(folder)
-    folder.mkdir(exist_ok=True)
-    disk.write(str(folder), [], disk.entries(source))
-    return {}
 
 
 async def _site(config: Config, sandbox: Sandbox, task: BoxSpec, temporary: BuildStore | None) -> InstallSite:

@@ -97,6 +97,21 @@ def _unsized(names: set[str], command: Sequence[str], sources: Files, tree: Path
     }
 
 
+def write_shared(files: Files, folder: Path, pool: Path) -> None:
+    """Write files that nobody will change, as hard links to those of the same content in `pool`."""
+    pool.mkdir(parents=True, exist_ok=True)
+    for parent in {"", *(name.rpartition("/")[0] for name in files)}:
+        folder.joinpath(*disk.split(parent)).mkdir(parents=True, exist_ok=True)
+    for name, file in files.items():
+        pooled, path = f"{pool}/{digest(file.data)}-{file.executable}", f"{folder}/{name}"
+        try:
+            os.link(pooled, path)
+        except OSError:
+            disk.write(str(folder), [], disk.entries({name: file}))
+            with suppress(OSError):
+                os.link(path, pooled)
+
+
 def _share(tree: Path, sources: Files, pool: Path) -> None:
     """Store each file of the large additions once for all builds. They are only ever mounted read-only."""
     pool.mkdir(exist_ok=True)
