@@ -15,6 +15,7 @@ from siftloop.core.config import Config
 from siftloop.core.errors import InputError
 from siftloop.core.events import Halt, JobEnded
 from siftloop.core.jobs import REFERENCE, Scored, Trial
+from siftloop.core.labels import label_scores
 from siftloop.core.search import START
 from siftloop.core.state import RunState
 from siftloop.engine.evaluation import run_trials, trial_scores
@@ -31,7 +32,7 @@ class TaskScore(Struct, frozen=True):
 
 class Evaluation(Struct, frozen=True, kw_only=True):
     score: float | None
-    """The mean over the tasks that have a score."""
+    """The mean over the tasks that have a score, or the label metric over them."""
     spent_usd: float
     tasks: list[TaskScore]
     state: Halt
@@ -90,6 +91,11 @@ async def _evaluate(
     scored = task_scores(state, START)
     tasks = [scored.get(task) or TaskScore(task, None, left_out.get(task, not_run)) for task in ids]
     scores = [task.score for task in tasks if task.score is not None]
+    if metric := state.plan.metric:
+        counted = [(task, record.end) for (_, task), records in state.held_out.items() for record in records]
+        scores = label_scores(
+            metric, [state.answer(task, end) for task, end in counted if end and end.sequel == "count"]
+        )
     return Evaluation(
         score=fmean(scores) if scores else None,
         spent_usd=state.spent_usd,

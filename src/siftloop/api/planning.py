@@ -18,6 +18,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError
 from siftloop.core.events import Limits, Plan
 from siftloop.core.jobs import Judge, Trial
+from siftloop.core.labels import LABEL_METRICS
 from siftloop.core.power import FEWEST_TO_CONFIRM
 from siftloop.core.state import RunState
 from siftloop.gateway.secrets import MASK
@@ -88,6 +89,7 @@ def evaluation_plan(
 ) -> Plan:
     """What it takes to run and score trials. A search's plan adds to it."""
     config, objective = runtime.config, runtime.config.objective
+    has_labels = all(task.label for task in runtime.tasks.values())
     return Plan(
         kind="evaluation",
         seed=config.search.seed,
@@ -95,6 +97,8 @@ def evaluation_plan(
         held_out=tuple(held_out),
         groups={task: groups[task] for task in (*tasks, *held_out) if task in groups},
         slices={task: name for task in (*tasks, *held_out) if (name := runtime.tasks[task].slice)},
+        labels={task: name for task in (*tasks, *held_out) if (name := runtime.tasks[task].label)},
+        metric=next((each for each in LABEL_METRICS if each == config.tasks.metric and has_labels), None),
         repeats=config.tasks.repeats,
         lower_is_better=objective.lower_is_better,
         objective=objective.kind,

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from siftloop.core.endings import Ending, Sequel
 from siftloop.core.jobs import Job, Judge, Record, Result
+from siftloop.core.labels import LabelMetric
 
 Outcome = Literal["better", "worse", "cheaper", "inconclusive", "unchanged", "unconfirmed"]
 Halt = Literal["paused", "interrupted", "finished"]
@@ -39,6 +40,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     """By task, for those that are related to another. A group lies on one side of the split."""
     slices: dict[str, str] = {}
     """By task, for those that have one."""
+    labels: dict[str, str] = {}
+    """By task, the expected one, where the answers are a few labels."""
+    metric: LabelMetric | None = None
+    """What takes the place of the share of right labels."""
     repeats: int = 1
     choose_repeats: bool = False
     """The user set none, so a verdict may take more."""
@@ -91,6 +96,8 @@ class Verdict(Struct, frozen=True):
     groups: int | None = None
     """The independent units among the tasks."""
     repeats: int | None = None
+    worse_labels: dict[str, dict[str, float]] = {}
+    """For each label that got clearly worse, the share of its tasks that were right `before` and `after`."""
 
     @property
     def confirms(self) -> bool:

@@ -134,6 +134,8 @@ class Scored(Record, frozen=True):
     metrics: dict[str, dict[str, float]] = {}
     """Further measures, by item and then by name."""
     behaviour: Behaviour = Behaviour()
+    label: str | None = None
+    """The one that the agent gave, for a task that has one."""
 
 
 class Voted(Record, frozen=True):

@@ -22,6 +22,7 @@ from siftloop.core.jobs import (
     Try,
     Voted,
 )
+from siftloop.core.labels import RunningLabelScore
 from siftloop.core.objective import Objective
 from siftloop.core.power import money_to_keep
 from siftloop.core.search import START, TRY, Candidate, Measurement, PastRuling, SearchState, Vote
@@ -90,6 +91,8 @@ class RunState:
         self.confirmed: str | None = None
         """The latest pick that a verdict confirmed."""
         self._search_tasks = frozenset(began.plan.tasks)
+        shown = [self.plan.labels[task] for task in self.plan.tasks] if self.plan.metric else []
+        self._labels = self.plan.metric and RunningLabelScore(self.plan.metric, shown)
         self._failures: list[tuple[int, Candidate, int]] = []
         self._keep_verdict_money()
 
@@ -119,6 +122,10 @@ class RunState:
         items, sealed = result.items if isinstance(result, Scored) else {}, self.plan.sealed_items
         own = [item for item in items if (item in sealed) == held_out] or (items if held_out else ())
         return {item: self.objective.orient(items[item]) for item in own}
+
+    def answer(self, task: str, end: ev.JobEnded) -> tuple[str, str | None]:
+        """A label task's expected label, and the one that this trial gave."""
+        return self.plan.labels[task], end.result.label if isinstance(end.result, Scored) else None
 
     def estimate(self, candidate: str) -> ev.Estimate | None:
         """The strategy's view of a candidate, or else the mean of its trials."""
@@ -257,6 +264,8 @@ class RunState:
         scores = self.item_scores(end.result).values()
         score = fmean(scores) if scores else self.search.lowest
         candidate, label = (job.candidate, job.label) if isinstance(job, Trial) else ("", TRY)
+        if self._labels:
+            score = self._labels.score(candidate, self.answer(job.task, end))
         return Measurement(
             end.number, candidate, job.task, score, end.nominal_usd, end.ending, label, end.result.behaviour
         )
@@ -269,7 +278,9 @@ class RunState:
         elif score > search.highest:
             search.highest = score
         candidate = search.by_id[job.candidate]
-        if score == search.lowest and not self.item_scores(result):
+        if self._labels:
+            self._labels.count(job.candidate, result.label)
+        elif score == search.lowest and not self.item_scores(result):
             self._failures.append((len(search.measurements), candidate, len(candidate.trials)))
         search.by_job[end.number] = measurement
         search.measurements.append(measurement)

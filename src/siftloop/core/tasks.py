@@ -41,6 +41,8 @@ class Task(Struct, frozen=True, kw_only=True):
     """The part of the set, such as a category, that it is also reported under."""
     input_is_json: bool = False
     """`instruction` is a JSON object, or a list of messages."""
+    label: str | None = None
+    """The expected one, in a set whose answers are a few labels."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +86,8 @@ class Grade:
     """Why the agent's work has no score, through its own fault. It then counts as the worst score known."""
     metrics: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """Further measures beside the score, by item and then by name."""
+    label: str | None = None
+    """The one that the agent gave, for a task that has one."""
 
 
 @dataclass(frozen=True, slots=True)

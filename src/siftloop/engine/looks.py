@@ -4,6 +4,7 @@ import math
 from statistics import fmean, pvariance
 
 from siftloop.core.events import LookBegan
+from siftloop.core.labels import tasks_to_see
 from siftloop.core.power import (
     DISAGREEMENT,
     FEWEST_TO_CONFIRM,
@@ -19,6 +20,8 @@ from siftloop.engine.pairs import grouped
 FIRST_LEVEL = 0.05
 PRICE_MARGIN = 1.1
 PASSES = (1, 2, 4, 8, 16)
+RARE_LABEL_TO_NOTICE, MOST_FOR_LABELS, RARE_LABEL_TO_SCORE = 8, 150, 30
+"""Tasks of the rarest label: to see that it was lost, within so many in all; and to weigh it as a class."""
 FEWEST_PLANNED, FEWEST_WITH_SLICES = 100, 150
 ROWS_PER_GROUP = 10
 """On average. More rows of the same groups would say little more."""
@@ -68,6 +71,13 @@ class _Planner:
         seconds = search.seconds if search.out_of_time else max(search.seconds, SHORTEST_WAIT_S)
         self._pairs_in_time = seconds * state.limits.workers / (2 * search.duration("trial") or 1e-9)
         self.earliest = FEWEST_WITH_SLICES if state.plan.slices else FEWEST_TO_STOP
+        labels = [state.plan.labels[task] for task in state.plan.held_out if task in state.plan.labels]
+        if state.plan.metric:
+            self.earliest = max(self.earliest, tasks_to_see(labels, RARE_LABEL_TO_SCORE))
+        else:
+            self.earliest = max(
+                self.earliest, min(tasks_to_see(labels, RARE_LABEL_TO_NOTICE), MOST_FOR_LABELS)
+            )
         self._pairs = max(self._pairs_needed(), FEWEST_PLANNED, self.earliest) / items_per_task(state.plan)
 
     def tasks(self) -> tuple[str, ...]:

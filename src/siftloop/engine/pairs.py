@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from siftloop.core.events import JobEnded, Plan
+from siftloop.core.labels import LabelMetric, label_scores
 from siftloop.core.state import RunState
 
 Sides = tuple[list[JobEnded], list[JobEnded]]
@@ -67,6 +68,8 @@ def paired_results(
         task: [[state.item_scores(end.result, held_out=True) for end in side] for side in sides]
         for task, sides in trials.items()
     }
+    if state.plan.metric:
+        scored = _by_label_metric(state, state.plan.metric, trials)
     known = [score for sides in scored.values() for side in sides for run in side for score in run.values()]
     lowest = min([state.search.lowest, *known])
     pairs = Pairs(trials, lowest, max([state.search.highest, *known]), ungraded)
@@ -76,6 +79,8 @@ def paired_results(
         for item in dict.fromkeys(item for run in before + after for item in run) or [task]:
             old, new = [run.get(item, lowest) for run in before], [run.get(item, lowest) for run in after]
             scores.setdefault(_unit(state.plan, task, item), []).append((old, new))
+            if state.plan.metric:  # The weights are those of the whole sample, and fit no part of it.
+                old, new = ([float(score == 1) for score in side] for side in (old, new))
             pairs.by_task.setdefault(task, []).append((fmean(old), fmean(new)))
         old_usd, new_usd = (fmean([end.nominal_usd for end in side]) for side in trials[task])
         costs.setdefault(_unit(state.plan, task, task), []).append((old_usd, new_usd))
@@ -85,6 +90,18 @@ def paired_results(
     for each in costs.values():
         pairs.usd.add(each)
     return pairs
+
+
+def _by_label_metric(
+    state: RunState, metric: LabelMetric, trials: dict[str, Sides]
+) -> dict[str, list[list[dict[str, float]]]]:
+    scored: dict[str, list[list[dict[str, float]]]] = {task: [[], []] for task in trials}
+    for side in (0, 1):
+        ends = [(task, end) for task, sides in trials.items() for end in sides[side]]
+        scores = label_scores(metric, [state.answer(task, end) for task, end in ends])
+        for (task, _), score in zip(ends, scores, strict=True):
+            scored[task][side].append({task: score})
+    return scored
 
 
 def _trials(

@@ -7,6 +7,7 @@ from statistics import NormalDist
 from msgspec.structs import replace
 
 from siftloop.core.events import Outcome, Verdict
+from siftloop.core.labels import worse_labels
 from siftloop.core.state import RunState
 from siftloop.engine.evaluation import run_trials
 from siftloop.engine.loop import Engine
@@ -22,6 +23,7 @@ LOOK_EVERY = 0.02
 LITTLE_NOISE = 1 / 3
 """Where chance between repeats makes up no more of the differences, further repeats would add little."""
 REPEATS_TO_GIVE_UP = 4
+MOST_LABELS_NAMED = 10
 
 Test = Callable[[Pairs], tuple[float, float]]
 """Gives an interval for the gain."""
@@ -36,7 +38,8 @@ class Match:
         self._groups = grouped(state.plan, self._look.tasks)
         self.passes = self._look.repeats or (state.plan.repeats,)
         self._pass = self._finished = 0
-        self._next_bet = self._look.earliest or len(self._groups)
+        # A label metric's scores depend on all answers, which bets do not allow for.
+        self._next_bet = (not state.plan.metric and self._look.earliest) or len(self._groups)
         self._bets_level = BETS_SHARE * self._look.level if self._next_bet < len(self._groups) else 0.0
         self._verdict: Verdict | None = None
         self.stopped_early = False
@@ -174,13 +177,22 @@ class Match:
             level=self._look.level,
             total_error=state.total_error,
         )
-        if not pairs.ungraded:
-            return verdict
-        reason = (
-            f"On {pairs.ungraded} of the tasks only the new agent's answer could not be graded. The scores "
-            "leave those out, but the interval's lower end counts them as the worst possible."
-        )
-        return replace(verdict, reason=reason)
+        labels = state.plan.labels
+        lost = worse_labels((labels[task], *own[0]) for task, own in pairs.by_task.items() if task in labels)
+        notes = [_about_labels(lost, bool(state.plan.metric))] if lost else []
+        if pairs.ungraded:
+            notes.append(
+                f"On {pairs.ungraded} of the tasks only the new agent's answer could not be graded. The "
+                "scores leave those out, but the interval's lower end counts them as the worst possible."
+            )
+        return replace(verdict, reason=" ".join(notes) or None, worse_labels=lost)
+
+
+def _about_labels(lost: dict[str, dict[str, float]], is_weighed: bool) -> str:
+    falls = [f"{label[:60]!r} from {own['before']:.0%} to {own['after']:.0%}" for label, own in lost.items()]
+    named = ", ".join(falls[:MOST_LABELS_NAMED]) + ", and more" * (len(falls) > MOST_LABELS_NAMED)
+    advice = ' To weigh every label alike, set tasks.metric to "balanced_accuracy" or "macro_f1".'
+    return f"Right answers fell for the label{'s' * (len(lost) > 1)} {named}.{advice * (not is_weighed)}"
 
 
 def _both(pairs: Pairs, doubted: Pairs, test: Test) -> tuple[float, float]:
