@@ -1,10 +1,13 @@
 """Whatever an agent sends, the bill stays within what was reserved."""
 
 import asyncio
+import base64
+import io
 import json
 import random
 
 import pytest
+from PIL import Image
 
 from siftloop.core.endings import Ending
 from siftloop.core.errors import StorageError
@@ -50,7 +53,7 @@ async def test_the_bill_never_passes_the_cap(start, seed):
 
     await asyncio.gather(*(work() for _ in range(rng.randint(1, 12))))
 
-    assert 0 < job.provider.bill_usd <= ledger.spent_usd + 1e-12 <= budget + 1e-12
+    assert 0 < job.provider.bill_usd <= ledger.spent_usd + ledger.unconfirmed_usd + 1e-12 <= budget + 2e-12
     assert ledger.reserved_usd == 0
 
 
@@ -95,6 +98,9 @@ def user(*parts):
         ("chat/completions", {"messages": user({"type": "file", "file": {"file_id": "f"}})}),
         ("responses", {"tools": [{"type": "web_search"}]}),
         ("responses", {"tools": [{"type": "namespace", "tools": [{"type": "mcp"}]}]}),
+        ("responses", {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]}),
+        ("responses", {"input": [{"type": "additional_tools", "tools": [{"type": "web_search"}]}]}),
+        ("chat/completions", {"web_search_options": {}}),
         ("responses", {"background": True}),
         ("responses", {"reasoning": {"mode": "pro"}}),
         ("responses", {"conversation": "conv_1"}),
@@ -107,7 +113,7 @@ def user(*parts):
     ],
 )
 async def test_a_call_without_a_bound_is_refused(start, route, fields):
-    job = await start(api="anthropic" if route == "messages" else "openai")
+    job = await start(api="anthropic" if route == "messages" else "openai", own=True)
     assert (await job.post(route, **fields))[0] in (400, 404)
     assert not job.provider.requests
     assert len(job.session.warnings) == 1
@@ -122,6 +128,7 @@ async def test_pinned_settings_win_and_the_price_tier_cannot_be_chosen(start):
     pinned = {"reasoning_effort": "low", "temperature": 0}
     assert chat == {"model": "scripted", "messages": HELLO, "max_tokens": 5, **pinned}
     assert responses["reasoning"] == {"effort": "low", "summary": "auto"}
+    assert "without their service_tier 'priority'" in job.session.warnings[0]
 
 
 async def test_pinned_thinking_leaves_room_for_the_answer(start):
@@ -217,3 +224,103 @@ async def test_a_dry_session_ends_at_its_first_listed_call(start):
     assert job.session.fault.result() == (Ending.OK, "reached its model")
     assert not job.provider.requests
     assert not job.purse.reservations
+
+
+def encoded(kind, size, pages=1):
+    image, file = Image.effect_noise(size, 50), io.BytesIO()
+    image.save(
+        file, kind, **({"save_all": True, "append_images": [image] * (pages - 1)} if pages > 1 else {})
+    )
+    return base64.b64encode(file.getvalue()).decode()
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "size", "tokens"),
+    [
+        ("gpt", "PNG", (600, 400), 2500),
+        ("gpt", "JPEG", (2000, 1600), 8000),
+        ("claude", "JPEG", (2000, 1600), 6000),
+        ("gpt", "PDF", (600, 400), 24_000),
+    ],
+)
+async def test_an_image_is_reserved_for_by_its_size_and_a_pdf_by_its_pages(start, name, kind, size, tokens):
+    job = await start(name=name, price={"input": 1, "output": 0})
+    data = f"data:any;base64,{encoded(kind, size, 3 if kind == 'PDF' else 1)}"
+    part = (
+        {"type": "input_file", "file_data": data}
+        if kind == "PDF"
+        else {"type": "input_image", "image_url": data}
+    )
+    assert (await job.post("responses", input=user(part)))[0] == 200
+    assert tokens < job.purse.reservations[0] * 1e6 < tokens + 500
+
+
+async def test_a_late_call_reserves_the_counted_tokens_and_the_bytes_of_what_is_new(start):
+    job = await start(api="anthropic", price={"input": 1, "output": 0})
+    old = {"type": "text", "text": "word " * 40_000}
+    marked = {"cache_control": {"type": "ephemeral"}}
+    await job.post("messages", messages=user(old | marked))
+    await job.post("messages", messages=user(old) + user({"type": "text", "text": "x" * 1000} | marked))
+    await job.post("messages", messages=user(old), system="Another prompt is counted anew.")
+    first, late, other = (usd * 1e6 for usd in job.purse.reservations)
+    assert 1000 < late - job.session.calls[0].usage.input < 1400
+    assert late < first / 3 and other > 200_000
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_no_edit_of_a_conversation_is_billed_past_its_reservation(start, seed):
+    def tokens(body):
+        """A letter `a` costs next to nothing, and any other a whole token."""
+        text = json.dumps([body["messages"], body.get("tools")], separators=(",", ":"))
+        return Reply("ok", input_tokens=len(text.replace("a", "")))
+
+    rng, job, messages, fields = (
+        random.Random(seed),
+        await start(tokens, price={"input": 1, "output": 0}),
+        [],
+        {},
+    )
+    for _ in range(25):
+        text, change = rng.choice("aaab") * rng.randint(1, 9000), rng.random()
+        if change < 0.15:
+            fields = {"tools": [{"type": "function", "function": {"name": text}}]}
+        elif change < 0.3:
+            fields |= {"metadata": {"note": text}}
+        else:
+            keep = len(messages) if change < 0.8 else rng.randint(0, len(messages))
+            messages = [*messages[:keep], {"role": "user", "content": text}]
+        await job.post(messages=messages, **fields)
+    assert all(call.usd <= usd for call, usd in zip(job.session.calls, job.purse.reservations, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "price", "states", "usd"),
+    [
+        ("any", {"input": 1, "output": 1}, {"usage": {"cost": 0.02}}, 0.02),
+        ("any", {"input": 1, "output": 1}, {"usage": {"cost_in_usd_ticks": 2 * 10**8}}, 0.02),
+        (
+            "any",
+            {"input": 1, "output": 1},
+            {"usage": {"cost": 0.001, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.019}}},
+            0.02,
+        ),
+        ("grok-4-fast", None, {"model": "grok-4.3"}, (1.25 + 2.5) / 1000),
+        ("gpt-6-luna", None, {"service_tier": "priority"}, (0.2 + 1) / 1000),
+    ],
+)
+async def test_the_stated_cost_model_or_tier_is_charged_and_then_reserved_for(
+    start, name, price, states, usd
+):
+    job = await start(lambda body: Reply("ok", [], 1000, 1000, states=states), name=name, price=price)
+    for letter in "ab":
+        await job.post(max_tokens=1000, messages=user({"type": "text", "text": letter * 1000}))
+    assert job.purse.spent_usd == pytest.approx(2 * usd)
+    assert job.purse.reservations[1] >= usd and job.session.warnings
+
+
+async def test_a_model_that_was_called_free_and_states_a_cost_pauses_the_run(start):
+    job = await start(
+        lambda body: Reply("ok", states={"usage": {"cost": 0.01}}), price={"input": 0, "output": 0}
+    )
+    await job.post()
+    assert "price cannot be 0" in job.session.fault.result().detail

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import socket
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 import pytest
@@ -14,7 +14,7 @@ from siftloop.core.endings import Ending
 from siftloop.gateway import state
 from siftloop.gateway.session import SessionEnded
 from tests.support.gateway import Purse
-from tests.support.provider import KEY, Failure, Provider, Reply
+from tests.support.provider import KEY, Failure, Provider, Reply, text_of
 
 FREE = {"input": 0, "output": 0}
 
@@ -47,6 +47,14 @@ async def test_passing_trouble_is_retried_unseen_and_the_wait_is_excused(start):
         (Failure(404, 'model "scripted" not found, try pulling it first'), Ending.PROVIDER_REFUSED, 1),
         (Failure(307, headers={"location": "/elsewhere"}), Ending.PROVIDER_REFUSED, 1),
         (Failure(400, "Unsupported value: 'seed'"), Ending.PROVIDER_REFUSED, 1),
+        (Failure(400, "Incorrect API key provided: sk***89."), Ending.PROVIDER_REFUSED, 1),
+        (Failure(400, "Please pass a valid API key"), Ending.PROVIDER_REFUSED, 1),
+        (
+            Failure(400, "The supported API model names are a, b, but you passed c."),
+            Ending.PROVIDER_REFUSED,
+            1,
+        ),
+        (Failure(400, "Zugang gesperrt"), Ending.PROVIDER_REFUSED, 2),
     ],
 )
 async def test_lasting_trouble_ends_the_job_at_no_cost(start, failure, ending, tries):
@@ -71,6 +79,7 @@ async def test_a_server_that_is_not_running_costs_nothing(start):
     "failure",
     [
         Failure(400, "This model's maximum context length is 8192 tokens.", "context_length_exceeded"),
+        Failure(400, "Invalid schema for function 'get_spend_limit': 'required' is missing."),
         Failure(429, "Request too large for gpt-5 on tokens per min"),
         Failure(500, "Failed to parse tool call arguments as JSON"),
     ],
@@ -132,7 +141,7 @@ async def test_an_error_under_status_200_is_still_an_error(start, error, status,
         job = await start(base_url=str(server.make_url("/v1")))
         assert (await job.post(stream=stream))[0] == status
     assert len(job.session.calls) == tries
-    assert job.purse.spent_usd == pytest.approx(sum(job.purse.reservations))
+    assert (job.purse.spent_usd, job.purse.unconfirmed_usd) == (0, 0)
 
 
 @pytest.mark.parametrize("content_type", ["application/json", "text/event-stream"])
@@ -160,7 +169,8 @@ async def test_a_broken_stream_costs_one_attempt_and_later_ones_are_retried_unse
     async with job.gateway.open("agent", job.purse) as again:
         status, text = await job.post(headers={"authorization": f"Bearer {again.token}"}, stream=True)
     assert (status, "half" in text, text.endswith("[DONE]\n\n")) == (200, False, True)
-    assert job.purse.spent_usd >= job.provider.bill_usd
+    assert job.purse.spent_usd == pytest.approx(job.provider.bill_usd / 3)
+    assert job.purse.unconfirmed_usd == pytest.approx(sum(job.purse.reservations[:2]))
 
 
 async def test_a_stream_arrives_as_it_is_made(start):
@@ -253,3 +263,120 @@ async def test_a_malformed_request_is_refused(start, data, status):
         assert reply.status == status
     assert not job.provider.requests
     assert job.session.bytes_in_flight == 0
+
+
+@pytest.mark.parametrize(
+    "failure", [Failure(403, "Blocked by the firewall."), Failure(400, "Bad value: invalid api key")]
+)
+async def test_an_error_that_only_one_request_meets_pauses_nothing(start, failure):
+    job = await start(lambda body: failure if "DROP TABLE" in text_of(body) else "fine")
+    await job.post()
+    assert (await job.post(messages=[{"role": "user", "content": "DROP TABLE"}]))[0] == failure.status
+    assert not job.session.fault.done()
+
+
+@asynccontextmanager
+async def serving(start, pages, content_type="application/json", **settings):
+    """A job whose provider answers with status 200 and each of these texts in turn."""
+    page = in_turn(*pages)
+
+    async def answer(request):
+        return web.Response(text=page(None), content_type=content_type)
+
+    async with RawTestServer(answer) as server:
+        yield await start(base_url=str(server.make_url("/v1")), **settings)
+
+
+USAGE = {"prompt_tokens": 100, "completion_tokens": 0}
+GOOD = json.dumps({"choices": [{"message": {"content": "fine"}}], "usage": USAGE})
+
+
+@pytest.mark.parametrize(
+    ("page", "held_usd"),
+    [
+        ("<html>Please log in</html>", 0),
+        ("{}", 0),
+        (json.dumps({"choices": [], "usage": USAGE}), 0.0001),
+        (json.dumps({"choices": [{"message": {"content": ""}, "finish_reason": "error"}]}), 0),
+        (GOOD[:30], None),
+    ],
+)
+async def test_a_reply_that_holds_no_answer_is_tried_again_at_no_cost_to_the_job(start, page, held_usd):
+    async with serving(start, [page, GOOD]) as job:
+        assert await job.post() == (200, GOOD)
+    assert job.purse.spent_usd == pytest.approx(0.0001)
+    assert job.purse.unconfirmed_usd == pytest.approx(
+        job.purse.reservations[0] if held_usd is None else held_usd
+    )
+
+
+async def test_an_overload_at_the_start_of_a_stream_is_free_and_unseen(start):
+    def events(*each):
+        return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in each)
+
+    first = {"type": "message_start", "message": {"usage": {"input_tokens": 100}}}
+    overload = events(first, {"type": "error", "error": {"type": "overloaded_error"}})
+    whole = events(first, {"type": "message_stop"})
+    async with serving(start, [overload, whole], "text/event-stream", api="anthropic") as job:
+        assert await job.post("messages", stream=True) == (200, whole)
+    assert (job.purse.spent_usd, job.purse.unconfirmed_usd) == (pytest.approx(0.0001), 0)
+
+
+@pytest.mark.parametrize("api", ["openai", "anthropic", "gemini"])
+async def test_ask_sends_a_schema_until_a_server_rejects_it(start, api):
+    schema = {"type": "object", "title": "Marks"}
+    job = await start(in_turn("{}", Failure(400, "Unknown schema format."), "{}"), api=api)
+    assert [await job.session.ask("Grade.", "This", schema) for _ in range(3)] == ["{}"] * 3
+    assert ["Marks" in json.dumps(body) for body in job.provider.requests] == [True, True, False, False]
+
+
+async def test_ask_turns_to_responses_for_a_model_that_has_no_chat_completions(start):
+    refusal = Failure(404, "This model is only supported in v1/responses.")
+    job = await start(lambda body: refusal if "messages" in body else "A")
+    assert [await job.session.ask("", "Which?") for _ in range(2)] == ["A", "A"]
+    assert job.provider.paths == ["/v1/chat/completions", "/v1/responses", "/v1/responses"]
+    assert not job.session.warnings
+
+
+async def test_ask_gives_more_room_to_a_model_that_was_still_thinking(start):
+    job = await start(lambda body: Reply("A" * (body["max_tokens"] > 20_000), output_tokens=20_000))
+    assert await job.session.ask("", "Which?") == "A"
+
+
+async def test_ask_names_a_refusal(start):
+    job = await start(in_turn(Reply(None, more={"refusal": "I cannot grade that."})))
+    assert await job.session.ask("", "Grade it.") == ""
+    assert "I cannot grade that." in job.session.calls[-1].note and not job.session.fault.done()
+
+
+def steps(count):
+    return [{"role": "user", "content": f"step {n} " + "some words " * 500} for n in range(count)]
+
+
+def keeps(window, whole_messages=True):
+    def script(body):
+        sizes = [len(message["content"]) // 4 for message in body["messages"]]
+        while whole_messages and len(sizes) > 1 and sum(sizes) > window:
+            sizes.pop(0)
+        return Reply("ok", input_tokens=min(sum(sizes), window))
+
+    return script
+
+
+@pytest.mark.parametrize(
+    ("script", "settings", "sizes", "is_cut"),
+    [
+        (keeps(4096), {}, [1, 2, 5], True),
+        (keeps(4096, whole_messages=False), {}, [2, 4], True),
+        (keeps(2048, whole_messages=False), {}, [4], True),
+        (keeps(32768), {}, [1, 2, 3, 9], False),
+        (keeps(4096), {"context_window": 32768}, [1, 2, 5], False),
+    ],
+)
+async def test_a_prompt_that_a_local_server_cut_short_ends_the_job(start, script, settings, sizes, is_cut):
+    job = await start(script, price=FREE, **settings)
+    statuses = [(await job.post(messages=steps(size)))[0] for size in sizes]
+    assert statuses == [200] * (len(sizes) - 1) + [403 if is_cut else 200]
+    if is_cut:
+        ending, detail = job.session.fault.result()
+        assert ending == Ending.PROVIDER_REFUSED and "OLLAMA_CONTEXT_LENGTH" in detail

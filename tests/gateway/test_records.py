@@ -11,14 +11,14 @@ from siftloop.gateway import state
 from siftloop.gateway.protocols import ROUTES
 from siftloop.gateway.protocols.anthropic import MESSAGES
 from siftloop.gateway.protocols.openai import CHAT
-from siftloop.gateway.transcript import render
+from siftloop.gateway.transcript import render, tool_calls
 from tests.support.gateway import HELLO
 from tests.support.provider import Reply
 
 WORDS = st.sampled_from(
     """type role content text choices delta message index tool_calls function usage input_tokens prompt_tokens
     cache_read_input_tokens response output messages error message_start message_delta content_block_delta
-    content_block partial_json tool_use tools""".split()  # noqa: SIM905
+    content_block partial_json tool_use tools contents candidates parts functionCall usageMetadata""".split()  # noqa: SIM905
 )
 VALUES = st.recursive(
     st.none() | st.integers() | WORDS,
@@ -47,7 +47,10 @@ def test_odd_shapes_break_no_reader(route, events):
     for reply in (stream.reply(), *events):
         usage, *_ = route.billed(reply) or [Usage()]
         assert 0 <= usage.cache_read + usage.cache_write <= usage.input
-        assert isinstance(route.text(reply), str)
+        assert isinstance(route.text(reply) + route.declined(reply), str)
+        assert isinstance(
+            tool_calls([Call(path=route.label, status=200, request=events[0], reply=reply)]), list
+        )
         assert render([Call(path=route.label, status=200, request=events[0], reply=reply)]).startswith(
             "=== Call 1"
         )
@@ -55,10 +58,10 @@ def test_odd_shapes_break_no_reader(route, events):
 
 def test_usage_as_other_servers_state_it():
     reasoning_apart = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 65}
-    assert CHAT.billed({"usage": reasoning_apart}) == (Usage(input=10, output=55), 0)
+    assert CHAT.billed({"usage": reasoning_apart})[:2] == (Usage(input=10, output=55), 0)
     lifetimes = {"ephemeral_1h_input_tokens": 20, "ephemeral_5m_input_tokens": 10}
     cached = {"input_tokens": 1, "cache_creation_input_tokens": 30, "cache_creation": lifetimes}
-    assert MESSAGES.billed({"usage": cached}) == (Usage(input=31, cache_write=30), 20)
+    assert MESSAGES.billed({"usage": cached})[:2] == (Usage(input=31, cache_write=30), 20)
 
 
 async def test_a_conversation_is_kept_and_shown_once(start):
@@ -73,6 +76,7 @@ async def test_a_conversation_is_kept_and_shown_once(start):
     assert len(job.session.calls[1].request["messages"]) == 2
     shown = [line for line in render(job.session.calls).splitlines() if line and not line.startswith("===")]
     assert "|".join(shown) == '[user]|Hello|[tool call] shell {"a": 1}|[tool result]|a.py|[assistant]|Done.'
+    assert tool_calls(job.session.calls) == [{"name": "shell", "arguments": {"a": 1}, "result": "a.py"}]
 
 
 async def test_a_jobs_record_is_bounded_and_its_totals_stay_whole(start):

@@ -15,7 +15,8 @@ from siftloop.gateway.models import models_of
 from siftloop.gateway.secrets import Secrets
 from siftloop.gateway.server import Gateway
 from tests.support.gateway import configured
-from tests.support.provider import KEY, Provider
+from tests.support.project import write
+from tests.support.provider import KEY, Provider, text_of
 
 LOCAL = {"name": "mine", "base_url": "http://127.0.0.1:1/v1", "price": {"input": 0, "output": 0}}
 KEYS = {"OPENAI_API_KEY": "openai-key-1", "ANTHROPIC_API_KEY": "anthropic-key-1"}
@@ -83,6 +84,34 @@ def test_scrub_removes_every_secret_however_it_is_escaped():
     gateway = gateway_for(LOCAL | {"api_key_env": "KEY", "headers": headers}, environ, services=services)
     text = json.dumps([*environ.values(), "header-secret", "research-team"])
     assert json.loads(gateway.scrub(text.encode())) == [*["[secret]"] * 4, "research-team"]
+
+
+async def test_a_guessed_secret_alters_nothing_between_an_agent_and_its_model(start):
+    env = {"SORT_KEY": "priority", "STOP_TOKEN": "FINAL_ANSWER", "DB_PASSWORD": "overdraft"}
+    agent = {"path": ".", "command": ["true"], "env": env}
+    job = await start(text_of, tables={"agent": agent}, headers={"X-Routing-Key": "research"})
+    words = "priority FINAL_ANSWER overdraft research"
+    assert words in (await job.post(messages=[{"role": "user", "content": words}]))[1]
+    assert job.gateway.scrub_text(words) == "priority FINAL_ANSWER [secret] research"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".env", f"MODE=fast\r\nexport ANY='{KEY}'\r\n"),
+        ("data/deep/settings.json", json.dumps({"key": KEY})),
+        ("data/notes.txt", "The other provider's is xai-0123456789abcdef"),
+        ("data/.env.local", "ANTHROPIC_API_KEY=sk-ant-never-exported-0123"),
+    ],
+)
+def test_data_that_holds_a_providers_key_is_refused(tmp_path, name, text):
+    write(tmp_path, {name: text})
+    agent = {"path": tmp_path, "command": ["true"], "data": [name.partition("/")[0]]}
+    model, environ = LOCAL | {"api_key_env": "MINE"}, {"MINE": KEY, "XAI_API_KEY": "xai-0123456789abcdef"}
+    with pytest.raises(InputError, match=f"{name} holds the key"):
+        gateway_for(model, environ, agent=agent)
+    write(tmp_path, {name: "OPENAI_API_KEY=sk-your-key-here"})
+    assert gateway_for(model, environ, agent=agent)
 
 
 async def test_a_role_without_a_model_has_its_calls_refused(start):

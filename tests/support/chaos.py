@@ -12,7 +12,7 @@ import pytest
 
 import siftloop
 from siftloop.core.config_file import parse_config
-from siftloop.core.events import Began, JobEnded, JobStarted, Limits, Plan, Standings
+from siftloop.core.events import Began, JobEnded, JobStarted, Limits, Plan, Resumed, Standings
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import Child, Propose, Scored, Trial
 from siftloop.core.state import RunState
@@ -169,10 +169,13 @@ async def spend_it_all(folder, seed):
         async with Gateway(config, ["agent"], {"SIFTLOOP_BACKOFF_S": "0.001"}) as gateway:
             url = f"http://127.0.0.1:{await gateway.listen('127.0.0.1', 0)}/v1"
             async with aiohttp.ClientSession() as client:
-                engine = Engine(state, journal, LiveExecutor(perform))
-                await asyncio.wait_for(search_and_confirm(engine, Spendthrift(), lambda: None), 120)
+                while state.state == "running":
+                    engine = Engine(state, journal, LiveExecutor(perform))
+                    await asyncio.wait_for(search_and_confirm(engine, Spendthrift(), lambda: None), 120)
+                    if "held as unconfirmed" in state.reason:
+                        engine.record(Resumed(engine.now(), limits))
     assert state.state == "finished", state.reason
-    assert provider.bill_usd - 1e-12 <= state.spent_usd == pytest.approx(engine.spent_usd)
-    assert state.spent_usd <= budget * (1 + 1e-12)
-    assert state.search.budget_usd - (state.spent_usd - state.spent_by["verdict"]) < worst_job
+    assert state.spent_usd == pytest.approx(engine.spent_usd)
+    assert provider.bill_usd - 1e-12 <= state.used_usd <= budget * (1 + 1e-12)
+    assert state.search.budget_usd - (state.used_usd - state.spent_by["verdict"]) < worst_job
     return provider.bill_usd / budget

@@ -20,20 +20,22 @@ class Purse:
     """The plainest `Account`."""
 
     def __init__(self, usd=100.0):
-        self.usd, self.spent_usd = usd, 0.0
+        self.usd, self.spent_usd, self.unconfirmed_usd, self.waits = usd, 0.0, 0.0, set()
+        self.queued = 0
         self.held, self.reservations = [], []
 
     async def reserve(self, usd):
-        while self.spent_usd + sum(self.held) + usd > self.usd:
+        while self.spent_usd + self.unconfirmed_usd + sum(self.held) + usd > self.usd:
             if not self.held:
                 raise OutOfMoneyError("The money has run out.")
             await asyncio.sleep(0.001)
         self.held.append(usd)
         self.reservations.append(usd)
 
-    def settle(self, reserved_usd, actual_usd):
+    def settle(self, reserved_usd, actual_usd, unconfirmed_usd=0.0):
         self.held.remove(reserved_usd)
         self.spent_usd += actual_usd
+        self.unconfirmed_usd += unconfirmed_usd
 
 
 def configured(**tables):
@@ -67,7 +69,9 @@ class Job:
 
 
 @asynccontextmanager
-async def open_job(script=lambda body: "ok", *, tables=None, environ=None, purse=None, dry=False, **model):
+async def open_job(
+    script=lambda body: "ok", *, tables=None, environ=None, purse=None, dry=False, own=False, **model
+):
     provider = script if isinstance(script, Provider) else Provider(script, key=KEY)
     purse = purse or Purse()
     with provider:
@@ -75,5 +79,8 @@ async def open_job(script=lambda body: "ok", *, tables=None, environ=None, purse
         config = configured(**{"models": models, **(tables or {})})
         async with Gateway(config, ["agent"], ENVIRON | (environ or {})) as gateway:
             address = f"127.0.0.1:{await gateway.listen('127.0.0.1', 0)}"
-            async with gateway.open("agent", purse, dry=dry) as session, aiohttp.ClientSession() as http:
+            async with (
+                gateway.open("agent", purse, dry=dry, own=own) as session,
+                aiohttp.ClientSession() as http,
+            ):
                 yield Job(provider, gateway, session, purse, address, http)

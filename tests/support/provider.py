@@ -18,6 +18,11 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 KEY = "sk-real-0123456789abcdef"
+_ROUTES = {name: name for name in ("completions", "responses", "messages", "embeddings")} | {
+    "generateContent": "contents",
+    "streamGenerateContent": "contents",
+    "batchEmbedContents": "content_vectors",
+}
 
 
 @dataclass
@@ -36,6 +41,10 @@ class Reply:
     """Before a whole reply, or in the middle of a stream."""
     breaks: bool = False
     """Bill the call, then drop the connection: in the middle, if it is a stream."""
+    more: dict = field(default_factory=dict)
+    """Further fields of a chat message, or the first item of a response."""
+    states: dict = field(default_factory=dict)
+    """Further fields of a whole reply. Those under `usage` are added to its own."""
 
 
 @dataclass
@@ -58,7 +67,20 @@ def text_of(body):
             for item in value:
                 yield from strings(item)
         elif isinstance(value, dict):
-            for key in ("system", "instructions", "messages", "input", "content", "text", "output"):
+            for key in (
+                "system",
+                "instructions",
+                "messages",
+                "input",
+                "content",
+                "text",
+                "output",
+                "systemInstruction",
+                "contents",
+                "parts",
+                "functionResponse",
+                "response",
+            ):
                 yield from strings(value.get(key))
 
     return "\n".join(strings(body))
@@ -112,7 +134,7 @@ class Provider:
         self.requests.append(body)
         self.paths.append(request.path_qs)
         self.headers.append(request.headers)
-        route = request.path.rpartition("/")[2]
+        route = request.path.rpartition("/")[2].rpartition(":")[2]
         reply = await self._decide(request, route, body)
         if isinstance(reply, Failure):
             error = {"message": reply.message, "type": "api_error", "code": reply.code}
@@ -121,26 +143,33 @@ class Provider:
             )
         if route == "count_tokens":
             return web.json_response({"input_tokens": len(data) // 4})
+        if route == "countTokens":
+            return web.json_response({"totalTokens": len(data) // 4})
         turn = _Turn(body, reply, len(data), len(self.requests))
         self._charge(turn)
-        whole, events = getattr(turn, route)()
-        if body.get("stream"):
+        whole, events = getattr(turn, _ROUTES[route])()
+        if body.get("stream") or route == "streamGenerateContent":
             return await _stream(request, events, reply)
         if reply.delay_s:
             await asyncio.sleep(reply.delay_s)
         if reply.breaks and request.transport:
             request.transport.abort()
+        if reply.states:
+            whole |= reply.states | {"usage": whole["usage"] | reply.states.get("usage", {})}
         return web.json_response(whole)
 
     async def _decide(self, request, route, body):
-        sent = [request.headers.get(name, "") for name in ("authorization", "x-api-key", "api-key")]
+        sent = [
+            request.headers.get(name, "")
+            for name in ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+        ]
         if self.key and self.key not in (value.removeprefix("Bearer ") for value in sent):
             return Failure(401, f"Incorrect API key provided: {''.join(sent)}", "invalid_api_key")
-        if route not in ("completions", "responses", "messages", "embeddings", "count_tokens"):
+        if route not in (*_ROUTES, "count_tokens", "countTokens"):
             return Failure(404, "Not found")
         if self.faults and (failure := self.faults(body)):
             return failure
-        if route in ("embeddings", "count_tokens"):
+        if route in ("embeddings", "batchEmbedContents", "count_tokens", "countTokens"):
             return Reply(output_tokens=0)
         reply = self.script(body)
         reply = await reply if inspect.isawaitable(reply) else reply
@@ -199,6 +228,7 @@ class _Turn:
                 1 + len((reply.text or "") + "".join(tool[2] for tool in self.tools)) // 4 + reply.reasoning
             )
         limit = body.get("max_completion_tokens") or body.get("max_tokens") or body.get("max_output_tokens")
+        limit = limit or body.get("generationConfig", {}).get("maxOutputTokens")
         self.cut = bool(limit) and wanted > limit
         self.output = (limit if self.cut else wanted) * body.get("n", 1)
         self.reasoning = min(reply.reasoning, self.output)
@@ -225,7 +255,7 @@ class _Turn:
     def completions(self):
         head = {"id": f"chat_{self.number}", "created": 0, "model": self.body["model"]}
         finish = "length" if self.cut else "tool_calls" if self.tools else "stop"
-        message = {"role": "assistant", "content": self.reply.text}
+        message = {"role": "assistant", "content": self.reply.text, **self.reply.more}
         deltas = [{"role": "assistant"}, *({"content": half} for half in _halves(self.reply.text))]
         for index, (call_id, name, arguments) in enumerate(self.tools):
             call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -254,7 +284,7 @@ class _Turn:
             "model": self.body["model"],
         }
         events = [{"type": "response.created", "response": head | {"status": "in_progress", "output": []}}]
-        output = []
+        output = [self.reply.more] if self.reply.more else []
         if text := self.reply.text:
             part = {"type": "output_text", "text": text, "annotations": []}
             item = {"type": "message", "id": f"msg_{self.number}", "role": "assistant", "content": [part]}
@@ -274,11 +304,47 @@ class _Turn:
             events.append(
                 {"type": "response.output_item.added", "output_index": len(output) - 1, "item": output[-1]}
             )
+        events += [
+            {"type": "response.output_item.done", "output_index": i, "item": item}
+            for i, item in enumerate(output)
+        ]
         status = "incomplete" if self.cut else "completed"
         whole = head | {"status": status, "output": output, "usage": self._openai_usage("input", "output")}
         whole |= {"error": None, "incomplete_details": {"reason": "max_output_tokens"} if self.cut else None}
         events.append({"type": f"response.{status}", "response": whole})
         return whole, [event | {"sequence_number": i} for i, event in enumerate(events)]
+
+    def content_vectors(self):
+        vectors = [{"values": [0.5, 0.5]} for _ in self.body["requests"]]
+        return {"embeddings": vectors, "usageMetadata": {"promptTokenCount": self.input}}, []
+
+    def contents(self):
+        calls = [
+            {"functionCall": {"name": name, "args": args}, "thoughtSignature": "c2lnbmVk"}
+            for name, args in self.reply.tools
+        ]
+        usage = {
+            "promptTokenCount": self.input,
+            "cachedContentTokenCount": self.reply.cache_read,
+            "candidatesTokenCount": self.output - self.reasoning,
+            "thoughtsTokenCount": self.reasoning,
+            "totalTokenCount": self.input + self.output,
+        }
+
+        def chunk(texts, last):
+            parts = [{"text": text} for text in texts if text] + calls * last
+            end = {"finishReason": "MAX_TOKENS" if self.cut else "STOP"} if last else {}
+            stated = {"usageMetadata": usage} if last and self.reply.states_usage else {}
+            return {
+                "candidates": [{"index": 0, "content": {"role": "model", "parts": parts}, **end}],
+                **stated,
+            }
+
+        halves = _halves(self.reply.text)
+        return chunk([self.reply.text], True), [
+            *(chunk([half], False) for half in halves[:1] if half),
+            chunk(halves[1:], True),
+        ]
 
     def messages(self):
         reply = self.reply

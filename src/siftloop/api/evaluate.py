@@ -34,6 +34,7 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     score: float | None
     """The mean over the tasks that have a score, or the label metric over them."""
     spent_usd: float
+    unconfirmed_usd: float
     tasks: list[TaskScore]
     state: Halt
     reason: str | None
@@ -99,6 +100,7 @@ async def _evaluate(
     return Evaluation(
         score=fmean(scores) if scores else None,
         spent_usd=state.spent_usd,
+        unconfirmed_usd=state.unconfirmed_usd,
         tasks=tasks,
         state=halt,
         reason=reason,

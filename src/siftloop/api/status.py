@@ -45,6 +45,8 @@ class Run(Struct, frozen=True, kw_only=True):
     strategy: str
     budget_usd: float
     spent_usd: float
+    unconfirmed_usd: float
+    """Held against the budget for calls that were dropped, and may have been billed."""
     spent_by: dict[str, float]
     seconds: float
     proposals: int
@@ -83,7 +85,7 @@ def read_run(folder: RunFolder) -> Run:
 
 def summarise(folder: RunFolder, state: RunState, *, died: bool = False) -> Run:
     spent_by = dict(state.spent_by)
-    unsettled = max(state.allowed_usd - state.spent_usd, 0.0) if died else 0.0
+    unsettled = max(state.allowed_usd - state.used_usd, 0.0) if died else 0.0
     if unsettled:
         spent_by["interrupted"] = spent_by.get("interrupted", 0.0) + unsettled
     return Run(
@@ -95,6 +97,7 @@ def summarise(folder: RunFolder, state: RunState, *, died: bool = False) -> Run:
         strategy=state.plan.strategy,
         budget_usd=state.limits.budget_usd,
         spent_usd=state.spent_usd + unsettled,
+        unconfirmed_usd=state.unconfirmed_usd,
         spent_by=spent_by,
         seconds=state.seconds,
         proposals=state.search.proposed,

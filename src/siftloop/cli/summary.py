@@ -54,7 +54,8 @@ def _standing(run: Run) -> list[str]:
 
 def _cost(run: Run) -> str:
     parts = ", ".join(f"{money(usd)} on {SPENT_ON[what]}" for what, usd in run.spent_by.items() if usd)
-    return f"Spent {spending(run.spent_usd, run.budget_usd)}{': ' if parts else ''}{parts}."
+    held = f" Another {money(run.unconfirmed_usd)} is held for dropped calls." if run.unconfirmed_usd else ""
+    return f"Spent {spending(run.spent_usd, run.budget_usd)}{': ' if parts else ''}{parts}.{held}"
 
 
 def _next_steps(run: Run) -> list[str]:

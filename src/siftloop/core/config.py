@@ -121,6 +121,8 @@ class ModelSettings(Section):
     params: dict[str, Any] = {}
     price: Price | None = None
     max_output_tokens: Count | None = None
+    requests_per_minute: Positive | None = None
+    context_window: Count | None = None
     headers: dict[str, str] = {}
     ca_file: LocalPath | None = None
 

@@ -37,6 +37,10 @@ class JobCapError(SiftloopError):
     """One job has spent all that a single job may."""
 
 
+class UnconfirmedError(SiftloopError):
+    """So many calls were dropped, and may have been billed, that the run must pause."""
+
+
 def describe_bug(error: BaseException) -> str:
     """An error that nobody raised on purpose, and where, in place of a traceback."""
     place = extract_tb(error.__traceback__)[-1]

@@ -1,22 +1,40 @@
 """How whoever spends money asks the ledger for it."""
 
+from dataclasses import dataclass
 from typing import Protocol
+
+
+@dataclass(slots=True, eq=False)
+class Wait:
+    """A call that a job is waiting on."""
+
+    what: str
+    since: float
+    """When it began or was last heard from, by `time.monotonic`."""
+    is_silence: bool
+    """The call has been sent."""
+    longest_s: float | None
+    """The longest that this model has taken to answer, if it ever has."""
 
 
 class Account(Protocol):
     """One job's access to the run's budget. Every `reserve` that returns is followed by one `settle`."""
 
     spent_usd: float
+    waits: set[Wait]
+    queued: int
+    """How many of its calls wait for money."""
 
     async def reserve(self, usd: float) -> None:
         """Set aside a call's worst-case cost, waiting while only other reservations are in the way.
 
         Raises `OutOfMoneyError` where the run can never cover it, `JobCapError` where this job has had its
-        share, and `StorageError` where the allowance could not be journalled.
+        share, `UnconfirmedError` where too much is held for dropped calls, and `StorageError`
+        where the allowance could not be journalled.
         """
 
-    def settle(self, reserved_usd: float, actual_usd: float) -> None:
-        """Give back a reservation, and charge what the call really cost."""
+    def settle(self, reserved_usd: float, actual_usd: float, unconfirmed_usd: float = 0.0) -> None:
+        """Give back a reservation, and charge what the call cost, or hold apart what it may have cost."""
 
 
 def covers(available_usd: float, usd: float) -> bool:

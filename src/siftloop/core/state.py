@@ -71,6 +71,7 @@ class RunState:
         self.spent_usd = 0.0
         self.spent_by = dict.fromkeys(("propose", "judge", "trial", "verdict"), 0.0)
         self.saved_usd = 0.0
+        self.unconfirmed_usd = 0.0
         self.allowed_usd = 0.0
         self.pick = START
         self.estimates: dict[str, ev.Estimate] = {}
@@ -101,6 +102,11 @@ class RunState:
         if self.searching:
             self.search.seconds = event.at
         _HANDLERS[type(event)](self, event)
+
+    @property
+    def used_usd(self) -> float:
+        """What counts against the budget."""
+        return self.spent_usd + self.unconfirmed_usd
 
     @property
     def baseline(self) -> str:
@@ -134,7 +140,7 @@ class RunState:
 
     def _resumed(self, event: ev.Resumed) -> None:
         # After a crash nobody knows how much of the allowance was used, so all of it counts.
-        if (unsettled := self.allowed_usd - self.spent_usd) > 1e-12:
+        if (unsettled := self.allowed_usd - self.used_usd) > 1e-12:
             self._spend("interrupted", unsettled)
         self.limits = self.search.limits = event.limits
         self.config, self.state, self.reason = event.config, "running", ""
@@ -173,6 +179,7 @@ class RunState:
         job = record.job
         record.attempts += 1
         record.usd += event.usd
+        self.unconfirmed_usd += event.unconfirmed_usd
         self._spend(_ACCOUNTS[job.kind], event.usd)
         self.saved_usd += event.saved_usd
         if event.sequel in ("retry", "pause"):
@@ -312,7 +319,7 @@ class RunState:
     def _spend(self, account: str, usd: float) -> None:
         self.spent_usd += usd
         self.spent_by[account] = self.spent_by.get(account, 0.0) + usd
-        self.search.spent_usd = self.spent_usd
+        self.search.spent_usd = self.used_usd
 
     def _keep_verdict_money(self) -> None:
         kept = money_to_keep(self.plan, self.search, self.search.by_id[self.pick])
@@ -345,7 +352,7 @@ class RunState:
 
     def _halted(self, event: ev.Halted) -> None:
         self.state, self.reason, self.verdict = event.state, event.reason, event.verdict
-        self.allowed_usd = self.spent_usd
+        self.allowed_usd = self.used_usd
         if event.verdict and event.verdict.tasks and self.looks and (look := self.looks[-1]).tasks:
             self.verdicts[look.pick] = look, event.verdict
             self.confirmed = look.pick if event.verdict.confirms else self.confirmed

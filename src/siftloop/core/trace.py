@@ -25,6 +25,8 @@ class Call(Struct, kw_only=True, omit_defaults=True):
     """The body, without the leading messages that `continues` stands for."""
     continues: tuple[int, int] | None = None
     """An earlier call's index, and how many of its messages this one repeats."""
+    unfamiliar: dict[str, Any] = {}
+    """What the request held that the gateway has no rule for."""
     reply: Any = None
     """The body; a stream stands as the reply that it adds up to."""
     usage: Usage | None = None

@@ -4,33 +4,49 @@ import asyncio
 import math
 from collections.abc import Callable
 
-from siftloop.core.errors import JobCapError, OutOfMoneyError
+from siftloop.core.errors import JobCapError, OutOfMoneyError, UnconfirmedError
+from siftloop.core.money import Wait
 
 ALLOWANCE_STEP = 0.0025
 """The share of the limit that is journalled ahead of need, so that most calls wait for no disk write."""
+UNCONFIRMED_SHARE = 0.2
+"""Of the budget. So much held for dropped calls in one sitting pauses the run."""
 
 
 class Ledger:
-    """Keeps `spent + reserved` within both the limit and the last allowance that reached the disk."""
+    """Keeps what is spent, unconfirmed and reserved within the limit and the last allowance on the disk."""
 
     def __init__(
-        self, spent_usd: float, limit_usd: Callable[[], float], allow: Callable[[float], None]
+        self,
+        spent_usd: float,
+        limit_usd: Callable[[], float],
+        allow: Callable[[float], None],
+        *,
+        unconfirmed_usd: float = 0.0,
+        budget_usd: float = math.inf,
     ) -> None:
         self.spent_usd = spent_usd
+        self.unconfirmed_usd = self._held_before_usd = unconfirmed_usd
         self.reserved_usd = 0.0
+        self._most_held_usd = UNCONFIRMED_SHARE * budget_usd
         self._limit_usd = limit_usd
         self._allow = allow
-        self._allowed_usd = spent_usd
+        self._allowed_usd = spent_usd + unconfirmed_usd
         self._open_reservations = 0
         self._waiters: list[asyncio.Future[None]] = []
 
     def try_reserve(self, usd: float) -> bool:
         """False where other reservations are in the way."""
-        limit = self._limit_usd()
-        if usd and self.spent_usd + usd > limit:
-            left = max(limit - self.spent_usd, 0)
+        limit, used = self._limit_usd(), self.spent_usd + self.unconfirmed_usd
+        if usd and 0 < self.unconfirmed_usd - self._held_before_usd >= self._most_held_usd:
+            raise UnconfirmedError(
+                f"Calls keep being dropped, and ${self.unconfirmed_usd:.4g} is held as unconfirmed "
+                "in case they were billed. Check the connection and the provider's bill, then resume."
+            )
+        if usd and used + usd > limit:
+            left = max(limit - used, 0)
             raise OutOfMoneyError(f"A call could cost ${usd:.4g}, and ${left:.4g} was left for it.")
-        needed = self.spent_usd + self.reserved_usd + usd
+        needed = used + self.reserved_usd + usd
         if usd and needed > limit:
             return False
         if usd and needed > self._allowed_usd:
@@ -41,8 +57,9 @@ class Ledger:
         self._open_reservations += 1
         return True
 
-    def settle(self, reserved_usd: float, actual_usd: float) -> None:
+    def settle(self, reserved_usd: float, actual_usd: float, unconfirmed_usd: float = 0.0) -> None:
         self.spent_usd += actual_usd
+        self.unconfirmed_usd += unconfirmed_usd
         self._open_reservations -= 1
         # Rounding must not leave a phantom reservation that someone would wait on for ever.
         self.reserved_usd = self.reserved_usd - reserved_usd if self._open_reservations else 0.0
@@ -66,7 +83,9 @@ class JobAccount:
     def __init__(
         self, ledger: Ledger, cap_usd: float | Callable[[], float], must_wait: Callable[[], bool] = bool
     ) -> None:
-        self.spent_usd = 0.0
+        self.spent_usd = self.unconfirmed_usd = 0.0
+        self.waits: set[Wait] = set()
+        self.queued = 0
         self._ledger = ledger
         self._cap_usd = cap_usd if callable(cap_usd) else lambda: cap_usd
         self._must_wait = must_wait
@@ -82,9 +101,14 @@ class JobAccount:
             if has_room and self._ledger.try_reserve(usd):
                 self._reservations.append(usd)
                 return
-            await self._ledger.next_settlement()
+            self.queued += 1
+            try:
+                await self._ledger.next_settlement()
+            finally:
+                self.queued -= 1
 
-    def settle(self, reserved_usd: float, actual_usd: float) -> None:
+    def settle(self, reserved_usd: float, actual_usd: float, unconfirmed_usd: float = 0.0) -> None:
         self._reservations.remove(reserved_usd)
         self.spent_usd += actual_usd
-        self._ledger.settle(reserved_usd, actual_usd)
+        self.unconfirmed_usd += unconfirmed_usd
+        self._ledger.settle(reserved_usd, actual_usd, unconfirmed_usd)

@@ -65,7 +65,7 @@ class _Planner:
         self._prices = {
             side.id: PRICE_MARGIN * (side.usd_per_trial or search.price("trial")) for side in self._sides
         }
-        self._left_usd = self._usd = state.limits.budget_usd - state.spent_usd + 1e-9
+        self._left_usd = self._usd = state.limits.budget_usd - state.used_usd + 1e-9
         if search.out_of_time or not search.can_propose:  # The user may well raise that limit and go on.
             self._usd = max(self._usd / 2, min(self._usd, VERDICT_SHARE * state.limits.budget_usd))
         seconds = search.seconds if search.out_of_time else max(search.seconds, SHORTEST_WAIT_S)

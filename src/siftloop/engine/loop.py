@@ -9,12 +9,13 @@ from siftloop.core import events as ev
 from siftloop.core.endings import POLICIES, Ending, Sequel, sequel
 from siftloop.core.executor import Executor, JobOutcome
 from siftloop.core.jobs import Job, Propose, Trial, Try
-from siftloop.core.money import covers
+from siftloop.core.money import Wait, covers
 from siftloop.core.search import SearchState
 from siftloop.core.state import JobRecord, RunState
 from siftloop.core.strategy import Decision, Ruling
 from siftloop.engine.caps import JobCaps
 from siftloop.engine.ledger import JobAccount, Ledger
+from siftloop.engine.stalls import longest_wait, repeated_failure, silence_past_the_limit
 from siftloop.store.journal import Journal
 
 Decide = Callable[[SearchState], Decision | None]
@@ -33,7 +34,13 @@ class Engine:
         self._journal = journal
         self._executor = executor
         self._epoch = executor.now() - state.seconds
-        self._ledger = Ledger(state.spent_usd, self._limit_usd, self._allow)
+        self._ledger = Ledger(
+            state.spent_usd,
+            self._limit_usd,
+            self._allow,
+            unconfirmed_usd=state.unconfirmed_usd,
+            budget_usd=state.limits.budget_usd,
+        )
         self._accounts: dict[int, JobAccount] = {}
         self._caps = JobCaps(state, self._accounts)
         self._attempts: Counter[int] = Counter()
@@ -60,6 +67,8 @@ class Engine:
                     break
                 for outcome in await self._executor.collect():
                     self._finish(outcome)
+                if silence := silence_past_the_limit(self.state, self.now(), self._accounts.values()):
+                    await self._give_up(silence)
         finally:
             await self._cancel_running()
             self.flush()
@@ -84,6 +93,10 @@ class Engine:
     @property
     def running(self) -> list[int]:
         return list(self._accounts)
+
+    @property
+    def longest_wait(self) -> Wait | None:
+        return longest_wait(self._accounts.values())
 
     def open_account(self) -> JobAccount:
         """For a call that is no job's."""
@@ -156,6 +169,8 @@ class Engine:
         elif then == "drop" and isinstance(job, Trial):
             self._dropped_in_a_row.add(job.task)
             self.warn(f"Task {job.task} could not be graded and was left out: {outcome.detail}")
+        elif isinstance(job, Propose) and (failure := repeated_failure(self.state)):
+            self.halt = self.halt or ("paused", failure)
 
     def _sequel(self, outcome: JobOutcome) -> Sequel:
         """The failure table's word, unless the rest of the run shows that it does not fit."""
@@ -186,11 +201,19 @@ class Engine:
             self._out_of_money = True
 
     def _record_end(self, outcome: JobOutcome, then: Sequel) -> None:
-        usd = self._accounts.pop(outcome.number).spent_usd
+        account = self._accounts.pop(outcome.number)
         trace = self._journal.add_blob(outcome.trace) if self._journal and outcome.trace else None
         result = outcome.result if then == "count" else None
         end = ev.JobEnded(
-            self.now(), outcome.number, outcome.ending, then, result, usd, outcome.detail, trace
+            self.now(),
+            outcome.number,
+            outcome.ending,
+            then,
+            result,
+            account.spent_usd,
+            outcome.detail,
+            trace,
+            unconfirmed_usd=account.unconfirmed_usd,
         )
         self.record(end)
         self._caps.note(self.state.jobs[outcome.number].job, end)
@@ -198,11 +221,18 @@ class Engine:
         if then != "retry" and (waiting := self._tries.pop(outcome.number, None)):
             waiting.set_result(self.state.jobs[outcome.number])
 
-    async def _cancel_running(self) -> None:
+    async def _give_up(self, why: str) -> None:
+        """A search has what it needs for a verdict, but a verdict needs its trials."""
+        self.warn(why)
+        if not self.state.searching:
+            self.halt = self.halt or ("paused", why)
+        await self._cancel_running("pause" if self.halt else "stop")
+
+    async def _cancel_running(self, then: Sequel = "pause") -> None:
         if self._accounts:
             await self._executor.cancel()
             for number in list(self._accounts):
-                self._record_end(JobOutcome(number, Ending.LOST, detail="Stopped."), "pause")
+                self._record_end(JobOutcome(number, Ending.LOST, detail="Stopped."), then)
 
     def _limit_usd(self) -> float:
         return self.state.search.budget_usd if self.state.searching else self.state.limits.budget_usd

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from siftloop.core.endings import Ending
 from siftloop.core.events import Estimate, Halted, Ranked, Standings
 from siftloop.core.search import MOST_BARREN_PROPOSALS
 from siftloop.core.strategy import Strategy
@@ -40,7 +41,9 @@ def _explain_early_end(engine: Engine) -> None:
             f"The search stopped after {MOST_BARREN_PROPOSALS} proposals in a row gave no child. "
             f"The last one: {search.candidates[-1].reason}"
         )
-    cut_short = [job.end.detail for job in engine.state.jobs if job.end and job.end.sequel == "stop"]
+    cut_short = [
+        job.end.detail for job in engine.state.jobs if job.end and job.end.ending == Ending.OUT_OF_MONEY
+    ]
     if cut_short and search.remaining_usd > search.budget_usd / 10:
         engine.warn(
             f"The search stopped with money left. {cut_short[-1]} "

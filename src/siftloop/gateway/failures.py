@@ -1,21 +1,34 @@
 """Whose fault a provider's error is, and whether the request can be adapted."""
 
 import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
+import msgspec
+
 from siftloop.gateway.endpoint import Endpoint
-from siftloop.gateway.payload import error_message, table
+from siftloop.gateway.pacing import RateLimit
+from siftloop.gateway.payload import error_message, table, tables
 from siftloop.gateway.protocols.base import ModelRequest
 
 Blame = Literal["outage", "setup", "request"]
 """outage: try again. setup: the user must change something. request: the caller gets the error."""
 
-_NO_QUOTA = re.compile(
-    r"insufficient_quota|credit_balance|balance is too low|(billing_hard|spend|usage)_limit|api usage limits"
-    r"|api key not valid"
+_NO_CREDIT = re.compile(
+    r"\binsufficient_quota|(billing_hard|spend|usage)_limit|balance is too low|insufficient (balance|credit)"
+    r"|api usage limits|used all available credits"
 )
+_BAD_KEY = re.compile(r"(incorrect|invalid|a valid).(x-)?api.?key|api.key.(not valid|expired|(is )?invalid)")
 _NO_MODEL = re.compile(
     r"model_not_found|deploymentnotfound|(invalid|unknown|not a valid) model|model\b.{0,80}not (found|exist)"
+    r"|supported (api )?model names|model\b.{0,80}(deprecated|decommissioned|retired|no longer available)"
+)
+_QUOTED = re.compile(r"""(?<!\w)(['"`]).*?\1""")
+_OTHER_ROUTE = re.compile(r"v1/responses|responses (api|endpoint)|not a chat model")
+_OWN_CAUSE = re.compile(
+    r"schema|tool|function|image|messages?\b|prompt|content|policy|token|param|field|format"
 )
 _TOO_LONG = re.compile(
     r"context.(length|size|window|limit)|prompt is too long|request too large|max_model_len"
@@ -45,26 +58,83 @@ def status_within(reply: Any) -> int:
     return 400 if _BAD_REQUEST_KIND.search(f"{code} {error.get('type')}") else 502
 
 
-def blame(status: int, reply: Any, model: Endpoint) -> Blame:
+def blame(status: int, reply: Any, request: ModelRequest, model: Endpoint) -> Blame:
     text = _text(reply)
-    if status < 400 or status in (401, 402, 407) or _NO_QUOTA.search(text):
+
+    def says(pattern: re.Pattern[str]) -> bool:
+        """An error may quote the request, whose words are the agent's."""
+        found = pattern.search(_QUOTED.sub("", text))
+        return bool(found and found[0].encode() not in msgspec.json.encode(request.body).lower())
+
+    if status < 400 or status in (401, 402, 407) or says(_NO_CREDIT) or says(_BAD_KEY):
         return "setup"
+    if status < 500 and wants_other_route(reply):
+        return "request"
     if status in (429, 500) and (_TOO_LONG.search(text) or (status == 500 and _BAD_PROMPT.search(text))):
         return "request"
     if status in (408, 409, 425, 429, 499) or (status >= 500 and status != 501):
         return "outage"
     if status == 403 and not re.search("moderation|flagged", text):
         return "setup"
-    if _NO_MODEL.search(text) and (status == 404 or not model.has_answered):
+    if says(_NO_MODEL) and (status == 404 or not model.answers):
         return "setup"
     # Once the model has answered, the address is right, and a missing route is the caller's doing.
-    return "setup" if status in (404, 405, 501) and not model.has_answered else "request"
+    return "setup" if status in (404, 405, 501) and not model.answers else "request"
+
+
+def advice(status: int, reply: Any, model: Endpoint) -> str:
+    if status in (401, 403) or _BAD_KEY.search(_text(reply)):
+        return f"Check the key, and that {model.setting}.api_key_env names the variable that holds it."
+    if status in (402, 429) or _NO_CREDIT.search(_text(reply)):
+        return "Add credit at the provider, then resume."
+    return f"Check the account, and name, api and base_url (which often ends in /v1) under [{model.setting}]."
+
+
+def shortened(model: Endpoint, tokens: int) -> str:
+    return (
+        f"{model.name} at {model.base_url} read only {tokens:,} tokens of a longer prompt, so its context is "
+        "too small. Raise it to 32768 or more: for Ollama, with OLLAMA_CONTEXT_LENGTH or num_ctx. "
+        f"If it is that large already, state it as {model.setting}.context_window."
+    )
+
+
+def wants_other_route(reply: Any) -> bool:
+    return bool(_OTHER_ROUTE.search(_text(reply)))
+
+
+def names_its_cause(reply: Any) -> bool:
+    """Whether an error points to a part of the request."""
+    text = _text(reply)
+    return any(pattern.search(text) for pattern in (_OWN_CAUSE, _TOO_LONG, _OTHER_ROUTE))
+
+
+def rate_limit(status: int, headers: Mapping[str, str], reply: Any) -> RateLimit | None:
+    if status != 429 or _TOO_LONG.search(text := _text(reply)) or _NO_CREDIT.search(text):
+        return None
+    per_minute = re.search(r"per.?(min|sec|day)|\b[rt]p[msd]\b|quota", text) and "concurren" not in text
+    return RateLimit(stated_wait(headers, reply), bool(per_minute))
+
+
+def stated_wait(headers: Mapping[str, str], reply: Any = None) -> float:
+    """The seconds that a provider asks for in a header or, as Gemini does, in its error. Else 0."""
+    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if (value := headers.get(name, "").strip()).replace(".", "", 1).isdecimal():
+            return float(value) * unit_s
+    try:
+        return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0.0)
+    except (ValueError, OverflowError):
+        pass
+    delays = [str(each.get("retryDelay")) for each in tables(table(table(reply).get("error")).get("details"))]
+    delays += re.findall(r"(?:again|retry) (?:in|after) ((?:[\d.]+ ?[a-z]+)+)", error_message(reply).lower())
+    units = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+    spans = (re.findall(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)", delay) for delay in delays)
+    return max((sum(float(number) * units[unit] for number, unit in span) for span in spans), default=0.0)
 
 
 def rejected_pin(reply: Any, model: Endpoint) -> str | None:
     """The pinned setting that an error is about."""
     text = _text(reply)
-    if _TOO_LONG.search(text):
+    if _TOO_LONG.search(text) or wants_other_route(reply):
         return None
     pinned = [*model.params, *(["max_tokens", "max_completion_tokens"] if model.pinned_limit else [])]
     return next((key for key in pinned if _names(text, key)), None)
@@ -85,14 +155,18 @@ def adapt(request: ModelRequest, reply: Any, model: Endpoint, limit_field: str) 
     text = _text(reply)
     unsupported = _UNSUPPORTED.search(text)
     if rejects_limit_field(reply, limit_field):
-        if request.limit_renamed or not request.route.rename_limit(model, limit_field):
+        # Once a name has worked it stays, or one odd request could lift every call's limit.
+        is_stale = limit_field != request.route.limit_field(model)
+        if request.limit_renamed or not (
+            is_stale or (not model.answers and request.route.rename_limit(model, limit_field))
+        ):
             return None
         request.limit_renamed = True
         return ""
     if (
         request.limit_is_ours
         and request.limit > 256
-        and re.search(r"max_\w*tokens|in the completion|output tokens", text)
+        and re.search(r"max\w*tokens|in the completion|output tokens", text)
     ):
         request.limit //= 2
         return ""

@@ -9,34 +9,48 @@ from aiohttp import web
 
 from siftloop.core.endings import Ending
 from siftloop.core.errors import Refusal
-from siftloop.gateway.call import EVENT_STREAM, MAX_REPLY_BYTES, ModelCall, ProviderReply
+from siftloop.gateway.call import ModelCall
+from siftloop.gateway.exchange import EVENT_STREAM, MAX_REPLY_BYTES, ProviderReply
 from siftloop.gateway.payload import Json, error_body, parse
 from siftloop.gateway.protocols import ROUTES
+from siftloop.gateway.protocols.base import Route
 from siftloop.gateway.session import Session
 from siftloop.gateway.state import SessionEnded
 
-_MODEL_LIST = re.compile(r"(/openai)?(/v1)*/+models/?")
+_MODEL_LIST = re.compile(r"(/openai)?(/v1\w*)*/+models/?")
 MAX_BRACKETS = 1_000_000
 """Each list or object takes far more memory than its two bytes of JSON."""
 
 
 def error_response(message: str, status: int) -> web.Response:
-    return web.json_response(error_body(message), status=status, headers={"x-should-retry": "false"})
+    return web.json_response(error_body(message, status), status=status, headers={"x-should-retry": "false"})
+
+
+def route_at(path: str) -> Route | None:
+    return next((route for route in ROUTES.values() if route.path.fullmatch(path)), None)
+
+
+def not_served(request: web.BaseRequest) -> Refusal:
+    if request.headers.get("upgrade"):
+        return Refusal("WebSockets are not served. Have the agent call its model over HTTP.", 426)
+    return Refusal(
+        f"{request.method} {request.path[:80]} is in a protocol that the gateway does not serve. It serves "
+        f"{', '.join(route.name for route in ROUTES.values())}. Bedrock, Vertex AI and Ollama each have an "
+        "endpoint that is compatible with one of these.",
+        404,
+    )
 
 
 async def serve_model(session: Session, request: web.BaseRequest, data: bytes) -> web.StreamResponse:
     path = request.rel_url.raw_path
     if _MODEL_LIST.fullmatch(path):
         models = [{"id": name, "object": "model", "type": "model"} for name in session.models]
-        return web.json_response({"object": "list", "data": models, "has_more": False})
-    route = next((route for route in ROUTES.values() if route.path.fullmatch(path)), None)
+        named = [{"name": f"models/{name}"} for name in session.models]
+        return web.json_response({"object": "list", "data": models, "has_more": False, "models": named})
     try:
-        if not route or request.method != "POST":
-            raise Refusal(
-                f"{request.method} {request.path[:80]} was refused. The gateway serves {', '.join(ROUTES)}.",
-                404,
-            )
-        asked = _parsed(session.secrets.scrub(data))
+        if not (route := route_at(path)) or request.method != "POST":
+            raise not_served(request)
+        asked = _parsed(data)
     except Refusal as refusal:
         session.refuse(request.path, refusal)
         raise
@@ -72,7 +86,7 @@ class _Caller:
             call.caller_left = True
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
             if call.held_up and not task.done():
-                detail = f"The agent gave up on {call.model.name} while its call was queued or being retried."
+                detail = f"The agent gave up on {call.model.name} while its call was held up."
                 session.end(Ending.PROVIDER_DOWN, detail)
             raise
         if self.stream is None:
@@ -101,6 +115,6 @@ class _Caller:
 
 def _whole(answer: ProviderReply) -> web.Response:
     headers = {"content-type": answer.content_type}
-    if answer.status != 200:
+    if not answer.is_good:
         headers["x-should-retry"] = "false"
-    return web.Response(body=answer.data, status=answer.status or 502, headers=headers)
+    return web.Response(body=answer.data, status=502 if answer.trouble else answer.status, headers=headers)

@@ -1,10 +1,14 @@
 """`sandbox.allow_hosts`: lets a job through to the listed hosts, and reports the rest."""
 
+import re
+
 from yarl import URL
 
 from siftloop.core.errors import Refusal
 from siftloop.gateway.session import Session
 from siftloop.transport.proxy import AllowedHosts, ForwardProxy, entry_for
+
+_OTHER_PROTOCOLS = re.compile(r"bedrock[\w.-]*\.(amazonaws\.com|api\.aws)|[\w.-]*aiplatform\.googleapis\.com")
 
 
 class JobProxy(ForwardProxy):
@@ -18,7 +22,12 @@ class JobProxy(ForwardProxy):
         place = entry_for(url)
         fix = f'To allow it, add "{place}" to sandbox.allow_hosts.'
         if any(entry_for(URL(model.base_url)) == place for model in self._session.models.values()):
-            fix = "The agent must take its model's address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
+            fix = (
+                "The agent must take its model's address from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or, "
+                'with api = "gemini", GOOGLE_GEMINI_BASE_URL.'
+            )
+        elif _OTHER_PROTOCOLS.fullmatch(place):
+            fix = "The gateway does not serve that protocol. Use the provider's compatible endpoint."
         refusal = Refusal(f"A connection to {place} was blocked. {fix}", 403)
         self._session.refuse(place, refusal)
         raise refusal

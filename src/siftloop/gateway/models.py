@@ -10,14 +10,13 @@ from yarl import URL
 
 from siftloop.core.config import Config, ModelConfig, ModelSettings, Role
 from siftloop.core.errors import InputError
-from siftloop.gateway.endpoint import LIMIT_FIELDS, MAX_OUTPUT_TOKENS, TIER_FIELDS, Endpoint
+from siftloop.gateway.endpoint import LIMIT_FIELDS, MAX_OUTPUT_TOKENS, STANDARD_TIERS, TIER_FIELDS, Endpoint
 from siftloop.gateway.prices import Tariff, given_tariff, known_tariff
 from siftloop.gateway.protocols import APIS
 from siftloop.gateway.protocols.base import Api
 from siftloop.gateway.secrets import Secrets
 from siftloop.transport.http import is_loopback, proxy_for
 
-_STANDARD_TIERS = (None, "auto", "default", "flex", "standard", "standard_only", "global")
 _PROVIDERS = [provider for api in APIS.values() for provider in api.providers]
 
 
@@ -27,14 +26,21 @@ def models_of(config: Config, role: Role, secrets: Secrets) -> dict[str, Endpoin
     if main is None:
         return {}
     setting = "models." + next(name for name, model in config.models if model is main)
-    models = {main.name: _resolve(main.name, main, setting, config, secrets)}
+    models = {main.name: _resolve(main.name, main, setting, role, config, secrets)}
     for name, own in main.also.items():
         stated = {key: value for key, value in own if value not in (None, {})}
         # One provider's key and settings mean nothing to another, and a price belongs to one name.
         if _same_provider(name, own, main, models[main.name]):
             own = main.model_copy(update={"price": None, **stated})
-        models.setdefault(name, _resolve(name, own, f'{setting}.also."{name}"', config, secrets))
+        models.setdefault(name, _resolve(name, own, f'{setting}.also."{name}"', role, config, secrets))
     return models
+
+
+def key_variables(config: Config) -> set[str]:
+    """The variables that hold a provider's key, whether or not this command calls that provider."""
+    named = (each.api_key_env for _, main in config.models if main for each in (main, *main.also.values()))
+    usual = [provider.key_variable for provider in _PROVIDERS] + [api.key_variable for api in APIS.values()]
+    return {*usual, *filter(None, named)}
 
 
 def checked_url(text: str, setting: str) -> URL:
@@ -61,7 +67,9 @@ def _home(name: str) -> str | None:
     return next((url for names, url, _ in _PROVIDERS if re.match(names, name)), None)
 
 
-def _resolve(name: str, given: ModelSettings, setting: str, config: Config, secrets: Secrets) -> Endpoint:
+def _resolve(
+    name: str, given: ModelSettings, setting: str, role: Role, config: Config, secrets: Secrets
+) -> Endpoint:
     if given.api and given.api not in APIS:
         raise InputError(f"{setting}.api is '{given.api}'. Choose one of {', '.join(sorted(APIS))}.")
     url = _address(name, given, setting, secrets.environ)
@@ -76,6 +84,7 @@ def _resolve(name: str, given: ModelSettings, setting: str, config: Config, secr
         headers[header.lower()] = secrets.header(header, value, f"{setting}.headers")
     params, pinned_limit = _pinned(given.params, setting)
     call_usd = config.search.max_job_usd or (config.search.budget_usd or math.inf) / 5
+    usual_limit = 32768 if role == "improver" else 16384  # It thinks at length, then writes whole files.
     return Endpoint(
         name=name,
         setting=setting,
@@ -87,11 +96,14 @@ def _resolve(name: str, given: ModelSettings, setting: str, config: Config, secr
         tls=_tls(given, setting),
         proxy=proxy_for(url, secrets.environ),
         tariff=tariff,
+        price_is_given=given.price is not None,
+        context_window=given.context_window,
         params=params,
         pinned_limit=pinned_limit,
-        default_limit=given.max_output_tokens or _affordable(tariff, call_usd / 2, 16384),
+        default_limit=given.max_output_tokens or _affordable(tariff, call_usd / 2, usual_limit),
         largest_limit=given.max_output_tokens or _affordable(tariff, call_usd, MAX_OUTPUT_TOKENS),
         call_usd=call_usd,
+        requests_per_minute=given.requests_per_minute,
     )
 
 
@@ -109,7 +121,9 @@ def _key(given: ModelSettings, setting: str, api: Api, host: str, secrets: Secre
     variable = given.api_key_env
     if variable is None:
         # A provider's key goes to that provider or to this machine, never to a host that nobody tied it to.
-        variable = next((known for _, url, known in _PROVIDERS if URL(url).host == host), None)
+        variable = next(
+            (known for _, url, known in _PROVIDERS if f".{host}".endswith(f".{URL(url).host}")), None
+        )
         if is_loopback(host):
             variable = api.key_variable if secrets.environ.get(api.key_variable) else None
         elif api.needs_key(given.headers):
@@ -122,7 +136,7 @@ def _tariff(name: str, given: ModelSettings, setting: str, url: URL) -> Tariff:
         if given.price.input and "output" not in given.price.model_fields_set and "embed" not in name.lower():
             raise InputError(f"{setting}.price has no output price. Add it, as 0 for an embedding model.")
         return given_tariff(given.price)
-    premium = next((key for key in TIER_FIELDS if given.params.get(key) not in _STANDARD_TIERS), None)
+    premium = next((key for key in TIER_FIELDS if given.params.get(key) not in STANDARD_TIERS), None)
     if not premium and (tariff := known_tariff(name, str(url))):
         return tariff
     tier = f" with this {premium}" if premium else ""
@@ -134,7 +148,7 @@ def _tariff(name: str, given: ModelSettings, setting: str, url: URL) -> Tariff:
 
 
 def _pinned(params: dict[str, Any], setting: str) -> tuple[dict[str, Any], int | None]:
-    for key in ("model", "messages", "input", "stream", "stream_options"):
+    for key in ("model", "messages", "input", "contents", "stream", "stream_options"):
         if key in params:
             raise InputError(f"{setting}.params.{key} cannot be pinned, since each call sets it. Remove it.")
     for key in ("tools", "web_search_options", "plugins", "mcp_servers", "models", "fallbacks", "best_of"):

@@ -50,9 +50,10 @@ def tables(value: Any) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def error_body(message: str, kind: str = "invalid_request_error") -> Json:
-    """An error in a shape that both providers' SDKs read."""
-    return {"type": "error", "error": {"type": kind, "message": f"siftloop: {message}"}}
+def error_body(message: str, status: int) -> Json:
+    """An error in a shape that every provider's SDK reads."""
+    error = {"type": "invalid_request_error", "code": status, "message": f"siftloop: {message}"}
+    return {"type": "error", "error": error}
 
 
 def error_message(reply: Any) -> str:

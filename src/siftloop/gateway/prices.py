@@ -1,11 +1,15 @@
 """What tokens cost: the user's price, or the one that genai-prices bundles."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from siftloop.core.config import Price
 from siftloop.core.trace import Usage
+
+_REGIONAL, _REGIONAL_SURCHARGE = re.compile(r"https://\w+\.api\.openai\.com"), 1.1
 
 
 class Rates(NamedTuple):
@@ -58,7 +62,8 @@ def given_tariff(price: Price) -> Tariff:
     return Tariff((Rates(-1, price.input, price.output, read, write, write, reasoning),))
 
 
-def known_tariff(name: str, url: str) -> Tariff | None:
+@lru_cache(maxsize=256)
+def known_tariff(name: str, url: str, tier: str = "") -> Tariff | None:
     """The price at the provider behind `url`, or at the model's maker if that is no known provider."""
     from genai_prices.data_snapshot import get_snapshot
 
@@ -75,25 +80,27 @@ def known_tariff(name: str, url: str) -> Tariff | None:
         return None
     # Some prices follow the clock, and a run takes hours: count on the dearest hour.
     now = datetime.now(UTC)
-    day = [vars(model.get_prices(now + timedelta(hours=hour))) for hour in range(24)]
+    context = ({"service_tier": tier},) if tier else ()
+    day = [vars(model.get_prices(now + timedelta(hours=hour), *context)) for hour in range(24)]
     if any(prices.get("requests_kcount") or prices.get("input_mtok") is None for prices in day):
         return None
-    starts = {tier.start for prices in day for p in prices.values() for tier in getattr(p, "tiers", ())}
+    surcharge = _REGIONAL_SURCHARGE if _REGIONAL.match(url) else 1.0
+    starts = {each.start for prices in day for p in prices.values() for each in getattr(p, "tiers", ())}
     return Tariff(
         tuple(
-            Rates(*map(max, zip(*(_rates(prices, above) for prices in day), strict=True)))
+            Rates(*map(max, zip(*(_rates(prices, above, surcharge) for prices in day), strict=True)))
             for above in sorted({-1, *starts})
         )
     )
 
 
-def _rates(prices: dict[str, Any], above: int) -> Rates:
+def _rates(prices: dict[str, Any], above: int, surcharge: float) -> Rates:
     def rate(kind: str, otherwise: float) -> float:
         if (price := prices.get(f"{kind}_mtok")) is None:
             return otherwise
         if hasattr(price, "tiers"):
             price = [price.base, *(tier.price for tier in price.tiers if tier.start <= above)][-1]
-        return float(price)
+        return float(price) * surcharge
 
     plain, output = rate("input", 0), rate("output", 0)
     write = rate("cache_write", plain)

@@ -15,13 +15,16 @@ from yarl import URL
 from siftloop.core.config import Config, Role, SearchConfig
 from siftloop.core.errors import InputError, Refusal
 from siftloop.core.money import Account
-from siftloop.gateway.handler import error_response, serve_model
+from siftloop.gateway.handler import error_response, not_served, route_at, serve_model
 from siftloop.gateway.hosts import JobProxy
-from siftloop.gateway.models import models_of
+from siftloop.gateway.models import key_variables, models_of
+from siftloop.gateway.pacing import Pacer
 from siftloop.gateway.payload import MAX_BODY_BYTES
+from siftloop.gateway.protocols import APIS
 from siftloop.gateway.secrets import Secrets
 from siftloop.gateway.services import SERVICE_PATH, Service
 from siftloop.gateway.session import Session, SessionEnded
+from siftloop.gateway.unfamiliar import StartFields
 from siftloop.transport.http import HttpServer
 from siftloop.transport.proxy import CHALLENGE, AllowedHosts, proxy_token, serve_connect
 
@@ -43,11 +46,6 @@ class Gateway:
     ) -> None:
         """`sized_for` has the budget that the agent's default output limits follow, if not today's."""
         self._secrets = Secrets(environ)
-        if agent := config.agent:
-            for name, value in agent.env.items():
-                self._secrets.variable(name, value)
-            for name in agent.data:
-                self._secrets.env_file(agent.data_path(name))
         agents = config.model_copy(update={"search": sized_for or config.search})
         self._models = {
             role: models_of(agents if role == "agent" else config, role, self._secrets) for role in roles
@@ -55,6 +53,18 @@ class Gateway:
         self._services = {
             name: Service(name, given, self._secrets) for name, given in config.services.items()
         }
+        if agent := config.agent:
+            for name, value in agent.env.items():
+                self._secrets.variable(name, value)
+            for name in agent.data:
+                self._secrets.data(agent.data_path(name), key_variables(config))
+        pacers: dict[tuple[str, str], Pacer] = {}
+        for model in (model for models in self._models.values() for model in models.values()):
+            model.pacer = pacers.setdefault((model.base_url, model.name), model.pacer)
+            if model.requests_per_minute:
+                model.pacer.limit(model.requests_per_minute)
+        self.start_fields = StartFields()
+        self._run_by_children = {"agent", "improver"} if config.improver.self else {"agent"}
         self._hosts = AllowedHosts(config.sandbox.allow_hosts)
         self._backoff_s = _first_backoff_s(environ)
         self.paid_roles = {
@@ -78,13 +88,18 @@ class Gateway:
         await self._server.aclose()
         await self._client.close()
 
-    def open(self, role: Role, account: Account, *, dry: bool = False) -> Session:
-        """A job's session. A dry one pays for nothing, and ends at the first call that would be forwarded."""
+    def open(self, role: Role, account: Account, *, dry: bool = False, own: bool = False) -> Session:
+        """A job's session. A dry one pays for nothing, and ends at the first call that would be forwarded.
+
+        `own` says that the job runs the agent as the user wrote it.
+        """
         session = Session(
             role,
             self._models.get(role, {}),
             account,
             dry=dry,
+            is_own=own or role not in self._run_by_children,
+            start_fields=self.start_fields if role in self._run_by_children else StartFields(),
             client=self._client,
             live=self._live,
             secrets=self._secrets,
@@ -120,15 +135,15 @@ class Gateway:
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         headers = request.headers
         service = SERVICE_PATH.fullmatch(request.rel_url.raw_path_qs)
-        key = headers.get("x-api-key") or headers.get("api-key") or ""
-        tokens = (
-            (service["token"],) if service else (key, headers.get("authorization", "").rpartition(" ")[2])
-        )
+        keys = [headers.get(api.key_header, "").rpartition(" ")[2] for api in APIS.values()]
+        tokens = [service["token"]] if service else [*keys, request.query.get("key", "")]
         session = next((self._live[token] for token in tokens if token in self._live), None)
         # A client that ignores NO_PROXY sends even its model calls as if to a proxy; their token tells.
         proxied = not session and not request.raw_path.startswith("/")
         if proxied and not (session := self._live.get(proxy_token(headers.get("proxy-authorization", "")))):
             return web.Response(status=407, headers=CHALLENGE)
+        if not (session or service or route_at(request.rel_url.raw_path)):
+            return error_response(str(not_served(request)), 404)
         if not session:
             return error_response(
                 "This is not the token of a running job. Use the key in the environment.", 401

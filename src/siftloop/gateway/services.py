@@ -16,11 +16,13 @@ from siftloop.core.config import ServiceConfig
 from siftloop.core.endings import Ending
 from siftloop.core.errors import Refusal
 from siftloop.core.trace import Call
-from siftloop.gateway.call import NEVER_SENT, read_limited
+from siftloop.gateway.exchange import NEVER_SENT, read_limited
+from siftloop.gateway.failures import stated_wait
 from siftloop.gateway.models import checked_url
 from siftloop.gateway.payload import MAX_BODY_BYTES
 from siftloop.gateway.secrets import SECRET_NAME, Secrets
 from siftloop.gateway.session import Session
+from siftloop.gateway.state import printable
 from siftloop.transport.http import passed_on, proxy_for
 
 SERVICE_PATH = re.compile(r"/services/(?P<token>[^/]+)/(?P<name>[^/?]+)(?P<rest>.*)")
@@ -109,7 +111,7 @@ class Service:
             if not untouched and request.method not in _REPEATABLE:
                 raise session.end(Ending.PROVIDER_DOWN, trouble)
             failures.append(trouble)
-            await session.back_off(len(failures), headers, trouble)
+            await asyncio.sleep(session.retry_delay(len(failures), stated_wait(headers), trouble))
 
     async def _send(
         self, session: Session, request: web.BaseRequest, rest: str, data: bytes, call: Call
@@ -128,14 +130,14 @@ class Service:
             allow_redirects=False,
         ) as reply:
             call.status = reply.status
-            body = sent.scrub(session.secrets.scrub(await read_limited(reply.content, MAX_BODY_BYTES)))
+            body = sent.scrub(session.secrets.scrub_keys(await read_limited(reply.content, MAX_BODY_BYTES)))
         call.reply = _excerpt(body)
         inside = f"http://{request.host}{self._root(session.token)}"
         shown = CIMultiDict[str]()
         for name, value in passed_on(reply.headers).items():
             if name.lower() == "location":
                 value = str(reply.url.join(URL(value)))
-            value = sent.scrub(session.for_users(value).encode()).decode()
+            value = sent.scrub(session.secrets.scrub_keys(printable(value).encode())).decode()
             shown.add(name, value.replace(self.url, inside))
         return web.Response(status=reply.status, body=body, headers=shown)
 

@@ -13,13 +13,16 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import Refusal
 from siftloop.core.money import Account
 from siftloop.core.trace import Call
+from siftloop.gateway import failures
 from siftloop.gateway.call import ModelCall
 from siftloop.gateway.endpoint import Endpoint
+from siftloop.gateway.exchange import ProviderReply
 from siftloop.gateway.payload import Json, error_message, table
 from siftloop.gateway.protocols import APIS
 from siftloop.gateway.protocols.base import Route
 from siftloop.gateway.secrets import Secrets
 from siftloop.gateway.state import SessionEnded, SessionState
+from siftloop.gateway.unfamiliar import StartFields
 
 __all__ = ["Session", "SessionEnded"]
 
@@ -36,6 +39,8 @@ class Session(SessionState):
         account: Account,
         *,
         dry: bool,
+        is_own: bool,
+        start_fields: StartFields,
         client: aiohttp.ClientSession,
         live: dict[str, "Session"],
         secrets: Secrets,
@@ -50,6 +55,7 @@ class Session(SessionState):
         self.commands: dict[str, Callable[[bytes], Coroutine[Any, Any, Json]]] = {}
         """What the job's program may ask of the run itself, by path."""
         self.bytes_in_flight = 0
+        self._is_own, self._start_fields = is_own, start_fields
         self._live = live
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -57,7 +63,8 @@ class Session(SessionState):
         self._live[self.token] = self
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, error: object = None, *_: object) -> None:
+        self.was_cut_short = error is not None or self.fault.done()
         self._live.pop(self.token, None)
         for task in self._tasks:
             task.cancel()
@@ -82,13 +89,20 @@ class Session(SessionState):
         name = str(asked.get("model"))[:100]
         try:
             model = self._listed(name, route)
-            order = route.prepare(asked, model, self.stored)
+            request = route.prepare(asked, model, self.stored)
+            if self._is_own:
+                self._start_fields.add(model.name, request.unfamiliar)
+            elif not model.tariff.free:
+                self._start_fields.check(model.name, request.unfamiliar)
         except Refusal as refusal:
             self.refuse(route.label, refusal, name)
             raise
         if self.dry:
             raise self.end(Ending.OK, "reached its model")
-        return ModelCall(self, self.client, model, order, headers)
+        call = ModelCall(self, self.client, model, request, headers)
+        for notice in request.notices:
+            self.warn(notice)
+        return call
 
     def refuse(self, path: str, refusal: Refusal, model: str = "") -> None:
         self.warn(str(refusal))
@@ -113,28 +127,45 @@ class Session(SessionState):
             )
         return model
 
-    async def ask(self, system: str, user: str) -> str:
-        """The reply of the role's model, without its thinking. Where it is "", the call's note says why."""
+    async def ask(self, system: str, user: str, schema: Json | None = None) -> str:
+        """The reply of the role's model, without its thinking. Where it is "", the call's note says why.
+
+        A server that can is told to follow the JSON `schema`, which must be fit for OpenAI's strict mode.
+        """
         system, user = (self.secrets.scrub_text(text) for text in (system, user))
         if not (model := self.models.get(self.model)):
             raise self.end(Ending.PROVIDER_REFUSED, f"There is no model. Add [models.{self.role}].")
-        route, asked = APIS[model.api].question(model, system, user)
-        try:
-            call = self.prepare(route, asked | {"model": model.name}, {})
-        except Refusal as refusal:
-            raise self.end(Ending.PROVIDER_REFUSED, str(refusal)) from refusal
-        try:
-            with self.waiting():
-                answer = await self.spawn(call.run())
-        except Refusal:
-            return ""
-        if answer.status == 200:
-            text, cause = _without_thinking(route.text(table(answer.reply)))
-        else:
-            text, cause = "", f"The provider rejected the request: {error_message(answer.reply)}"
+        schema, limit, was_rejected = None if model.rejects_schemas else schema, 0, False
+        while True:
+            was_switched = model.wants_other_route
+            route, asked = APIS[model.api].question(model, system, user, schema)
+            try:
+                call = self.prepare(route, asked | {"model": model.name}, {})
+            except Refusal as refusal:
+                raise self.end(Ending.PROVIDER_REFUSED, str(refusal)) from refusal
+            call.request.limit = limit or call.request.limit
+            try:
+                with self.waiting():
+                    answer = await self.spawn(call.run())
+            except Refusal:
+                return ""
+            text, cause = _text_of(route, answer)
+            if not answer.is_good and failures.wants_other_route(answer.reply) and not was_switched:
+                model.wants_other_route = True
+            elif not answer.is_good and schema:
+                schema, was_rejected = None, True
+            elif not (text or limit) and route.was_cut(table(answer.reply)) and _can_grow(call):
+                limit = min(4 * call.request.limit, model.largest_limit)  # It was still thinking.
+            else:
+                break
+        model.rejects_schemas |= was_rejected and answer.is_good
         if cause and call.record:
             call.record.note = f"{cause} {call.record.note}".strip()
         return text
+
+
+def _can_grow(call: ModelCall) -> bool:
+    return call.request.limit_is_ours and call.request.limit < call.model.largest_limit
 
 
 def _model_variables(models: Mapping[str, Endpoint], token: str) -> dict[str, str]:
@@ -144,15 +175,21 @@ def _model_variables(models: Mapping[str, Endpoint], token: str) -> dict[str, st
         "SIFTLOOP_MODEL": main.name if main else "",
         "SIFTLOOP_API": APIS[main.api].spoken if main else "openai",
     }
+    if main:
+        env["SIFTLOOP_MAX_OUTPUT_TOKENS"] = str(main.default_limit)
     for model in reversed(list(models.values())):
         env |= APIS[model.api].variables(root, token, model)
     return env if models else env | APIS["openai"].variables(root, token, None)
 
 
-def _without_thinking(content: str) -> tuple[str, str]:
-    """A reply's text, or else why there is none."""
+def _text_of(route: Route, answer: ProviderReply) -> tuple[str, str]:
+    """A reply's text without its thinking, or else why there is none."""
+    if not answer.is_good:
+        return "", f"The provider rejected the request: {error_message(answer.reply)}"
+    if declined := route.declined(answer.reply):
+        return "", f"The model or its content filter declined to answer: {declined[:300]}"
     # A chat template may have opened the tag, so a closing one alone also ends the thinking.
-    text = re.split(r"</think(?:ing)?>", content)[-1].strip()
+    text = re.split(r"</think(?:ing)?>", route.text(answer.reply))[-1].strip()
     if re.search(r"<think(?:ing)?>", text):
         return "", "The reply stopped inside an unclosed think tag."
     return text, "" if text else "The reply had no content."

@@ -3,9 +3,8 @@
 import asyncio
 import random
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
@@ -14,6 +13,7 @@ from siftloop.core.endings import Ending, Fault
 from siftloop.core.errors import SiftloopError
 from siftloop.core.money import Account
 from siftloop.core.trace import Call, Usage
+from siftloop.gateway.counts import TokenCounts
 from siftloop.gateway.payload import table
 from siftloop.gateway.protocols import ROUTES
 from siftloop.gateway.secrets import Secrets
@@ -41,7 +41,10 @@ class SessionState:
         self.warnings: list[str] = []
         self.stored: dict[str, int] = {}
         """The tokens behind each id under which the provider keeps something for this job."""
-        self._backoff_s = backoff_s
+        self.counts = TokenCounts()
+        self.backoff_s = backoff_s
+        self.was_cut_short = False
+        """The job was ended from outside, so the calls that it left running are not its doing."""
         self._free_calls = 0
         self._has_progress = False
         self._waits = 0
@@ -85,18 +88,16 @@ class SessionState:
             raise SessionEnded("This job has ended.")
 
     def for_users(self, text: str) -> str:
-        text = self.secrets.scrub_text(text)
-        return "".join(sign if sign.isprintable() else " " for sign in text)
+        return printable(self.secrets.scrub_text(text))
 
-    async def back_off(self, failures: int, headers: Mapping[str, str], trouble: str) -> None:
-        """Wait before the next try, or end the job. One with work to lose waits out a minute's rate limit."""
-        asked_s = _retry_after(headers)
+    def retry_delay(self, failures: int, asked_s: float, trouble: str, *, has_worked: bool = False) -> float:
+        """The wait before the next try, or else the job's end. Once calls have worked, it lasts 90 s."""
         if asked_s > LONGEST_RETRY_AFTER_S:
             raise self.end(Ending.PROVIDER_DOWN, f"{trouble} It asks for a wait of {asked_s:.0f} s.")
-        if failures >= (10 if self._has_progress else 7):
+        if failures >= (10 if has_worked or self._has_progress else 7):
             raise self.end(Ending.PROVIDER_DOWN, f"{trouble} It was tried {failures} times.")
-        planned_s = self._backoff_s * min(2 ** (failures - 1), 120)
-        await asyncio.sleep(max(asked_s, planned_s * random.uniform(0.75, 1.25)))
+        planned_s = self.backoff_s * min(2 ** (failures - 1), 120)
+        return max(asked_s, planned_s * random.uniform(0.75, 1.25))
 
     def record(self, call: Call, request_bytes: int = 0, reply_bytes: int = 0) -> None:
         self._count_waits(0)
@@ -140,17 +141,11 @@ class SessionState:
         )
 
 
+def printable(text: str) -> str:
+    return "".join(sign if sign.isprintable() else " " for sign in text)
+
+
 def _shared(new: list[Any], old: list[Any]) -> int:
     if new[: len(old)] == old:
         return len(old)
     return next((i for i, (a, b) in enumerate(zip(new, old, strict=False)) if a != b), len(new))
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        if (value := headers.get(name, "").strip()).replace(".", "", 1).isdecimal():
-            return float(value) * unit_s
-    try:
-        return parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return 0.0

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from siftloop.core.trace import Call
-from siftloop.gateway.payload import Json, error_message, table, tables
+from siftloop.gateway.payload import Json, error_message, parse, table, tables
 from siftloop.gateway.protocols import ROUTES
-from siftloop.gateway.protocols.base import Route
+from siftloop.gateway.protocols.base import Route, text_in
 
 
 def render(calls: Sequence[Call]) -> str:
@@ -113,8 +114,42 @@ def _part(speaker: str, part: Json) -> Iterator[str]:
         yield f"[{speaker}] ({kind})"
 
 
-def _tool_call(call: Json) -> str:
+def _name_and_arguments(call: Json) -> tuple[str, Any]:
     arguments = call.get("arguments") or call.get("input") or call.get("action") or ""
+    return str(call.get("name") or call.get("type")), arguments
+
+
+def _tool_call(call: Json) -> str:
+    name, arguments = _name_and_arguments(call)
     if not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False)
-    return f"[tool call] {call.get('name') or call.get('type')} {arguments}".rstrip()
+    return f"[tool call] {name} {arguments}".rstrip()
+
+
+def tool_calls(calls: Sequence[Call]) -> list[Json]:
+    """Each tool call that a model made: its `name`, its `arguments` and, if it was sent back, `result`."""
+    made: list[Json] = []
+    unanswered: list[tuple[Any, Json]] = []
+    for call in calls:
+        for part in _items(_route(call).prompt(table(call.request))[2]):
+            kind = str(part.get("type"))
+            if part.get("role") == "tool" or kind == "tool_result" or kind.endswith("_call_output"):
+                id = part.get("tool_call_id") or part.get("tool_use_id") or part.get("call_id")
+                if found := next((each for each in unanswered if each[0] == id), None):
+                    unanswered.remove(found)
+                    result = part.get("content", part.get("output"))
+                    found[1]["result"] = text_in(result) or result
+        for part in _items(_route(call).output(table(call.reply)) if call.status == 200 else None):
+            function = table(part.get("function") or part.get("custom"))
+            if function or part.get("type") == "tool_use" or str(part.get("type")).endswith("_call"):
+                name, arguments = _name_and_arguments(function or part)
+                with suppress(ValueError):
+                    arguments = parse(arguments) if isinstance(arguments, str) else arguments
+                made.append({"name": name, "arguments": arguments or {}})
+                unanswered.append((part.get("call_id") or part.get("id"), made[-1]))
+    return made
+
+
+def _items(messages: Any) -> Iterator[Json]:
+    for message in tables(messages):
+        yield from (message, *tables(message.get("content")), *tables(message.get("tool_calls")))

@@ -2,6 +2,7 @@
 
 import asyncio
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from siftloop.core.files import GrowingFolder, size_of, write_files
 from siftloop.core.jobs import Child, Conflict, Merge, Propose
 from siftloop.core.sandbox import EVIDENCE, BoxSpec, File, Files, Mount
 from siftloop.core.state import RunState
+from siftloop.core.trace import Call
 from siftloop.environments.agent import AgentEnvironment
 from siftloop.environments.installer import SetupError
 from siftloop.gateway.transcript import why_no_answer
@@ -36,6 +38,7 @@ from siftloop.store.source import is_source
 START_CHECK_S = 2.0
 """Of an improver we ask only whether its program is there."""
 MOST_RATIONALE_CHARS = 4000
+MOST_RECALLED_TRIALS = 200
 MOST_DIFF_CHARS = 20_000
 _CUT_SHORT = (Ending.TIMED_OUT, Ending.OVER_JOB_CAP, Ending.OUT_OF_MONEY)
 
@@ -140,6 +143,11 @@ class Proposer:
             return Report(result=Conflict(tuple(conflicts)))
         rationale = f"Merge {job.donor}: {self._state.search.by_id[job.donor].rationale}"
         return Report(result=await self._child(number, job, files, shorten(rationale, MOST_RATIONALE_CHARS)))
+
+    def start_calls(self) -> Iterator[Call]:
+        for trial in self._state.search.start.trials[:MOST_RECALLED_TRIALS]:
+            if (end := self._state.jobs[trial.job].end) and end.trace:
+                yield from self._run.trace(end.trace).calls
 
     async def _order(self, number: int, job: Propose) -> EditOrder:
         state, search = self._state, self._state.search

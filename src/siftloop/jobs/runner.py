@@ -40,8 +40,13 @@ class JobRunner:
     proposer: Proposer | None = None
     """Needed only where there is proposing or judging."""
 
+    def __post_init__(self) -> None:
+        if self.proposer:
+            self.gateway.start_fields.earlier_calls = self.proposer.start_calls
+
     async def perform(self, number: int, job: Job, account: Account) -> JobOutcome:
-        async with open_sessions(self.gateway, _role(job), account, dry=isinstance(job, Prepare)) as sessions:
+        dry, own = isinstance(job, Prepare), self._runs_the_users_agent(job)
+        async with open_sessions(self.gateway, _role(job), account, dry=dry, own=own) as sessions:
             report = await self._perform(number, job, sessions)
         trace = self.gateway.scrub(msgspec.json.encode(report.trace))
         result = report.result if POLICIES[report.ending].then == "count" else None
@@ -79,6 +84,11 @@ class JobRunner:
         commit = self.search.by_id[candidate].commit
         assert commit, f"{candidate} has no files"
         return commit
+
+    def _runs_the_users_agent(self, job: Job) -> bool:
+        if isinstance(job, Trial | Prepare):
+            return self._ancestor(job.candidate) is None or self.search.by_id[job.candidate].added
+        return isinstance(job, Propose) and job.parent == self.search.start.id
 
     def _ancestor(self, candidate: str) -> str | None:
         """With no proposer, every candidate is a folder that the user named."""

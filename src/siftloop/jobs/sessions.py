@@ -68,7 +68,8 @@ class JobSessions:
 
 @asynccontextmanager
 async def open_sessions(
-    gateway: Gateway, role: Role, account: Account, *, dry: bool = False
+    gateway: Gateway, role: Role, account: Account, *, dry: bool = False, own: bool = True
 ) -> AsyncIterator[JobSessions]:
-    async with gateway.open(role, account, dry=dry) as session:
+    """`own` is false for a job that runs what a model wrote."""
+    async with gateway.open(role, account, dry=dry, own=own) as session:
         yield JobSessions(gateway, session, account)

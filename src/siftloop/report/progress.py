@@ -1,6 +1,7 @@
 """How a run stands this moment, in a few short phrases."""
 
 from collections import Counter
+from time import monotonic
 from typing import NamedTuple
 
 from siftloop.core.excerpt import headline
@@ -13,6 +14,7 @@ LEAST_DONE = 0.02
 """Before so much is done, a forecast would be noise."""
 NEARLY_DONE = 0.95
 """Shown once a limit is reached, while the last candidates still get their trials."""
+NOTABLE_WAIT_S = 10
 _JOB_NAMES = {
     "propose": "proposal",
     "merge": "merge",
@@ -61,11 +63,18 @@ def describe_progress(engine: Engine) -> RunProgress:
         done=done,
         money=spending(engine.spent_usd, state.limits.budget_usd),
         time=time,
-        running=", ".join(count(number, kind) for kind, number in sorted(kinds.items())),
+        running=", ".join(count(number, kind) for kind, number in sorted(kinds.items())) + _waiting(engine),
         standing=_standing(state) if state.plan.kind == "search" else "",
         tried=tried,
         latest=_latest(state) if state.searching else "",
     )
+
+
+def _waiting(engine: Engine) -> str:
+    wait = engine.longest_wait
+    if not wait or (seconds := monotonic() - wait.since) < NOTABLE_WAIT_S:
+        return ""
+    return f" (waiting {duration(seconds)} for {wait.what})"
 
 
 def _search_done(engine: Engine) -> float:

@@ -3,14 +3,14 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
 
 from siftloop.core.errors import Refusal
 from siftloop.core.trace import Usage
-from siftloop.gateway.endpoint import LIMIT_FIELDS, MAX_OUTPUT_TOKENS, TIER_FIELDS, Endpoint
+from siftloop.gateway.endpoint import LIMIT_FIELDS, MAX_OUTPUT_TOKENS, STANDARD_TIERS, TIER_FIELDS, Endpoint
 from siftloop.gateway.payload import Json, table, tables
 from siftloop.gateway.protocols.stream import Stream
 
@@ -18,7 +18,7 @@ TEMPLATE_TOKENS = 256
 """What a chat template adds to the prompt. A message's own markers are fewer than its bytes of JSON."""
 TOOL_PROMPT_TOKENS = 1024
 BUILT_IN_TOOL_TOKENS = 8192
-IMAGE_TOKENS = 50_000
+MAX_CHOICES = 128
 _THINKING_FIELDS = {"reasoning", "reasoning_effort", "thinking", "think", "enable_thinking"}
 
 
@@ -35,12 +35,34 @@ class ModelRequest:
     limit_renamed: bool = False
     hide_usage: bool = False
     """The caller of a stream did not ask for its usage."""
+    unfamiliar: Json = field(default_factory=dict)
+    """What it holds that no rule covers, and that might therefore raise its price."""
+    notices: list[str] = field(default_factory=list)
+    """What the user must hear, since the request was changed."""
+
+    def screen(self, given: Json, known: frozenset[str], refused: frozenset[str], within: str = "") -> None:
+        """Refuse the fields that are known to have no bound, and note the unknown."""
+        for key, value in given.items():
+            if key in known or value is None or (key in refused and value in (False, [])):
+                continue
+            # A server written in Go reads "Model" as "model".
+            if key in refused or key.casefold() in {*known, *refused, *LIMIT_FIELDS, *TIER_FIELDS}:
+                raise Refusal(
+                    f"A call set '{within}{key[:60]}', which can change its model or leave its cost "
+                    "without a bound. Remove it from the agent."
+                )
+            self.unfamiliar[f"'{within}{key}'"] = value
 
 
 class Billed(NamedTuple):
+    """What a reply says about its bill."""
+
     usage: Usage
     long_writes: int = 0
     """The part of the cache writes that is kept for an hour or more."""
+    usd: float = 0.0
+    model: str = ""
+    tier: str = ""
 
 
 class Route:
@@ -50,7 +72,12 @@ class Route:
     path = re.compile("(?!)")
     """As a client spells it. A group `model` names the model."""
     fields: frozenset[str] = frozenset()
-    """What a request may set. Providers keep adding fields that cost money."""
+    """Known to cost nothing beyond the tokens that are reserved for."""
+    refused: frozenset[str] = frozenset()
+    """Known to have no bound, or to change the model or its price."""
+    client_tools = re.compile("(?!)")
+    """Defined by the provider but run by the agent, so they cost only the tokens of their definition."""
+    hosted_tools = re.compile("(?!)")
     conversation: tuple[str, ...] = ("messages", "input")
     """The fields that may hold the list of messages."""
     is_billed = True
@@ -64,31 +91,43 @@ class Route:
 
     def prepare(self, asked: Json, model: Endpoint, stored: Mapping[str, int]) -> ModelRequest:
         """Raises `Refusal` where the cost has no bound. `stored` has the tokens behind this job's ids."""
-        body = {
-            key: value
-            for key, value in asked.items()
-            if value is not None and key not in LIMIT_FIELDS and key not in TIER_FIELDS
-        }
-        if unpinned := [key for key in self.unknown(body, model) if key not in model.params]:
-            raise Refusal(
-                f"A call set '{unpinned[0][:60]}', which could change its model or its price. "
-                f"To allow it, pin its value in {model.setting}.params."
-            )
-        if not isinstance(body.get("stream", False), bool):
+        request, pinned = ModelRequest(self, {}), self.pinned(model.params)
+        for key, value in asked.items():
+            if key in TIER_FIELDS and value not in STANDARD_TIERS:
+                request.notices += [
+                    f"Calls are sent without their {key} '{str(value)[:30]}', which costs more. "
+                    f"To pay for it, pin it in {model.setting}.params, and give its price."
+                ] * (key not in pinned)
+            elif value is not None and key not in LIMIT_FIELDS:
+                request.body[key] = value
+        if not isinstance(request.body.get("stream", False), bool):
             raise Refusal("'stream' must be true or false.")
-        body = {key: value for key, value in body.items() if key in self.fields}
-        self.check(body, model)
-        request = ModelRequest(self, merged(body, self.pinned(model.params)) | {"model": model.name})
+        request.screen(unpinned(request.body, pinned), self.fields | set(TIER_FIELDS), self.refused)
+        self.check(request, model)
+        request.body = merged(request.body, pinned) | {"model": model.name}
         if self.limit_field(model):
             request.limit, request.limit_is_ours = output_limit(asked, request.body, model)
-            request.unseen_tokens += self.unseen_tokens(request.body, model, stored)
+            request.unseen_tokens += self._tool_tokens(request) + self.unseen_tokens(request, model, stored)
         return request
 
-    def unknown(self, body: Json, model: Endpoint) -> list[str]:
-        return [key for key, value in body.items() if key not in self.fields and value not in (False, [], {})]
+    def _tool_tokens(self, request: ModelRequest) -> int:
+        kinds = list(self.tools(request.body))
+        for kind in filter(None, kinds):
+            if self.hosted_tools.fullmatch(kind):
+                raise Refusal(
+                    f"The tool '{kind[:60]}' runs at the provider, where its cost has no bound. "
+                    "Use a function tool instead."
+                )
+            if not self.client_tools.fullmatch(kind):
+                request.unfamiliar[f"the tool '{kind}'"] = True
+        return TOOL_PROMPT_TOKENS * bool(kinds) + BUILT_IN_TOOL_TOKENS * sum(map(bool, kinds))
 
-    def check(self, body: Json, model: Endpoint) -> None:
-        """Raise `Refusal` for a setting or a tool whose cost has no bound."""
+    def check(self, request: ModelRequest, model: Endpoint) -> None:
+        """Screen the settings within fields."""
+
+    def tools(self, body: Json) -> Iterator[str | None]:
+        """The kind of each tool in a request, or None for one that the agent defines."""
+        return iter(())
 
     def pinned(self, params: Json) -> Json:
         """The pinned settings, spelled as this route spells them."""
@@ -102,7 +141,7 @@ class Route:
         """Turn to the output limit's other name, if it has one."""
         return False
 
-    def unseen_tokens(self, body: Json, model: Endpoint, stored: Mapping[str, int]) -> int:
+    def unseen_tokens(self, request: ModelRequest, model: Endpoint, stored: Mapping[str, int]) -> int:
         """Input that takes more tokens than bytes. Raises `Refusal` where that has no bound."""
         return 0
 
@@ -110,10 +149,14 @@ class Route:
         return request.limit
 
     def encode(self, request: ModelRequest, model: Endpoint) -> bytes:
-        field = self.limit_field(model)
-        return msgspec.json.encode({**request.body, field: request.limit} if field else request.body)
+        name = self.limit_field(model)
+        return msgspec.json.encode({**request.body, name: request.limit} if name else request.body)
 
     # Reading a reply
+
+    def is_answer(self, reply: Json) -> bool:
+        """Whether a reply with status 200 holds what a model gave."""
+        return bool(reply)
 
     def billed(self, reply: Json) -> Billed | None:
         """None if the reply does not say."""
@@ -122,6 +165,10 @@ class Route:
     def was_cut(self, reply: Json) -> bool:
         """Whether a reply ended at its output limit."""
         return False
+
+    def declined(self, reply: Json) -> str:
+        """The provider's words, where a filter or the model declined to answer."""
+        return ""
 
     def text(self, reply: Json) -> str:
         return ""
@@ -163,6 +210,7 @@ class Api(ABC):
     name: str
     routes: tuple[Route, ...]
     key_variable: str
+    key_header: str
     providers: tuple[Provider, ...] = ()
 
     @property
@@ -182,14 +230,13 @@ class Api(ABC):
         """Whether `key_variable` is sent to a host that is not a known provider's."""
         return False
 
-    @abstractmethod
     def sign(self, key: str) -> dict[str, str]:
-        """The headers that carry a key."""
+        return {self.key_header: f"Bearer {key}" if self.key_header == "authorization" else key}
 
     @abstractmethod
     def url(self, model: Endpoint, request: ModelRequest) -> str: ...
 
-    def headers(self, sent: Mapping[str, str]) -> dict[str, str]:
+    def headers(self, sent: Mapping[str, str], request: ModelRequest) -> dict[str, str]:
         """What the provider gets of the caller's headers."""
         return {}
 
@@ -198,8 +245,25 @@ class Api(ABC):
         """What leads this api's clients to the gateway at `root`."""
 
     @abstractmethod
-    def question(self, model: Endpoint, system: str, user: str) -> tuple[Route, Json]:
-        """The request of a judge or a grader."""
+    def question(self, model: Endpoint, system: str, user: str, schema: Json | None) -> tuple[Route, Json]:
+        """The request of a judge or a grader, whose reply is to follow the JSON `schema`."""
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def unpinned(body: Json, params: Json) -> Json:
+    """What is left of the agent's own once `params` are laid over it."""
+    left = {key: value for key, value in body.items() if key not in params}
+    for key in body.keys() & params.keys():
+        if _merges(params[key]) and (own := unpinned(table(body[key]), params[key])):
+            left[key] = own
+    return left
+
+
+def _merges(pinned: Any) -> bool:
+    return isinstance(pinned, dict) and "type" not in pinned
 
 
 def merged(body: Json, params: Json) -> Json:
@@ -207,8 +271,7 @@ def merged(body: Json, params: Json) -> Json:
     if not _THINKING_FIELDS.isdisjoint(params) and "messages" in body:
         body = {key: value for key, value in body.items() if key not in _THINKING_FIELDS}
     return body | {
-        key: table(body.get(key)) | value if isinstance(value, dict) and "type" not in value else value
-        for key, value in params.items()
+        key: table(body.get(key)) | value if _merges(value) else value for key, value in params.items()
     }
 
 
@@ -228,7 +291,7 @@ def output_limit(asked: Json, body: Json, model: Endpoint) -> tuple[int, bool]:
         limit += thinking
         if own and "thinking" not in model.params:
             limit = min(limit, own)
-    return limit, limit != own
+    return limit, limit != own or own == model.default_limit
 
 
 def parts_of(content: Any) -> Iterator[Json]:
@@ -243,20 +306,42 @@ def parts_of(content: Any) -> Iterator[Json]:
                 yield from parts_of(content[key])
 
 
-def hosted_tool(kind: object) -> Refusal:
-    return Refusal(
-        f"The tool '{str(kind)[:60]}' runs at the provider, where its cost has no bound. "
-        "Use a function tool instead."
-    )
+def check_choices(choices: Any, modalities: Any) -> None:
+    if type(choices) is not int or not 1 <= choices <= MAX_CHOICES:
+        raise Refusal(f"The number of choices must be a whole number from 1 to {MAX_CHOICES}.")
+    if modalities not in (None, [], ["text"], ["TEXT"]):
+        raise Refusal("Only text can be asked for, since the price of other output is unknown.")
 
 
 def unbounded_input(kind: object) -> Refusal:
-    return Refusal(f"The cost of '{str(kind)[:60]}' input has no bound. Send text or images.")
+    return Refusal(f"The cost of '{str(kind)[:60]}' input has no bound. Send text, images or PDFs.")
 
 
-def image_tokens(data: Any) -> int:
-    """An image's base64 is not billed as text."""
-    return IMAGE_TOKENS - (len(data) if isinstance(data, str) else 0)
+def holds_messages(reply: Json) -> bool:
+    """Whether a reply has the choices, the output or the content of a model."""
+    if choices := tables(reply.get("choices")):
+        return all(
+            isinstance(each.get("message"), dict) or each.get("finish_reason") == "content_filter"
+            for each in choices
+        ) and not any(
+            each.get("finish_reason") in ("error", "insufficient_system_resource") for each in choices
+        )
+    return any(isinstance(reply.get(key), list) for key in ("output", "content"))
+
+
+def with_statement(counted: Billed | None, reply: Json) -> Billed | None:
+    """Adds the model, the tier and the cost that a reply states. OpenRouter and xAI state the cost."""
+    usage = table(reply.get("usage"))
+    usd = _amount(usage.get("cost")) or _amount(usage.get("cost_in_usd_ticks")) / 1e10
+    if usage.get("is_byok"):  # Then `cost` is only OpenRouter's fee.
+        upstream = _amount(table(usage.get("cost_details")).get("upstream_inference_cost"))
+        usd = upstream and usd + upstream
+    tier = str(reply.get("service_tier") or "")
+    return counted and counted._replace(usd=usd, model=str(reply.get("model") or ""), tier=tier)
+
+
+def _amount(value: Any) -> float:
+    return float(value) if type(value) in (int, float) and 0 < value < 1e15 else 0.0
 
 
 def billed(total_in: int, read: int, written: int, output: int, reasoning: int, kept: Any) -> Billed | None:

@@ -1,7 +1,7 @@
 """OpenAI's chat completions, Responses and embeddings, as OpenAI, Azure and compatible servers speak them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -9,29 +9,36 @@ import msgspec
 
 from siftloop.core.errors import Refusal
 from siftloop.core.trace import Usage
+from siftloop.gateway import media
 from siftloop.gateway.endpoint import Endpoint
 from siftloop.gateway.payload import Json, table, tables
 from siftloop.gateway.protocols import base
-from siftloop.gateway.protocols.base import Api, Billed, ModelRequest, Provider, Route, count
+from siftloop.gateway.protocols.base import Api, Billed, ModelRequest, Provider, Route, count, words
 from siftloop.gateway.protocols.stream import Stream, grow
 
-MAX_CHOICES = 128
 _PREFIX = r"(?:/openai)?(?:/v1)*(?:/deployments/(?P<model>[^/]+))?/+"
-_FIELDS = """model stream temperature top_p tools tool_choice metadata user store stream_options top_logprobs
+_FIELDS = words(
+    """model stream temperature top_p tools tool_choice metadata user store stream_options top_logprobs
     parallel_tool_calls safety_identifier reasoning prompt_cache_key prompt_cache_retention
     prompt_cache_options"""
-_COMPATIBLE_SERVERS = """top_k min_p typical_p repetition_penalty repeat_penalty grammar json_schema
-    guided_json guided_regex guided_choice structured_outputs chat_template_kwargs cache_prompt thinking think
-    enable_thinking include_reasoning keep_alive options usage"""
-_REASONING_FIELDS = {"effort", "summary", "generate_summary", "context", "max_tokens", "exclude", "enabled"}
-_OWN_TOOLS = (None, "function", "custom")
-_BUILT_IN_TOOLS = re.compile(r"(bash|text_editor|memory|computer)_\d+|local_shell|apply_patch")
-"""Defined by the provider but run by the agent, so they cost only the tokens of their definition."""
+)
+_COMPATIBLE_SERVERS = words(
+    """top_k min_p typical_p repetition_penalty repeat_penalty grammar json_schema guided_json guided_regex
+    guided_choice structured_outputs chat_template_kwargs cache_prompt thinking think enable_thinking
+    include_reasoning keep_alive options usage cache_control session_id stop_token_ids skip_special_tokens"""
+)
+_REFUSED = words(
+    """models fallbacks route preset plugins engine deployment_id api_base base_url mcp_servers best_of
+    n_predict n_cmpl max_new_tokens web_search_options search_parameters enable_search data_sources"""
+)
+_REASONING_FIELDS = words("effort summary generate_summary context max_tokens exclude enabled mode")
 _IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
 _PLAIN_PARTS = re.compile(
     r"(input_|output_|summary_|reasoning_)?text|refusal|message|reasoning|(redacted_)?thinking"
-    r"|tool_(use|result)|(function|custom_tool|local_shell|apply_patch)_call(_output)?"
+    r"|(function|custom_tool|(local_)?shell|apply_patch|computer|clock)_call(_output)?|additional_tools"
+    r"|tool_(use|result)|tool_search_(call|output)|current_time_reminder|reasoning_deadline|encrypted_content"
 )
+_UNBOUNDED_PARTS = re.compile(r"(input_)?(audio|video)(_url)?|compaction_trigger|mcp_approval_response")
 
 
 class _OpenAIRoute(Route):
@@ -40,7 +47,7 @@ class _OpenAIRoute(Route):
         read = table(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
         written = usage.get("completion_tokens_details") or usage.get("output_tokens_details")
         total_in = count(usage, "prompt_tokens", "input_tokens")
-        return base.billed(
+        counted = base.billed(
             total_in,
             count(read, "cached_tokens")
             or count(usage, "cache_read_input_tokens", "prompt_cache_hit_tokens"),
@@ -50,48 +57,73 @@ class _OpenAIRoute(Route):
             count(written, "reasoning_tokens"),
             usage.get("cache_creation") or read.get("cache_write_tokens_details"),
         )
+        return base.with_statement(counted, reply)
 
 
 class _Generation(_OpenAIRoute):
-    def unknown(self, body: Json, model: Endpoint) -> list[str]:
-        known = {*_REASONING_FIELDS, *table(model.params.get("reasoning"))}
-        return super().unknown(body, model) + [
-            f"reasoning.{key}"
-            for key, value in table(body.get("reasoning")).items()
-            if key not in known and value not in (None, "standard")
-        ]
+    client_tools = re.compile(
+        r"(bash|text_editor|memory|computer)_\d+|(local_)?shell|apply_patch|tool_search|computer(_use\w*)?"
+    )
+    hosted_tools = re.compile(
+        r"hosted .*|(web|file|x)_search\w*|code_(interpreter|execution)\w*|image_generation|mcp|video_read"
+        r"|programmatic_tool_calling|openrouter:.*"
+    )
 
-    def check(self, body: Json, model: Endpoint) -> None:
-        for tool in tables(body.get("tools")):
-            if (kind := tool.get("type")) == "namespace":
-                _Generation.check(self, tool, model)
-            elif kind not in _OWN_TOOLS and not _BUILT_IN_TOOLS.fullmatch(str(kind)):
-                raise base.hosted_tool(kind)
+    def check(self, request: ModelRequest, model: Endpoint) -> None:
+        own = base.unpinned(table(request.body.get("reasoning")), table(model.params.get("reasoning")))
+        known = _REASONING_FIELDS - ({"mode"} if own.get("mode") != "standard" else set())
+        request.screen(own, known, words("mode"), "reasoning.")
+
+    def tools(self, body: Json) -> Iterator[str | None]:
+        # A namespace holds tools, and so can an item of the input.
+        holders = [body, *tables(body.get("input"))]
+        for holder in holders:
+            for tool in tables(holder.get("tools")):
+                kind, place = tool.get("type"), table(tool.get("environment")).get("type", "local")
+                if kind == "namespace":
+                    holders.append(tool)
+                elif place != "local" or (kind == "tool_search" and tool.get("execution") != "client"):
+                    yield f"hosted {kind}"
+                else:
+                    yield None if kind in (None, "function", "custom") else str(kind)
+        if "functions" in body:
+            yield None
+
+    def is_answer(self, reply: Json) -> bool:
+        return base.holds_messages(reply)
 
     def pinned(self, params: Json) -> Json:
         return dict(params)
 
-    def unseen_tokens(self, body: Json, model: Endpoint, stored: Mapping[str, int]) -> int:
-        tools = tables(body.get("tools"))
-        tokens = base.BUILT_IN_TOOL_TOKENS * sum(tool.get("type") not in _OWN_TOOLS for tool in tools)
-        tokens += base.TOOL_PROMPT_TOKENS * bool(tools or "functions" in body)
+    def unseen_tokens(self, request: ModelRequest, model: Endpoint, stored: Mapping[str, int]) -> int:
+        body, tokens = request.body, 0
         references = [body["previous_response_id"]] if "previous_response_id" in body else []
         for part in base.parts_of([body.get("messages"), body.get("input")]):
-            kind = part.get("type") or "message"
-            if kind in _IMAGES:
-                url = part.get("image_url")
-                tokens += base.image_tokens(table(url).get("url") or url)
-            elif _is_reference(part):
+            if _is_reference(part):
                 references.append(part.get("id"))
-            elif not model.tariff.free and (part.get("audio") or not _PLAIN_PARTS.fullmatch(str(kind))):
-                raise base.unbounded_input(part.get("type") or "audio")
-            elif kind == "reasoning":
+            elif part.get("type") == "reasoning":
                 tokens += stored.get(str(part.get("id")), 0)
+            elif not model.tariff.free:
+                tokens += _part_tokens(part, request, model)
         if any(str(reference) not in stored for reference in references):
             raise Refusal(
                 "A call referred to a stored response that this job did not make. Send its content."
             )
         return tokens + sum(stored[str(reference)] for reference in references)
+
+
+def _part_tokens(part: Json, request: ModelRequest, model: Endpoint) -> int:
+    kind = "audio" if part.get("audio") else str(part.get("type") or "message")
+    if kind in _IMAGES:
+        url = part.get("image_url")
+        return media.image_tokens(table(url).get("url") or url, model.name)
+    if kind in ("file", "input_file"):
+        return media.pdf_tokens((table(part.get("file")) or part).get("file_data"), model.name)
+    if _UNBOUNDED_PARTS.fullmatch(kind):
+        raise base.unbounded_input(kind)
+    if not _PLAIN_PARTS.fullmatch(kind):
+        request.unfamiliar[f"input '{kind}'"] = part if kind == "configuration_update" else True
+    return 0
 
 
 def _is_reference(part: Json) -> bool:
@@ -122,11 +154,15 @@ class _ChatStream(Stream):
 class ChatCompletions(_Generation):
     name = "chat/completions"
     path = re.compile(f"{_PREFIX}{name}/?")
-    fields = frozenset(
-        f"""{_FIELDS} {_COMPATIBLE_SERVERS} messages n stop seed logprobs logit_bias frequency_penalty
-        presence_penalty response_format functions function_call reasoning_effort verbosity modalities
-        prediction""".split()
+    fields = (
+        _FIELDS
+        | _COMPATIBLE_SERVERS
+        | words(
+            """messages n stop seed logprobs logit_bias frequency_penalty presence_penalty response_format
+        functions function_call reasoning_effort verbosity modalities prediction"""
+        )
     )
+    refused = _REFUSED | {"audio"}
     stream = _ChatStream
 
     def prepare(self, asked: Json, model: Endpoint, stored: Mapping[str, int]) -> ModelRequest:
@@ -136,16 +172,13 @@ class ChatCompletions(_Generation):
             request.hide_usage = not options.get("include_usage")
         return request
 
-    def check(self, body: Json, model: Endpoint) -> None:
-        if type(choices := body.get("n", 1)) is not int or not 1 <= choices <= MAX_CHOICES:
-            raise Refusal(f"'n' must be a whole number from 1 to {MAX_CHOICES}.")
-        if body.get("modalities", ["text"]) != ["text"]:
-            raise Refusal("Only text can be asked for, since the price of other output is unknown.")
-        super().check(body, model)
+    def check(self, request: ModelRequest, model: Endpoint) -> None:
+        base.check_choices(request.body.get("n", 1), request.body.get("modalities"))
+        super().check(request, model)
 
     def limit_field(self, model: Endpoint) -> str:
         # Ollama ignores the newer field, which would leave a call with no limit at all.
-        is_openai = model.api == "azure" or model.host == "api.openai.com"
+        is_openai = model.api == "azure" or _is_openai(model)
         return model.limit_field or ("max_completion_tokens" if is_openai else "max_tokens")
 
     def rename_limit(self, model: Endpoint, rejected: str) -> bool:
@@ -161,6 +194,11 @@ class ChatCompletions(_Generation):
     def was_cut(self, reply: Json) -> bool:
         return any(choice.get("finish_reason") == "length" for choice in tables(reply.get("choices")))
 
+    def declined(self, reply: Json) -> str:
+        first = next(iter(tables(reply.get("choices"))), {})
+        is_filtered = first.get("finish_reason") == "content_filter"
+        return str(table(first.get("message")).get("refusal") or "content_filter" * is_filtered)
+
     def text(self, reply: Json) -> str:
         first = next(iter(tables(reply.get("choices"))), {})
         return base.text_in(table(first.get("message")).get("content"))
@@ -170,6 +208,8 @@ class _ResponsesStream(Stream):
     def add(self, event: Json) -> None:
         if event.get("type") == "response.failed":
             self.error = table(event.get("response"))
+        elif "output_index" in event:
+            self.parts.setdefault("", {})  # The last event holds the whole output.
         elif "response" in event:
             self.head = table(event["response"])
             self.finished = event.get("type") in ("response.completed", "response.incomplete")
@@ -178,7 +218,10 @@ class _ResponsesStream(Stream):
 class Responses(_Generation):
     name = "responses"
     path = re.compile(f"{_PREFIX}{name}/?")
-    fields = frozenset(f"{_FIELDS} input instructions include text truncation previous_response_id".split())
+    fields = _FIELDS | words(
+        "input instructions include text truncation previous_response_id client_metadata max_tool_calls"
+    )
+    refused = _REFUSED | words("background background_options conversation prompt context_management")
     stream = _ResponsesStream
 
     def pinned(self, params: Json) -> Json:
@@ -197,6 +240,11 @@ class Responses(_Generation):
     def was_cut(self, reply: Json) -> bool:
         return table(reply.get("incomplete_details")).get("reason") == "max_output_tokens"
 
+    def declined(self, reply: Json) -> str:
+        refusals = (part.get("refusal") for part in base.parts_of(reply.get("output")))
+        is_filtered = table(reply.get("incomplete_details")).get("reason") == "content_filter"
+        return str(next(filter(None, refusals), "content_filter" * is_filtered))
+
     def text(self, reply: Json) -> str:
         return "".join(base.text_in(item.get("content")) for item in tables(reply.get("output")))
 
@@ -205,53 +253,75 @@ class Responses(_Generation):
         return items | {str(reply.get("id")): usage.input + usage.output}
 
 
+class InputTokens(Route):
+    name = "responses/input_tokens"
+    path = re.compile(f"{_PREFIX}{name}/?")
+    fields = Responses.fields
+    is_billed = False
+
+
 class Embeddings(_OpenAIRoute):
     name = "embeddings"
     path = re.compile(f"{_PREFIX}{name}/?")
     fields = frozenset(("model", "input", "dimensions", "encoding_format", "user", "input_type"))
+    refused = _REFUSED
 
-    def check(self, body: Json, model: Endpoint) -> None:
-        if not model.tariff.free and any(tables(body.get("input"))):
+    def is_answer(self, reply: Json) -> bool:
+        return bool(tables(reply.get("data")))
+
+    def check(self, request: ModelRequest, model: Endpoint) -> None:
+        if not model.tariff.free and any(tables(request.body.get("input"))):
             raise Refusal("Only text and tokens can be embedded, since the cost of anything else is unknown.")
 
     def recorded(self, reply: Json) -> Json:
         return {"vectors": len(tables(reply["data"]))} if "data" in reply else reply
 
 
-CHAT, RESPONSES, EMBEDDINGS = ChatCompletions(), Responses(), Embeddings()
+CHAT, RESPONSES = ChatCompletions(), Responses()
+
+
+def _is_openai(model: Endpoint) -> bool:
+    return f".{model.host}".endswith(".api.openai.com")
 
 
 class OpenAI(Api):
     name = "openai"
-    routes = (CHAT, RESPONSES, EMBEDDINGS)
-    key_variable = "OPENAI_API_KEY"
+    routes = (CHAT, RESPONSES, InputTokens(), Embeddings())
+    key_variable, key_header = "OPENAI_API_KEY", "authorization"
     providers: tuple[Provider, ...] = (
         Provider(
             r"gpt-(?!oss)|chatgpt|o\d|codex|text-embedding|ft:", "https://api.openai.com/v1", key_variable
         ),
         Provider("gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
-        Provider(r"deepseek-(chat|reasoner|v\d[^:]*)$", "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
+        Provider(
+            r"deepseek-(chat|reasoner|flash|pro|v\d[^:]*)$", "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"
+        ),
         Provider("grok", "https://api.x.ai/v1", "XAI_API_KEY"),
         Provider("(?!)", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
     )
-
-    def sign(self, key: str) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"}
 
     def url(self, model: Endpoint, request: ModelRequest) -> str:
         return f"{model.base_url}/{request.route.name}"
 
     def variables(self, root: str, token: str, model: Endpoint | None) -> dict[str, str]:
-        return {"OPENAI_BASE_URL": f"{root}/v1", "OPENAI_API_BASE": f"{root}/v1", "OPENAI_API_KEY": token}
+        env = {"OPENAI_BASE_URL": f"{root}/v1", "OPENAI_API_BASE": f"{root}/v1", "OPENAI_API_KEY": token}
+        return env | ({"SIFTLOOP_RESPONSES": "1"} if model and _is_openai(model) else {})
 
-    def question(self, model: Endpoint, system: str, user: str) -> tuple[Route, Json]:
+    def question(self, model: Endpoint, system: str, user: str, schema: Json | None) -> tuple[Route, Json]:
         messages: list[Any] = [{"role": "system", "content": system}] if system else []
-        return CHAT, {"messages": [*messages, {"role": "user", "content": user}]}
+        messages.append({"role": "user", "content": user})
+        shape = {"name": "reply", "schema": schema, "strict": True}
+        # Compatible servers all have chat completions, but some of OpenAI's own models have not.
+        if model.wants_other_route or (_is_openai(model) and not re.match(r"(ft:)?gpt-[34]", model.name)):
+            text = schema and {"format": {"type": "json_schema", **shape}}
+            return RESPONSES, {"input": messages, "store": False, "text": text}
+        wanted = schema and {"type": "json_schema", "json_schema": shape}
+        return CHAT, {"messages": messages, "response_format": wanted}
 
 
 class Azure(OpenAI):
     name, spoken = "azure", "openai"
-    key_variable = "AZURE_OPENAI_API_KEY"
+    key_variable, key_header = "AZURE_OPENAI_API_KEY", "api-key"
     providers = ()
 
     def usual_address(self, home: str | None, environ: Mapping[str, str]) -> str | None:
@@ -263,15 +333,12 @@ class Azure(OpenAI):
     def needs_key(self, headers: Mapping[str, str]) -> bool:
         return "authorization" not in map(str.lower, headers)
 
-    def sign(self, key: str) -> dict[str, str]:
-        return {"api-key": key}
-
     def url(self, model: Endpoint, request: ModelRequest) -> str:
         if model.base_url.endswith("/openai/v1"):
             return super().url(model, request)
         root = f"{model.base_url.partition('/openai/deployments/')[0].removesuffix('/openai')}/openai"
-        if request.route is RESPONSES:
-            return f"{root}/v1/responses"
+        if request.route.name.startswith(RESPONSES.name):
+            return f"{root}/v1/{request.route.name}"
         deployment, version = quote(model.name, ""), quote(model.api_version)
         return f"{root}/deployments/{deployment}/{request.route.name}?api-version={version}"
 

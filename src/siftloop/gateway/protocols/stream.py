@@ -47,6 +47,11 @@ class Stream:
     def done(self) -> None:
         """Take the event `[DONE]`."""
 
+    @property
+    def has_output(self) -> bool:
+        """Whether the model has begun to write."""
+        return bool(self.parts)
+
     def is_only_usage(self, event: Json) -> bool:
         return False
 
