@@ -12,8 +12,9 @@ from PIL import Image
 from siftloop.core.endings import Ending
 from siftloop.core.errors import StorageError
 from siftloop.engine.ledger import JobAccount, Ledger
+from siftloop.gateway.server import Gateway
 from siftloop.gateway.session import SessionEnded
-from tests.support.gateway import HELLO, Purse
+from tests.support.gateway import HELLO, Purse, configured
 from tests.support.provider import Failure, Provider, Reply
 
 ENDLESS = 10**7
@@ -324,3 +325,14 @@ async def test_a_model_that_was_called_free_and_states_a_cost_pauses_the_run(sta
     )
     await job.post()
     assert "price cannot be 0" in job.session.fault.result().detail
+
+
+async def test_an_improver_has_room_to_write_and_can_use_the_last_of_the_money():
+    with Provider(price={"input": 3, "output": 15}) as provider:
+        config = configured(models={"agent": provider.model()}, search={"budget_usd": 1})
+        async with Gateway(config, ["improver"], {}) as gateway:
+            for usd in (1, 0.03):
+                async with gateway.open("improver", Purse(usd)) as session:
+                    assert await session.ask("", "Improve it.") == "ok"
+    roomy, last = (body["max_tokens"] for body in provider.requests)
+    assert roomy == 16384 and 1024 <= last < 2000

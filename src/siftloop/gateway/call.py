@@ -23,6 +23,7 @@ from siftloop.gateway.state import SessionEnded, SessionState
 
 _PATIENT_QUEUE_S = 1.0
 _PATIENT_SILENCE_S = 300.0
+_LEAST_LIMIT = 1024
 _ABSURD_INPUT = 1_000_000
 _OLLAMA_PORT = ":11434"
 
@@ -144,10 +145,16 @@ class ModelCall:
 
     async def _try(self, emit: Emit | None) -> ProviderReply:
         model, request, route = self.model, self.request, self.request.route
-        data, prompt = route.encode(request, model), self.session.counts.prompt(request)
-        most = Usage(input=prompt.most_tokens(len(data)), output=route.most_output(request))
-        reserved = reservation_for(model, most, data) if route.is_billed else Reservation(0.0, most)
-        turn = await self._reserve_and_wait(reserved)
+        prompt = self.session.counts.prompt(request)
+        while True:
+            data = route.encode(request, model)
+            most = Usage(input=prompt.most_tokens(len(data)), output=route.most_output(request))
+            reserved = reservation_for(model, most, data) if route.is_billed else Reservation(0.0, most)
+            try:
+                turn = await self._reserve_and_wait(reserved)
+                break
+            except OutOfMoneyError:
+                request.limit = max(request.limit * 2 // 3, _LEAST_LIMIT)
         exchange = Exchange(model, request, self.session.secrets.scrub_keys, self._heard)
         answer, was_abandoned = exchange.answer, False
         try:
@@ -205,6 +212,12 @@ class ModelCall:
             if usd:
                 await self.session.account.reserve(usd)
         except OutOfMoneyError as error:
+            if (
+                self.model.limit_may_shrink
+                and self.request.limit_is_ours
+                and self.request.limit > _LEAST_LIMIT
+            ):
+                raise
             # One absurd request must not end the search for everyone, with most of the money unspent.
             if usd > self.model.call_usd and (most.input > _ABSURD_INPUT or most.output > MAX_OUTPUT_TOKENS):
                 detail = f"One call could cost ${usd:.4g}, more than a job may spend (search.max_job_usd)."

@@ -31,6 +31,8 @@ class Endpoint:
     pinned_limit: int | None
     default_limit: int
     largest_limit: int
+    limit_may_shrink: bool
+    """To fit the last of the money. An agent's may not, or its score would depend on the budget."""
     requests_per_minute: float | None
     context_window: int | None
     call_usd: float

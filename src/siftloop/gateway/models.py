@@ -84,7 +84,12 @@ def _resolve(
         headers[header.lower()] = secrets.header(header, value, f"{setting}.headers")
     params, pinned_limit = _pinned(given.params, setting)
     call_usd = config.search.max_job_usd or (config.search.budget_usd or math.inf) / 5
-    usual_limit = 32768 if role == "improver" else 16384  # It thinks at length, then writes whole files.
+    usual, largest = (
+        _affordable(tariff, call_usd / 2, 16384),
+        _affordable(tariff, call_usd, MAX_OUTPUT_TOKENS),
+    )
+    if role == "improver":  # It thinks at length, and then writes whole files.
+        usual = max(_affordable(tariff, call_usd / 2, 32768), _affordable(tariff, 1.25 * call_usd, 16384))
     return Endpoint(
         name=name,
         setting=setting,
@@ -100,8 +105,9 @@ def _resolve(
         context_window=given.context_window,
         params=params,
         pinned_limit=pinned_limit,
-        default_limit=given.max_output_tokens or _affordable(tariff, call_usd / 2, usual_limit),
-        largest_limit=given.max_output_tokens or _affordable(tariff, call_usd, MAX_OUTPUT_TOKENS),
+        default_limit=given.max_output_tokens or usual,
+        largest_limit=given.max_output_tokens or max(usual, largest),
+        limit_may_shrink=role == "improver",
         call_usd=call_usd,
         requests_per_minute=given.requests_per_minute,
     )
