@@ -1,5 +1,6 @@
 import pytest
 
+from siftloop.core.config import AgentConfig
 from siftloop.core.sandbox import File
 from siftloop.jobs.guard import RejectedError, vet_child
 
@@ -25,10 +26,10 @@ PARENT = {
 )
 def test_rejections(left, editable, reason):
     with pytest.raises(RejectedError, match=reason):
-        vet_child(PARENT, left, editable)
+        vet_child(PARENT, left, AgentConfig(path=".", editable=editable))
 
 
 def test_a_change_across_files_stays_whole_and_crlf_stays_crlf():
     left = PARENT | {"main.py": File(b"a\nc\n"), "run.sh": File(b"x\n", True), "index/a": File(b"")}
-    child = vet_child(PARENT, left, ["**"], data=["index"])
+    child = vet_child(PARENT, left, AgentConfig(path=".", data=["index"]))
     assert child == PARENT | {"main.py": File(b"a\r\nc\r\n"), "run.sh": File(b"x\n", True)}

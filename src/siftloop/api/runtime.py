@@ -22,6 +22,7 @@ from siftloop.engine.ledger import JobAccount, Ledger
 from siftloop.engine.loop import Engine
 from siftloop.gateway.server import Gateway
 from siftloop.jobs.improver import Improver
+from siftloop.jobs.program import cli_advice, start_advice
 from siftloop.jobs.propose import EditOrder, Proposer
 from siftloop.jobs.runner import JobRunner, LiveExecutor, Note
 from siftloop.jobs.sessions import open_sessions
@@ -54,7 +55,7 @@ def _as_written(source: ConfigSource, overrides: Sequence[str]) -> Config:
 
 def agent_of(config: Config) -> AgentConfig:
     if not config.agent:
-        raise InputError("The configuration has no [agent]. Add one with its `path` and `command`.")
+        raise InputError("The configuration has no [agent]. Add one with its `command`, `entry` or `cli`.")
     return config.agent
 
 
@@ -126,15 +127,14 @@ class Runtime:
         if report.ending == Ending.CRASHED:
             hints = "".join(f" {warning}" for warning in self.warnings)
             message = (
-                f"The agent does not start. {report.detail}\nCheck agent.command: it runs in the task's "
-                f"workspace inside a sandbox, and {{agent}} stands for the agent's folder.{hints}"
+                f"The agent does not start. {report.detail}\n{start_advice(agent_of(self.config))}{hints}"
             )
             raise InputError(self.gateway.scrub_text(message))
 
     async def require_improver(self, commit: str, improver: Improver) -> None:
         order = EditOrder(
             commit=commit,
-            brief="",
+            brief="Reply with the word OK." if self.config.improver.cli else "",
             evidence={},
             command=improver.command,
             tools=improver.tools,
@@ -142,6 +142,8 @@ class Runtime:
         )
         async with open_sessions(self.gateway, "improver", _no_money(), dry=True) as sessions:
             report = await sessions.send(order, self.worker)
+        if (cli := self.config.improver.cli) and report.ending == Ending.CRASHED:
+            raise InputError(f"The improver does not start. {report.detail}\n{cli_advice(cli)}")
         if report.trace.exit_code in CANNOT_EXECUTE or _lacks_script(report.trace.stderr, improver.command):
             raise InputError(
                 f"The improver does not start. {report.detail}\nCheck improver.command. It runs inside a "

@@ -30,6 +30,7 @@ from siftloop.engine.phases import search_and_confirm
 from siftloop.jobs.brief import Goal
 from siftloop.jobs.grading import describe_grading, describe_purpose
 from siftloop.jobs.improver import Improver, choose_improver
+from siftloop.jobs.program import describe_launch
 from siftloop.jobs.propose import Proposer
 from siftloop.jobs.record import SearchRecord
 from siftloop.store.folder import RunFolder
@@ -89,7 +90,7 @@ async def free_checks(runtime: Runtime, strategy: Strategy) -> Start:
     unarchived = runtime.sources.add(files)
     if not rewrites_start(strategy):
         await runtime.require_start(unarchived, plan.tasks)
-    if runtime.config.improver.command:
+    if runtime.config.improver.is_external:
         await runtime.require_improver(unarchived, improver)
     return Start(files, improver, limits, plan)
 
@@ -138,7 +139,11 @@ async def _resume(
                 return summarise(folder, state)
             await planning.require_same_tasks(state, runtime)
             improver = choose_improver(config, runtime.hidden)
-            if config.improver.command and (state.searching or more) and (start := state.search.start.commit):
+            if (
+                config.improver.is_external
+                and (state.searching or more)
+                and (start := state.search.start.commit)
+            ):
                 await runtime.require_improver(start, improver)
             # A verdict that has begun is given before the search goes on.
             sittings = [False] if state.state != "finished" else []
@@ -158,8 +163,11 @@ def _engine(
     runtime: Runtime, state: RunState, folder: RunFolder, journal: Journal, goal: Goal, improver: Improver
 ) -> Engine:
     config, start = runtime.config, folder.archive.files(str(state.search.start.commit))
-    grading = describe_grading(runtime.task_set.kind, config.tasks)
-    goal = replace(goal, grading=grading, purpose=describe_purpose(agent_of(config), start))
+    agent = agent_of(config)
+    grading = describe_grading(runtime.task_set.kind, config.tasks, "returns" if agent.entry else "prints")
+    goal = replace(
+        goal, grading=grading, purpose=describe_purpose(agent, start), launch=describe_launch(agent)
+    )
     record = SearchRecord(Path(tempfile.mkdtemp(dir=runtime.scratch)), folder, state, runtime.tasks)
     proposer = Proposer(config, goal, improver, state, folder, record, lambda job: engine.run_try(job))
     engine: Engine = Engine(state, journal, runtime.executor(state, proposer))

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
+from siftloop.core.clis import CLIS, CliName
 from siftloop.core.objective import Objective
 
 
@@ -51,12 +52,27 @@ class SearchConfig(Section):
 
 class AgentConfig(Section):
     path: LocalPath
-    command: Command
+    command: Command = []
+    entry: str | None = None
+    cli: CliName | None = None
+    overlay: Annotated[list[str], Field(min_length=1)] = []
     editable: list[str] = ["**"]
     setup: Command | None = None
     env: dict[str, str] = {}
     data: list[str] = []
     _version: Path | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _here_by_default(cls, table: Any) -> Any:
+        return (
+            {"path": ".", **table} if isinstance(table, dict) and table.keys() & {"entry", "cli"} else table
+        )
+
+    @property
+    def overlaid(self) -> list[str]:
+        """The patterns of the files that are laid over each workspace."""
+        return self.overlay or list(CLIS[self.cli].overlay if self.cli else ())
 
     def in_version(self, folder: Path) -> Self:
         """The same agent, whose data is looked for first in another version's folder."""
@@ -153,9 +169,15 @@ class ModelsConfig(Section):
 
 class ImproverConfig(Section):
     command: Command | None = None
+    cli: CliName | None = None
     self: bool = False
+    env: dict[str, str] = {}
     guidance: LocalPath | None = None
     timeout_s: Positive = 1800
+
+    @property
+    def is_external(self) -> bool:
+        return bool(self.command or self.cli)
 
 
 class ServiceConfig(Section):

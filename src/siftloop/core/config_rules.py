@@ -1,10 +1,13 @@
 """Rules that span keys, so that no key is accepted and then ignored."""
 
-from siftloop.core.config import Config, Section, TasksConfig
+import re
+
+from siftloop.core.config import AgentConfig, Config, Section, TasksConfig
 from siftloop.core.errors import InputError
 
 GRADER_KEYS = {"tolerance": "number", "command": "command", "files": "command", "rubric": "model"}
 """The one grader that reads each key."""
+_ENTRY = re.compile(r"[\w.-]+(?<!\.py):\w+(\.\w+)*")
 
 
 def check_rules(config: Config) -> None:
@@ -14,6 +17,10 @@ def check_rules(config: Config) -> None:
     _only_if(
         sandbox, "sandbox.image", sandbox.kind not in ("bubblewrap", "none"), "a container as sandbox.kind"
     )
+    if config.agent:
+        _check_agent(config.agent)
+    if config.improver.cli and (config.improver.command or config.improver.self):
+        raise InputError("improver.cli cannot go with improver.command or improver.self. Keep one of them.")
     _check_tasks(tasks := config.tasks)
     maybe_asked = tasks.grader == "model" or tasks.benchmark is not None or tasks.path.is_dir()
     _only_if(config.models, "models.grader", maybe_asked, 'tasks.grader = "model"')
@@ -21,6 +28,29 @@ def check_rules(config: Config) -> None:
         if model:
             azure = model.api in (None, "azure")
             _only_if(model, f"models.{role}.api_version", azure, f'models.{role}.api = "azure"')
+
+
+def _check_agent(agent: AgentConfig) -> None:
+    given = [f"agent.{key}" for key in ("command", "entry", "cli") if getattr(agent, key)]
+    if not given:
+        raise InputError(
+            'agent.command is missing. Add it as a list such as ["python3", "{agent}/main.py"], or name a '
+            "function in agent.entry or a coding agent in agent.cli."
+        )
+    if len(given) > 1:
+        raise InputError(f"{' and '.join(given)} each say how the agent starts. Keep one of them.")
+    if agent.entry and not _ENTRY.fullmatch(agent.entry):
+        raise InputError(
+            'agent.entry must be written as "module:function", such as "support.agent:answer" for the '
+            "function answer in support/agent.py or src/support/agent.py."
+        )
+    _only_if(agent, "agent.setup", not agent.cli, "agent.command or agent.entry")
+    for pattern in agent.overlay:
+        if not pattern.strip("!/ ") or re.search(r"^(\.|~)/|\.\./|\\|^#", pattern):
+            raise InputError(
+                f"agent.overlay: {pattern!r} matches nothing. Write patterns as in .gitignore, starting at "
+                'agent.path, such as "AGENTS.md" or ".claude/**".'
+            )
 
 
 def _check_tasks(tasks: TasksConfig) -> None:

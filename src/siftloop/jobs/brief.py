@@ -18,6 +18,7 @@ from siftloop.environments.installer import SetupError
 from siftloop.environments.python import PLACE
 from siftloop.environments.requirements import PROJECT, REQUIREMENTS, needs_of
 from siftloop.jobs.evidence import ShownTrial, trial_folders
+from siftloop.jobs.program import describe_launch, named_in
 
 MOST_LISTED_FILES = 60
 MOST_LISTED_ATTEMPTS = 8
@@ -32,9 +33,9 @@ Your job is the agent's code and prompts. Do not solve the tasks below yourself.
 
 # How the agent is run
 
-The command is `{command}`, where {{agent}} is this folder. It starts in a task's own workspace, with the \
-task on standard input, {time_limit}, and no network beyond its model{hosts}. {models}{editable}Limits, \
-graders and the list of models are set elsewhere and cannot be changed from here.{surroundings}
+{launch} It starts in a task's own workspace, with {time_limit}, and no network beyond its model{hosts}. \
+{models}{editable}Limits, graders and the list of models are set elsewhere and cannot be changed from \
+here.{surroundings}
 
 {grading}"""
 
@@ -73,6 +74,7 @@ _ALL_CAUSES = (
     "tasks, so mend its whole kind, with the variants and wordings that you would expect of that kind."
 )
 _LOAD = "Check that the changed code at least loads. You cannot run the real tasks."
+_READ = "Check that any settings file is still well-formed. You cannot run the real tasks."
 _TRY = (
     "In the same reply as your edits, run `siftloop-try{flags}`. It runs your working copy on {which}, with "
     "the real model and grader, and prints each score beside the parent's; `siftloop-try TASK ...` takes any "
@@ -98,11 +100,12 @@ class Goal:
     """How a task is graded, in a sentence that gives away no test."""
     purpose: str = ""
     """What the agent is for, in its owner's words."""
+    launch: str = "The agent reads a task on standard input."
 
     @property
     def about(self) -> str:
         purpose = self.purpose and f"Its source says of the agent: {self.purpose}\n"
-        return f"{purpose}The agent reads a task on standard input. {self.grading}".strip()
+        return f"{purpose}{self.launch} {self.grading}".strip()
 
     @property
     def aim(self) -> str:
@@ -155,21 +158,21 @@ class Brief:
         services = (f"the service at ${each.url_env}" for each in config.services.values())
         return _ROLE.format(
             aim=self.goal.aim,
-            command=" ".join(agent.command),
+            launch=describe_launch(agent),
             hosts="".join(f" and {place}" for place in (*services, *config.sandbox.allow_hosts)),
             surroundings="".join(f" {sentence}" for sentence in _surroundings(agent, self.files)),
             models=f"It may call these models and no other: {', '.join([model.name, *model.also])}. "
             if model
             else "",
             time_limit=f"a limit of {limit:g} s" if (limit := config.tasks.timeout_s) else "a time limit",
-            editable=_editable(agent.editable),
+            editable=_editable(agent),
             grading=self.goal.grading,
         ).strip()
 
     def _source(self) -> str:
         """The files that changed last come first, then those that the command names, then the smallest."""
         assert self.config.agent
-        files, command, room = self.files, " ".join(self.config.agent.command), SOURCE_CHARS
+        files, command, room = self.files, named_in(self.config.agent), SOURCE_CHARS
         parts, listed = ["# The source"], []
         for name in sorted(
             files, key=lambda n: (n not in self.changed_last, n not in command, len(files[n].data))
@@ -239,7 +242,7 @@ class Brief:
 
     def _method(self) -> str:
         job, search = self.job, self.state.search
-        check = _LOAD
+        check = _READ if self.config.agent and self.config.agent.cli else _LOAD
         if job.record and job.tries != 0 and search.shown:
             usd = search.by_id[job.parent].usd_per_trial or search.price("trial")
             all_fit = len(search.shown) <= job.tries / 2 if job.tries else not usd
@@ -275,7 +278,8 @@ def _opening(rationale: str, most: int = 400) -> str:
     return textwrap.shorten(kept, 3 * most) or "(nothing)"
 
 
-def _editable(patterns: list[str]) -> str:
+def _editable(agent: AgentConfig) -> str:
+    patterns = agent.overlaid if agent.cli and agent.editable == ["**"] else agent.editable
     if patterns == ["**"]:
         return "You may change or add any file. "
     listed = ", ".join(f"`{pattern}`" for pattern in patterns)

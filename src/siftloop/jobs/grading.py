@@ -5,6 +5,7 @@ import re
 from siftloop.core.config import AgentConfig, TasksConfig
 from siftloop.core.excerpt import shorten
 from siftloop.core.sandbox import Files
+from siftloop.jobs.program import named_in
 
 _TESTS = "Hidden tests are run on what it leaves in its workspace."
 _BY_KIND = {
@@ -22,10 +23,10 @@ _BY_GRADER = {
 _OPENING = re.compile(r'\A(?:#!.*\n)?\s*(?:"""|#+|//+|/\*+)\s*(\w.{10,200}?)(?:"""|\*/|$)', re.MULTILINE)
 
 
-def describe_grading(kind: str, tasks: TasksConfig) -> str:
+def describe_grading(kind: str, tasks: TasksConfig, gives: str = "prints") -> str:
     if kind != "table":
         return _BY_KIND.get(kind, "")
-    answer = f"The part `{tasks.answer}` of the JSON that it prints" if tasks.answer else "What it prints"
+    answer = f"The part `{tasks.answer}` of the JSON that it {gives}" if tasks.answer else f"What it {gives}"
     sentences = [f"{answer} {_BY_GRADER.get(tasks.grader, 'is scored by a program of its owner')}."]
     if tasks.tolerance:
         sentences.append(f"A number may be off by {tasks.tolerance:g}.")
@@ -38,7 +39,9 @@ def describe_grading(kind: str, tasks: TasksConfig) -> str:
 
 def describe_purpose(agent: AgentConfig, start: Files) -> str:
     """The line with which the user's own program, or else its README, opens."""
-    command = " ".join(agent.command)
+    if agent.cli:
+        return ""
+    command = named_in(agent)
     names = [*(name for name in start if name in command), *(n for n in start if n.lower() == "readme.md")]
     found = (_OPENING.match(start[name].data[:2000].decode("utf-8-sig", "replace")) for name in names)
     return next((match[1].strip() for match in found if match), "")

@@ -3,12 +3,12 @@
 Limits, graders, task lists and models live outside the agent's folder, so no child can loosen them.
 """
 
-from collections.abc import Sequence
-
 from pathspec import GitIgnoreSpec
 
+from siftloop.core.config import AgentConfig
 from siftloop.core.errors import SiftloopError
 from siftloop.core.files import size_of
+from siftloop.core.overlay import PERSONAL, in_overlay
 from siftloop.core.sandbox import File, Files
 from siftloop.store.source import MOST_BYTES, MOST_FILES
 
@@ -24,10 +24,11 @@ class UnchangedError(RejectedError):
     pass
 
 
-def vet_child(parent: Files, left: Files, editable: Sequence[str], data: Sequence[str] = ()) -> Files:
+def vet_child(parent: Files, left: Files, agent: AgentConfig) -> Files:
     """The child's files: all of the change, or `RejectedError`."""
     rules = parent.get(".gitignore", File(b"")).data.decode(errors="replace").splitlines()
-    ignored = GitIgnoreSpec.from_lines([*rules, *(f"/{name}" for name in data)])
+    rules += PERSONAL if agent.cli else ()
+    ignored = GitIgnoreSpec.from_lines([*rules, *(f"/{name}" for name in agent.data)])
     child = {
         name: _with_line_ends_of(parent[name], file) if name in parent else file
         for name, file in left.items()
@@ -36,9 +37,11 @@ def vet_child(parent: Files, left: Files, editable: Sequence[str], data: Sequenc
     changed = changed_files(parent, child)
     if not changed:
         raise UnchangedError("It changes nothing.")
-    allowed = GitIgnoreSpec.from_lines(editable)
+    allowed = GitIgnoreSpec.from_lines(agent.editable)
     if outside := [name for name in changed if not allowed.match_file(name)]:
         raise RejectedError(f"It changes files outside agent.editable: {', '.join(map(ascii, outside[:5]))}.")
+    if agent.cli and (outside := [name for name in changed if not in_overlay(name, agent.overlaid)]):
+        raise RejectedError(f"It adds files outside agent.overlay: {', '.join(map(ascii, outside[:5]))}.")
     if odd := [name for name in changed if not _is_plain(name)]:
         raise RejectedError(f"It holds a file with an unusable name: {odd[0]!a}.")
     if not child:

@@ -16,6 +16,7 @@ STARTER_COMMAND = ["python3", "{agent}/main.py"]
 @dataclass(frozen=True, slots=True)
 class Improver:
     command: list[str]
+    """Empty for a coding agent, and for a parent that is a function or one."""
     tools: Files
 
 
@@ -28,6 +29,8 @@ def choose_improver(config: Config, hidden: Collection[Path]) -> Improver:
     assert config.agent
     if config.improver.command:
         return _with_its_files(config.improver.command, config, hidden)
+    if config.improver.cli:
+        return Improver([], {})
     if config.improver.self:
         return Improver(config.agent.command, {})
     if not config.models.of("improver") and config.search.max_proposals != 0:
@@ -36,6 +39,14 @@ def choose_improver(config: Config, hidden: Collection[Path]) -> Improver:
             "or name your own improver.command."
         )
     return Improver([word.replace("{agent}", "{improver}") for word in STARTER_COMMAND], starter_files())
+
+
+def improver_variables(config: Config) -> dict[str, str]:
+    """A coding agent must not take the instructions that it edits for its own, unless it is the parent."""
+    assert config.agent
+    is_plain = config.agent.overlaid and not config.improver.self
+    own = {"SIFTLOOP_EVIDENCE": "{evidence}"} | ({"SIFTLOOP_PLAIN": "1"} if is_plain else {})
+    return own | config.improver.env
 
 
 def _with_its_files(command: list[str], config: Config, hidden: Collection[Path]) -> Improver:

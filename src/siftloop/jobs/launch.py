@@ -1,7 +1,7 @@
 """The agent contract: how an agent or an improver is started in a box."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -10,6 +10,7 @@ from siftloop.core.errors import TooLargeError
 from siftloop.core.excerpt import shorten
 from siftloop.core.sandbox import AGENT, EVIDENCE, OUT, Box, Exit, File, Network
 from siftloop.core.trace import Trace
+from siftloop.jobs.program import Program
 from siftloop.jobs.worker import Order, Report, SessionClient
 
 IMPROVER = "/improver"
@@ -28,8 +29,9 @@ _PLACEHOLDER = re.compile(r"\{(agent|workspace|instruction|instruction_file|out|
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Launch:
-    command: Sequence[str]
+    program: Program
     instruction: str
+    input_is_json: bool = False
     timeout_s: float
     env: Mapping[str, str] = field(default_factory=dict)
     network: Network = "gateway"
@@ -53,8 +55,10 @@ async def run_agent(box: Box, launch: Launch, order: Order, client: SessionClien
         used.update(_PLACEHOLDER.findall(text))
         return _PLACEHOLDER.sub(lambda found: words[found[1]], text)
 
-    argv = [fill(word) for word in launch.command]
-    env = {name: fill(value) for name, value in launch.env.items()}
+    program = launch.program
+    program.require_model(order.env)
+    argv = [fill(word) for word in program.command] or program.argv(box, launch.input_is_json)
+    env = {name: fill(value) for name, value in {**program.env, **launch.env}.items()}
     env |= {name: value.replace("{gateway}", box.gateway) for name, value in order.env.items()}
     instruction = launch.instruction.encode(errors="replace")
     if "instruction_file" in used:

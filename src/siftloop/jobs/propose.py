@@ -26,8 +26,9 @@ from siftloop.jobs.brief import Brief, Goal
 from siftloop.jobs.copied import copied_tasks
 from siftloop.jobs.evidence import ShownTrial
 from siftloop.jobs.guard import NOTE, RejectedError, UnchangedError, changed_files, vet_child
-from siftloop.jobs.improver import Improver
+from siftloop.jobs.improver import Improver, improver_variables
 from siftloop.jobs.launch import IMPROVER, Launch, run_agent
+from siftloop.jobs.program import improver_program
 from siftloop.jobs.record import PARTS, SearchRecord
 from siftloop.jobs.sessions import JobSessions
 from siftloop.jobs.tries import TRY_PATH, RunTry, Tries, command_files, with_command
@@ -55,7 +56,7 @@ class EditOrder(Order):
 
     async def execute(self, worker: LocalWorker, client: SessionClient) -> Report:
         assert self.commit
-        improver = worker.config.improver
+        improver, program = worker.config.improver, improver_program(worker.config, self.command)
         runs_parent = any("{agent}" in word for word in self.command) or improver.self
         try:
             parent = await worker.environment(self, BoxSpec())
@@ -80,11 +81,11 @@ class EditOrder(Order):
                 *shared,
                 *(mount for mount in parent.libraries if mount not in own.mounts),
             )
-            async with worker.sandbox.open(own.added_to(BoxSpec(mounts))) as box:
+            async with worker.sandbox.open(program.added_to(own.added_to(BoxSpec(mounts)))) as box:
                 await box.put(box.workdir, files)
-                env = own.variables(box, BoxSpec())
+                env = own.variables(box, BoxSpec()) | improver_variables(worker.config)
                 launch = Launch(
-                    command=self.command,
+                    program=program,
                     instruction=self.brief,
                     timeout_s=min(improver.timeout_s, START_CHECK_S)
                     if self.start_only
@@ -208,7 +209,7 @@ class Proposer:
         if NOTE not in parent and (note := report.files.get(NOTE)):
             rationale = shorten(note.data.decode(errors="replace").strip(), MOST_RATIONALE_CHARS) or rationale
         try:
-            files = vet_child(parent, report.files, self._agent.editable, self._agent.data)
+            files = vet_child(parent, report.files, self._agent)
         except UnchangedError as error:
             return Child(None, rationale, f"{error} {why_no_answer(report.trace.calls)}".strip())
         except RejectedError as error:

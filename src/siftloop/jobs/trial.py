@@ -12,6 +12,8 @@ from siftloop.core.sandbox import Box, BoxSpec, Exit
 from siftloop.core.tasks import Attempt, Grade, Setting, Task
 from siftloop.environments.agent import AgentEnvironment
 from siftloop.jobs.launch import Launch, report_exit, run_agent
+from siftloop.jobs.overlay import laid_over
+from siftloop.jobs.program import agent_program
 from siftloop.jobs.sessions import JobSessions
 from siftloop.jobs.worker import LocalWorker, Order, Report, SessionClient, Worker
 
@@ -74,7 +76,10 @@ class _TrialRun:
         task = self.order.task
         setting = await self.worker.benchmark.pose(task)
         agent = await self.worker.environment(self.order, setting.box) if self.order.commit else None
-        async with self._posed(setting, agent.added_to(setting.box) if agent else setting.box) as box:
+        spec = (
+            agent_program(self.worker.config).added_to(agent.added_to(setting.box)) if agent else setting.box
+        )
+        async with self._posed(setting, spec) as box:
             exit, report = await self._attempt(box, setting, agent)
             report.trace.expected = task.expected
             if self.order.start_only or not (exit.ok or setting.graded_after_failure):
@@ -106,18 +111,23 @@ class _TrialRun:
     ) -> tuple[Exit, Report]:
         task, config = self.order.task, self.worker.config
         timeout_s = config.tasks.timeout_s or task.timeout_s or DEFAULT_TIMEOUT_S
-        if not (agent and config.agent):
+        if not (agent and config.agent and self.order.commit):
             exit = Exit(0) if self.order.idle else await self.worker.benchmark.solve(task, box)
             return exit, report_exit(exit, task.instruction, timeout_s)
         launch = Launch(
-            command=config.agent.command,
+            program=agent_program(config),
             instruction=task.instruction,
+            input_is_json=task.input_is_json,
             timeout_s=min(timeout_s, START_CHECK_S) if self.order.start_only else timeout_s,
             env=agent.variables(box, setting.box),
             network=setting.network,
             user=setting.user,
         )
-        return await run_agent(box, launch, self.order, self.client)
+        patterns = config.agent.overlaid
+        async with laid_over(
+            box, await self.worker.read_commit(self.order.commit) if patterns else {}, patterns
+        ):
+            return await run_agent(box, launch, self.order, self.client)
 
     async def _grade_fairly(self, setting: Setting, box: Box, exit: Exit) -> Grade | str:
         """The grade, or why the agent's work broke a grader that is seen to work on this task."""

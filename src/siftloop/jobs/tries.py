@@ -127,7 +127,7 @@ class Tries:
             if is_source(name) and (data is not None or name in parent)
         }
         try:
-            files = vet_child(parent, left, self._agent.editable, self._agent.data)
+            files = vet_child(parent, left, self._agent)
         except UnchangedError:
             return None, base
         if (key := files_digest(files)) not in self._commits:

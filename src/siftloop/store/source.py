@@ -2,8 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -11,6 +12,7 @@ from pathspec import GitIgnoreSpec
 from siftloop.core.config import AgentConfig
 from siftloop.core.errors import InputError, StorageError
 from siftloop.core.files import read_file
+from siftloop.core.overlay import in_overlay, is_personal
 from siftloop.core.sandbox import Files
 from siftloop.store.git import git
 
@@ -66,7 +68,8 @@ def read_source(agent: AgentConfig, hidden: Collection[Path] = ()) -> tuple[File
     left_out: list[str] = []
     files: Files = {}
     size = 0
-    for path in _walk(folder, folder, silent, _ignored(folder), left_out):
+    walk = _Walk(folder, silent, _ignored(folder), agent.overlaid if agent.cli else (), left_out)
+    for path in _once_each(walk) if agent.cli else walk.files(folder):
         size += path.stat().st_size
         name = path.relative_to(folder).as_posix()
         if size > MOST_BYTES or len(files) >= MOST_FILES:
@@ -79,6 +82,11 @@ def read_source(agent: AgentConfig, hidden: Collection[Path] = ()) -> tuple[File
             files[name] = read_file(path)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. Fix its permissions.") from error
+    if agent.cli and not files:
+        raise InputError(
+            f"No file in {folder} matches agent.overlay ({', '.join(agent.overlaid)}), unless git ignores "
+            "it. Write the first instructions, if only one line."
+        )
     if not files:
         raise InputError(
             f"agent.path: {folder} holds no source file. Point it at your agent's source folder."
@@ -101,32 +109,64 @@ def check_data(folder: Path, name: str, hidden: Collection[Path]) -> None:
         raise InputError(f"agent.data: {name} would show the agent the tasks or the run. Move them apart.")
 
 
-def _walk(
-    root: Path, folder: Path, silent: Collection[Path], ignored: set[str], left_out: list[str]
-) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
-        name = path.relative_to(root).as_posix()
-        real = path.resolve()
-        if (
-            path in silent
-            or real in silent
-            or _LITTER.match_file(name)
-            or (path / "journal.sqlite").is_file()
-        ):
-            continue
-        if path.is_symlink():
-            inside = real.is_file() and real.is_relative_to(root)
-            target = real.relative_to(root) if inside else None
-            names = [each.as_posix() for each in (target, *target.parents)] if target else []
-            if not inside or any(n in ignored or not is_source(n) or root / n in silent for n in names):
-                left_out.append(name)
+@dataclass(frozen=True, slots=True)
+class _Walk:
+    root: Path
+    silent: Collection[Path]
+    ignored: set[str]
+    only: Sequence[str]
+    """An overlay's patterns, where the source is that alone."""
+    left_out: list[str]
+
+    def files(self, folder: Path, prefix: str = "") -> Iterator[Path]:
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            name = prefix + entry.name
+            if self.only and not self._may_be_overlaid(entry, name):
                 continue
-        if name in ignored or not is_source(name):
-            left_out.append(name)
-        elif path.is_dir():
-            yield from _walk(root, path, silent, ignored, left_out)
-        elif path.is_file():
-            yield path
+            path = Path(entry)
+            if path in self.silent or _LITTER.match_file(name) or (path / "journal.sqlite").is_file():
+                continue
+            if entry.is_symlink() and path.resolve() in self.silent:
+                continue
+            is_linked = entry.is_symlink() or (self.only and entry.is_file() and path.resolve() != path)
+            if name in self.ignored or not is_source(name) or (is_linked and not self._follows(path)):
+                if not self.only or in_overlay(f"{name}/x" if path.is_dir() else name, self.only):
+                    self.left_out.append(name)
+            elif path.is_dir():
+                yield from self.files(path, f"{name}/")
+            elif path.is_file():
+                yield path
+
+    def _may_be_overlaid(self, entry: os.DirEntry[str], name: str) -> bool:
+        if not entry.is_dir():
+            return in_overlay(name, self.only)
+        # Another checkout, such as Claude Code's work trees, is no part of the instructions.
+        is_checkout = os.path.lexists(f"{entry.path}/.git")
+        is_wanted = in_overlay(f"{name}/x", self.only) or not entry.is_symlink()
+        return is_wanted and not (is_checkout or is_personal(name))
+
+    def _follows(self, link: Path) -> bool:
+        """To a file of the source. In an overlay also to a folder, as tools share their skills that way."""
+        real = link.resolve()
+        above = (parent.resolve() for parent in link.parents)
+        is_folder = bool(self.only) and real.is_dir() and not any(up.is_relative_to(real) for up in above)
+        if not ((real.is_file() or is_folder) and real.is_relative_to(self.root)):
+            return False
+        target = real.relative_to(self.root)
+        if is_folder and any(secret.is_relative_to(real) for secret in self.silent):
+            return False
+        names = [each.as_posix() for each in (target, *target.parents[:-1])]
+        return not any(n in self.ignored or not is_source(n) or self.root / n in self.silent for n in names)
+
+
+def _once_each(walk: _Walk) -> Iterable[Path]:
+    """A file with two names, as when CLAUDE.md links to AGENTS.md, keeps that of the earlier pattern."""
+
+    def rank(path: Path) -> int:
+        name = path.relative_to(walk.root).as_posix()
+        return next(place for place, pattern in enumerate(walk.only) if in_overlay(name, [pattern]))
+
+    return {path.resolve(): path for path in sorted(walk.files(walk.root), key=rank, reverse=True)}.values()
 
 
 def _ignored(folder: Path) -> set[str]:
