@@ -1,33 +1,21 @@
-"""What a folder already holds: an agent, tasks, and the models that they call."""
+"""The tasks that a folder already holds, and the form of every guess that `init` makes."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from siftloop.core.config import AgentConfig
 from siftloop.core.errors import InputError
 from siftloop.core.plugins import find_class
-from siftloop.store.source import is_source, read_source
+from siftloop.store.source import is_source
 from siftloop.tasks.catalog import KINDS
 from siftloop.tasks.rows import Row, read_rows
 from siftloop.tasks.table.matching import problem_with
 
-RUNNERS = {
-    ".py": ["python3"],
-    **{suffix: ["node"] for suffix in (".js", ".mjs", ".cjs")},
-    ".ts": ["node", "{agent}/node_modules/tsx/dist/cli.mjs"],
-    ".sh": ["sh"],
-    ".rb": ["ruby"],
-}
-_ENTRIES = ("main", "agent", "run", "app", "cli", "index", "__main__")
-_NOT_AN_ENTRY = re.compile(r"test_|.*[._]test\.|(setup|conftest|__init__|grade|grader)\.|.*\.config\.")
-_NOT_AN_AGENT = ("tasks", "data", "tests", "test", "docs", "scripts", "runs", "output", "examples")
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx")
 _TASK_WORDS = re.compile("task|eval|bench|case|ticket|question|data")
 _INPUTS = (
@@ -47,10 +35,6 @@ _LESS_SURELY_EXPECTED = ("gold", "reference", "output", "category", "class", "qu
 _MODEL_NAME = re.compile(
     r"""["'`]((?:gpt-|o\d\b|claude-|gemini-|grok-|deepseek-|text-embedding-)[\w.-]*)["'`]"""
 )
-_READS_STDIN = re.compile(
-    r"stdin|\binput\(|readFileSync\(0|\bread |\$\(cat\)|fileinput|\bgets\b", re.IGNORECASE
-)
-_READS_ARGUMENTS = re.compile(r"argv|argparse|\$\{?1\b|\bclick\b|\btyper\b", re.IGNORECASE)
 LONGEST_LABEL_WORDS = 8
 RUBRIC = "1 if the answer says the same as the expected one, 0.5 if it does in part, and 0 if not."
 
@@ -70,23 +54,11 @@ class Guess:
         return sorted(names, key=lambda name: "embedding" in name)
 
 
-def find_agent(folder: Path) -> Guess | None:
-    others = [path for path in _folders(folder) if path.name not in _NOT_AN_AGENT and not _is_set(path)]
-    named = sorted((path for path in others if "agent" in path.name.lower()), key=lambda p: p.name != "agent")
-    for place in (*named, folder, *others):
-        if entry := _entry(place):
-            return _agent_at(place, entry, folder)
-    if unknown := next((path.name for path in named if any(path.iterdir())), None):
-        table = {"path": unknown, "command": ["{agent}/your-program"]}
-        return Guess(table, f"{unknown}/, but not how to start it: write that in agent.command.")
-    return None
-
-
 def find_tasks(folder: Path) -> Guess | None:
-    places = [path for path in _folders(folder) if _TASK_WORDS.search(path.name.lower())]
+    places = [path for path in folders_in(folder) if _TASK_WORDS.search(path.name.lower())]
     files = [file for place in (folder, *places) for file in sorted(place.iterdir()) if _is_table(file)]
     files.sort(key=lambda file: (file.stem != "tasks", not _TASK_WORDS.search(file.stem.lower())))
-    sets = [path for path in (*files, *_folders(folder)) if _is_set(path)]
+    sets = [path for path in (*files, *folders_in(folder)) if is_task_set(path)]
     if sets and not (files and files[0].stem == "tasks" and files[0] not in sets):
         name = sets[0].relative_to(folder).as_posix()
         return Guess({"path": name}, f"{name}.")
@@ -102,12 +74,12 @@ def find_tasks(folder: Path) -> Guess | None:
     return _table_of(name, rows)
 
 
-def _folders(folder: Path) -> list[Path]:
+def folders_in(folder: Path) -> list[Path]:
     found = (path for path in sorted(folder.iterdir()) if path.is_dir() and not path.name.startswith("."))
     return [path for path in found if is_source(path.name)]
 
 
-def _is_set(path: Path) -> bool:
+def is_task_set(path: Path) -> bool:
     kinds = (find_class("tasks.benchmark", name, KINDS) for name in KINDS if name != "table")
     return any(kind.recognises(path) for kind in kinds)
 
@@ -117,40 +89,6 @@ def _is_table(path: Path) -> bool:
     if not path.is_file() or suffix not in _TABLES or path.name.startswith((".", "~")):
         return False
     return suffix != ".json" or bool(_TASK_WORDS.search(path.stem.lower()))
-
-
-def _entry(place: Path) -> Path | None:
-    def scripts(where: Path) -> Iterator[Path]:
-        found = sorted(where.iterdir()) if where.is_dir() else []
-        return (p for p in found if p.suffix in RUNNERS and p.is_file() and not _NOT_AN_ENTRY.match(p.name))
-
-    found = [*scripts(place), *scripts(place / "src")]
-    if named := [path for stem in _ENTRIES for path in found if path.stem == stem]:
-        return named[0]
-    runnable = [path for path in found if b"__main__" in path.read_bytes()]
-    return next(iter(runnable or found), None)
-
-
-def _agent_at(place: Path, entry: Path, folder: Path) -> Guess:
-    source = entry.read_text(encoding="utf-8-sig", errors="replace")
-    runner = ["bash"] if re.match(r"#!.*bash", source) else RUNNERS[entry.suffix]
-    command = [*runner, f"{{agent}}/{entry.relative_to(place).as_posix()}"]
-    by_argument = _READS_ARGUMENTS.search(source) and not _READS_STDIN.search(source)
-    table: dict[str, Any] = {
-        "path": place.relative_to(folder).as_posix(),
-        "command": [*command, "{instruction}"] if by_argument else command,
-    }
-    if (place / "package.json").is_file() and runner[0] == "node":
-        table["setup"] = ["npm", "ci" if (place / "package-lock.json").is_file() else "install"]
-    with suppress(InputError):
-        files, _ = read_source(AgentConfig(path=place, command=command))
-        code = (file.data for name, file in files.items() if Path(name).suffix in RUNNERS)
-        source = b"\n".join(code).decode(errors="replace")
-    how = "as its argument" if by_argument else "on standard input"
-    sentence = f"{entry.relative_to(folder)}. Guessed: it takes the task {how}."
-    if place == folder:
-        sentence += " All of this folder but the tasks and runs is its source: move other answers out."
-    return Guess(table, sentence, source)
 
 
 def _table_of(name: str, rows: Sequence[Row]) -> Guess:

@@ -2,19 +2,26 @@
 
 import json
 import os
+import re
+import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from siftloop.api.guess import Guess, find_agent, find_tasks
+from siftloop.api.guess import Guess, find_tasks
+from siftloop.api.guess_agent import LOOKED_FOR, command_for_tasks, find_agent, instructions_for
+from siftloop.core.clis import CLIS, CliName
 from siftloop.core.config_file import FILE_NAME, load_config
 from siftloop.core.errors import InputError
 from siftloop.core.files import write_files
+from siftloop.core.text_file import read_text
 from siftloop.gateway.models import checked_url, models_of
 from siftloop.gateway.prices import known_tariff
 from siftloop.gateway.secrets import Secrets
 from siftloop.jobs.improver import STARTER_COMMAND, starter_files
+from siftloop.store.source import read_source
 from siftloop.tasks.catalog import load_tasks
 from siftloop.transport.http import is_loopback
 
@@ -38,11 +45,21 @@ _COMMENTS = {
     "search.max_proposals": "the model is free, so this ends the search",
     "agent.path": "copied, and never changed",
     "agent.command": "runs in a sandbox; {agent} is that folder",
+    "agent.entry": "gets the task's input in a sandbox, and returns the answer",
+    "agent.cli": "claude-code, codex or gemini-cli",
+    "agent.overlay": "copied into the working directory, where the code opens them",
     "tasks.grader": "exact, contains, number, regex, json, command or model",
     "tasks.holdout": "the share that only the verdict sees",
     "models.agent.name": "it also proposes and judges, unless you add [models.improver]",
     "models.agent.price": "USD per million tokens",
 }
+_MINED = "tasks.csv"
+_NAME_YOURS = "To use it, set agent.entry or agent.command."
+_ASSIGNED = re.compile(
+    r"""^[ \t]*(?:export[ \t]+)?([A-Za-z_]\w*)[ \t]*=[ \t]*(?:"(?:\\.|[^"\\])*"|'[^']*')?""", re.M
+)
+"""It reads past a quoted value, whose lines may look like names and are secret."""
+_ADDRESS = re.compile(r"(OPENAI|ANTHROPIC|GOOGLE_GEMINI)_(BASE_URL|API_BASE)|AZURE_OPENAI_ENDPOINT")
 _LOCAL_MODEL = """\
 # For a model on this machine, give its name above, set search.max_proposals, and add:
 # base_url = "http://127.0.0.1:11434/v1"
@@ -59,21 +76,31 @@ class Project(NamedTuple):
 
 
 def init(
-    folder: Path, write_samples: Callable[[Path], None], model: str | None = None, base_url: str | None = None
+    folder: Path,
+    write_samples: Callable[[Path], None],
+    model: str | None = None,
+    base_url: str | None = None,
+    cli: CliName | None = None,
 ) -> Project:
     config = folder / FILE_NAME
     if os.path.lexists(config):
         raise InputError(f"{config} exists, and was left as it is. Try it with `siftloop check`.")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder.")
-    agent, tasks = (find(folder.resolve()) if folder.exists() else None for find in (find_agent, find_tasks))
+    here, is_empty = folder.resolve(), not (folder.exists() and any(folder.iterdir()))
+    agent = instructions_for(cli, here) if cli else None if is_empty else find_agent(here, model)
+    tasks = None if is_empty else find_tasks(here)
     chosen = _choose_model(agent, model, base_url, os.environ)
     folder.mkdir(parents=True, exist_ok=True)
     if not agent:
         write_files(starter_files(), place := _unused(folder, "agent"))
-        agent = Guess(
-            {"path": place.name, "command": STARTER_COMMAND}, f"the starter, written to {place.name}/."
-        )
+        why = "" if is_empty else f" None of yours was found, after looking for {LOOKED_FOR}. {_NAME_YOURS}"
+        table = {"path": place.name, "command": STARTER_COMMAND}
+        agent = Guess(table, f"the starter, written to {place.name}/.{why}")
+    # A repository's instructions are tried on its own history, whatever other tables lie in it.
+    is_named = tasks and "task" in tasks.table["path"].lower()
+    if "cli" in agent.table and (folder / ".git").exists() and not is_named:
+        tasks = Guess({"path": _MINED}, f"{_MINED}, still to be made from this repository's history.")
     if not tasks:
         write_samples(place := _unused(folder, "tasks"))
         sentence = (
@@ -93,7 +120,23 @@ def init(
     with config.open("x", encoding="utf-8", errors="replace") as file:
         file.write("\n".join(_section(*each) for each in sections.items()))
     choices = {"Agent": agent.sentence, "Tasks": tasks.sentence, "Model": chosen.sentence}
+    if "cli" not in agent.table and (names := _variables(folder, folder / agent.table["path"])):
+        choices["Variables"] = (
+            f"it may need {', '.join(names)}. No value was copied from .env: put those that it needs in "
+            "agent.env, or name a service under [services]."
+        )
     return Project(config, choices | {"Budget": f"${BUDGET_USD}."}, _to_do(config, tasks))
+
+
+def _variables(*folders: Path) -> list[str]:
+    """The names in `.env` files, less those that the gateway sets."""
+    names: list[str] = []
+    for path in (folder / name for folder in folders for name in (".env", ".env.example")):
+        with suppress(InputError):
+            names += _ASSIGNED.findall(read_text(path, 1))
+    return [
+        name for name in dict.fromkeys(names) if name not in MODEL_BY_KEY and not _ADDRESS.fullmatch(name)
+    ]
 
 
 def _choose_model(
@@ -104,6 +147,8 @@ def _choose_model(
     source = agent.source.lower() if agent else ""
     if "anthropic" in source and "openai" not in source:
         keys = ["ANTHROPIC_API_KEY"]
+    if cli := agent and CLIS.get(agent.table.get("cli", "")):
+        keys = [cli.key_variable]
     table: dict[str, Any]
     if name:
         table, why = {"name": name}, "as you asked"
@@ -129,6 +174,8 @@ def _choose_model(
                 {"input": 0, "output": 0},
                 f"{why}. Guessed: it is free, being on this machine",
             )
+    if cli and cli.api != "openai":
+        table["api"] = cli.api
     if also := [other for other in named if other != table["name"] and not name]:
         table["also"], why = also, f"{why}. It may also call {', '.join(also)}"
     return Guess(table, f"{table['name']}, {why}.")
@@ -136,10 +183,21 @@ def _choose_model(
 
 def _to_do(path: Path, tasks: Guess) -> list[str]:
     config, problems = load_config(path), []
+    assert config.agent
+    if cli := config.agent.cli and CLIS[config.agent.cli]:
+        if not shutil.which(cli.program):
+            problems.append(f"Install {cli.title}: npm install --global {cli.package}")
+        try:
+            read_source(config.agent)
+        except InputError as error:
+            problems.append(str(error))
     try:
         load_tasks(config.tasks, config.folder)
     except InputError as error:
-        problems.append("Mend the tasks." if str(error) in tasks.sentence else str(error))
+        if not config.tasks.path.exists():
+            problems.append(f"Make the tasks, with your own test command: {command_for_tasks(config.folder)}")
+        else:
+            problems.append("Mend the tasks." if str(error) in tasks.sentence else str(error))
     try:
         models_of(config, "agent", Secrets(os.environ))
     except InputError as error:

@@ -2,6 +2,8 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from siftloop.core.clis import CLIS
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -12,6 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="default: the one that the agent names, or one that you have a key for",
     )
     add("--base-url", metavar="URL", help="where the model is served, such as http://127.0.0.1:11434/v1")
+    add("--cli", choices=list(CLIS), help="improve the folder's instructions for this coding agent")
 
 
 def execute(args: Namespace) -> int:
@@ -19,7 +22,7 @@ def execute(args: Namespace) -> int:
     from siftloop.cli.output import say, tell, tell_rows
     from siftloop.demo.tasks import write_tasks
 
-    project = init(args.folder, write_tasks, args.model, args.base_url)
+    project = init(args.folder, write_tasks, args.model, args.base_url, args.cli)
     say(f"Wrote {project.config}.")
     tell_rows(project.choices, indent="  ")
     for problem in project.to_do:
