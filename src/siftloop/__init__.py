@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from siftloop.api.replay import replay
     from siftloop.api.search import resume, run
     from siftloop.api.status import Run, open_run
+    from siftloop.api.steer import add, note
     from siftloop.core.config import Section, TasksConfig
     from siftloop.core.errors import GradingError, InputError, SiftloopError
     from siftloop.core.events import Estimate, Standings, Verdict
@@ -25,10 +26,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Attempt", "Benchmark", "Box", "BoxSpec", "Candidate", "Checkup", "Compare", "Comparison", "Decision",
     "Estimate", "Evaluation", "Exit", "File", "Grade", "GradingError", "InputError", "Merge", "Prepare",
-    "Propose", "Readiness", "Ruling", "Run", "Sandbox", "SearchState", "Section", "Setting",
-    "SiftloopError", "Standings", "Strategy", "Task", "TasksConfig", "Trial", "Verdict", "check",
-    "choose_evidence", "compare", "evaluate", "export_trials", "next_trial", "open_run", "replay", "resume",
-    "run",
+    "Propose", "Readiness", "Ruling", "Run", "Sandbox", "SearchState", "Section", "Setting", "SiftloopError",
+    "Standings", "Strategy", "Task", "TasksConfig", "Trial", "Verdict", "add", "check", "choose_evidence",
+    "compare", "evaluate", "export_trials", "next_trial", "note", "open_run", "replay", "resume", "run",
 ]  # fmt: skip
 
 _HOMES = {
@@ -38,6 +38,7 @@ _HOMES = {
     "api.replay": ["replay"],
     "api.search": ["resume", "run"],
     "api.status": ["Run", "open_run"],
+    "api.steer": ["add", "note"],
     "core.config": ["Section", "TasksConfig"],
     "core.errors": ["GradingError", "InputError", "SiftloopError"],
     "core.events": ["Estimate", "Standings", "Verdict"],

@@ -28,6 +28,8 @@ ON_A_RUN = (
     "resume {}",
     "replay {} --out new",
     "status {}",
+    "add {} other",
+    "note {} advice",
     "show {} c0",
     "export {} new",
     "report {}",

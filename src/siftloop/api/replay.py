@@ -11,6 +11,7 @@ def replay(run: Run | Path | str, out: Path | str) -> Run:
     """Apply the recorded decisions and results in order, with no strategy, model or agent code."""
     old, new = RunFolder(run.path if isinstance(run, Run) else run), RunFolder(out)
     old.state()
+    waiting = old.inbox.items()  # Before the events, so that none slips between the two.
     with old.reading() as record, new.creating() as journal:
         events = list(record.events())
         new.archive.copy_from(old.archive)
@@ -20,4 +21,6 @@ def replay(run: Run | Path | str, out: Path | str) -> Run:
         for event in events:
             journal.append(event)
         journal.commit()
+        for item in waiting:
+            new.inbox.put(item)
     return open_run(out)

@@ -16,6 +16,7 @@ from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.runtime import ConfigSource, Runtime, Watch, agent_of, as_config, open_runtime
 from siftloop.api.status import Run, summarise
+from siftloop.api.versions import archived, read_versions, reopens_for_added
 from siftloop.core.config import Config, Role
 from siftloop.core.errors import InputError
 from siftloop.core.events import Began, Limits, Plan, Resumed
@@ -45,15 +46,18 @@ def run(
     out: Path | str | None = None,
     *,
     overrides: Sequence[str] = (),
+    add: Sequence[Path | str] = (),
     watch: Watch | None = None,
 ) -> Run:
     """Search, then give the verdict. A paused or interrupted run is returned too: see its `state`.
 
     `config` is a file, its folder, or the same tables as a dict. `overrides` are as for `--set`.
+    `add` names folders with your own versions of the agent, which start as candidates.
     Raises `InputError` before anything is spent or written.
     """
     folder = RunFolder(out or next_run_folder())
-    return run_blocking(partial(_run, as_config(config, overrides), folder, watch))
+    own = [Path(each) for each in ([add] if isinstance(add, str | Path) else add)]
+    return run_blocking(partial(_run, as_config(config, overrides), folder, own, watch))
 
 
 def resume(
@@ -95,11 +99,14 @@ async def free_checks(runtime: Runtime, strategy: Strategy) -> Start:
     return Start(files, improver, limits, plan)
 
 
-async def _run(config: Config, folder: RunFolder, watch: Watch | None, interrupts: Interrupts) -> Run:
+async def _run(
+    config: Config, folder: RunFolder, own: Sequence[Path], watch: Watch | None, interrupts: Interrupts
+) -> Run:
     folder.require_unused()
     strategy, goal = make_strategy(config.search, config.folder), read_goal(config)
     async with open_runtime(config, roles_of(config), folder.path, folder.archive) as runtime:
         files, improver, limits, plan = await free_checks(runtime, strategy)
+        versions = read_versions(runtime, own, files)
         with folder.creating() as journal:
             commit = folder.archive.commit("start", files, "The starting agent")
             date = datetime.now(UTC).isoformat(timespec="seconds")
@@ -109,7 +116,9 @@ async def _run(config: Config, folder: RunFolder, watch: Watch | None, interrupt
                 )
             )
             engine = _engine(runtime, RunState(began), folder, journal, goal, improver)
-            await _drive(runtime, engine, strategy, watch, interrupts)
+            for path, version in versions.items():
+                engine.record(archived(folder, version, path, "", commit))
+            await _drive(runtime, folder, engine, strategy, watch, interrupts)
     return summarise(folder, engine.state)
 
 
@@ -117,8 +126,9 @@ async def _resume(
     folder: RunFolder, overrides: Sequence[str], watch: Watch | None, interrupts: Interrupts
 ) -> Run:
     with folder.writing() as journal:
+        folder.inbox.drain(folder.state().steering, folder.state().seconds, journal.append, journal.commit)
         state = folder.state()
-        if state.state == "finished" and not overrides:
+        if state.state == "finished" and not (overrides or state.added_late):
             return summarise(folder, state)
         state.config = planning.follow_project(state.config, folder.path)
         config = planning.config_to_resume(state, overrides)
@@ -134,7 +144,7 @@ async def _resume(
                 raise InputError(
                     f"The run has spent ${spent:.2f}. --budget is the new total: give at least that."
                 )
-            more = planning.gives_more(limits, state.limits)
+            more = planning.gives_more(limits, state.limits) or reopens_for_added(state)
             if state.state == "finished" and not more:
                 return summarise(folder, state)
             await planning.require_same_tasks(state, runtime)
@@ -153,7 +163,7 @@ async def _resume(
                 journal.append(resumed)
                 state.apply(resumed)
                 engine = _engine(runtime, state, folder, journal, goal, improver)
-                await _drive(runtime, engine, strategy, watch, interrupts)
+                await _drive(runtime, folder, engine, strategy, watch, interrupts)
                 if engine.halt:
                     break
     return summarise(folder, state)
@@ -175,9 +185,19 @@ def _engine(
 
 
 async def _drive(
-    runtime: Runtime, engine: Engine, strategy: Strategy, watch: Watch | None, interrupts: Interrupts
+    runtime: Runtime,
+    folder: RunFolder,
+    engine: Engine,
+    strategy: Strategy,
+    watch: Watch | None,
+    interrupts: Interrupts,
 ) -> None:
+    def read_inbox() -> None:
+        folder.inbox.drain(engine.state.steering, engine.now(), engine.record, engine.flush)
+
     def each_turn() -> None:
+        if engine.running:  # Otherwise the phase is over, and no strategy would see what came.
+            read_inbox()
         while runtime.warnings:
             engine.warn(runtime.warnings.pop(0))
         if watch:
@@ -185,6 +205,7 @@ async def _drive(
 
     # Where the agents keep the cores busy, BLAS's threads spin and make a decision many times dearer.
     with interrupts.handled_by(engine.interrupt), threadpool_limits(1, "blas"):
+        read_inbox()
         await search_and_confirm(engine, GuardedStrategy(strategy, engine), each_turn)
 
 

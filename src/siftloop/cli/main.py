@@ -16,6 +16,8 @@ COMMANDS = {
     "check": ("Find what would spoil a run, and say what the budget buys", "check"),
     "run": ("Search for a better agent, then give the verdict", "run --budget 20 --out runs/first"),
     "resume": ("Go on after any interruption, or with more money", "resume runs/first --budget 40"),
+    "add": ("Enter your own version of the agent as a candidate", "add runs/first my-agent"),
+    "note": ("Give the improver advice for every later proposal", 'note runs/first "Dates are day first"'),
     "replay": (
         "Rebuild a run from its record, with no model and no agent code",
         "replay runs/first --out copy",

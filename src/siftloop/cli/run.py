@@ -10,6 +10,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--strategy", metavar="NAME", help="race, sift, dgm, hgm, chain, best-of-n or module:Class"
     )
+    parser.add_argument(
+        "--add",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="your own version, as a candidate; repeatable",
+    )
     options.add_json(parser)
 
 
@@ -19,5 +26,5 @@ def execute(args: Namespace) -> int:
     from siftloop.cli.summary import print_summary
 
     with progress() as watch:
-        result = run(args.config, args.out, overrides=options.overrides(args), watch=watch)
+        result = run(args.config, args.out, overrides=options.overrides(args), add=args.add, watch=watch)
     return print_summary(result, as_json=args.json)

@@ -2,8 +2,9 @@
 
 import os
 import shlex
+from pathlib import Path
 
-from siftloop.api.status import Run
+from siftloop.api.status import Run, read_run
 from siftloop.cli.main import INTERRUPTED, PAUSED
 from siftloop.cli.output import say_json, tell
 from siftloop.core.search import START
@@ -45,11 +46,38 @@ def _standing(run: Run) -> list[str]:
         lines.append(f"The search ended at {limits}.")
     if run.conclusion:
         lines.append(run.conclusion)
+    if (waiting := _untried(run)) and run.state == "finished":
+        lines.append(f"What you added has not had its trials: {', '.join(waiting)}.")
     if others := [f"{pick} by {rule}" for rule, pick in run.other_picks.items()]:
         lines.append(f"Picks: {', '.join(others)}.")
     if run.verdict:
         return [*lines, verdict_sentence(run.verdict, run.best), *verdict_details(run.verdict)]
     return [*lines, *([run.reason] if run.reason else []), f"{run.best} leads so far; that is not confirmed."]
+
+
+def after_steering(path: Path, *, candidate: bool) -> list[str]:
+    """What follows from a candidate or a note that has just been given."""
+    folder = RunFolder(path)
+    run, state = read_run(folder), folder.state()
+    lines = []
+    if not state.blind:
+        lines.append("A verdict has shown the held-out tasks, so later ones are marked as no longer blind.")
+    if run.state == "running" and state.searching:
+        return lines
+    if run.state == "running":
+        lines.append("The search has ended, and its verdict is being checked. After that:")
+    elif run.state == "finished" and not candidate:
+        lines.append("The search has ended. It goes on if you resume it with a higher --budget or limit.")
+        return lines
+    return [*lines, *(["Next:"] if run.state != "running" else []), f"  siftloop resume {_typed(run)}"]
+
+
+def _untried(run: Run) -> list[str]:
+    return [each.id for each in run.candidates if each.added and each.state == "pending"]
+
+
+def _typed(run: Run) -> str:
+    return shlex.quote(min(os.path.relpath(run.path), str(run.path), key=len))
 
 
 def _cost(run: Run) -> str:
@@ -59,7 +87,7 @@ def _cost(run: Run) -> str:
 
 
 def _next_steps(run: Run) -> list[str]:
-    path = shlex.quote(min(os.path.relpath(run.path), str(run.path), key=len))
+    path = _typed(run)
     if run.state == "running":
         steps = [f"view {path}"]
     elif run.state != "finished":
@@ -68,7 +96,9 @@ def _next_steps(run: Run) -> list[str]:
         steps = [f"report {path}"]
     else:
         steps = [f"export {path} better-agent", f"report {path}"]
-    if run.state == "finished" and run.limits_reached:
+    if run.state == "finished" and _untried(run):
+        steps.append(f"resume {path}")
+    elif run.state == "finished" and run.limits_reached:
         doubled = " ".join(f"--set {key}={2 * value}" for key, value in run.limits_reached.items())
         steps.append(f"resume {path} {doubled}")
     return ["Next:", *(f"  siftloop {step}" for step in steps)]

@@ -98,6 +98,8 @@ class Verdict(Struct, frozen=True):
     repeats: int | None = None
     worse_labels: dict[str, dict[str, float]] = {}
     """For each label that got clearly worse, the share of its tasks that were right `before` and `after`."""
+    blind: bool = True
+    """False if the user steered the search after an earlier verdict had shown the held-out tasks."""
 
     @property
     def confirms(self) -> bool:
@@ -159,6 +161,10 @@ class Added(Record, frozen=True):
     at: float
     commit: str
     rationale: str = ""
+    size: int = 0
+    """Of its files, in bytes."""
+    key: str = ""
+    """Its name in the run's inbox."""
 
 
 class Noted(Record, frozen=True):
@@ -166,6 +172,7 @@ class Noted(Record, frozen=True):
 
     at: float
     text: str
+    key: str = ""
 
 
 class Ruled(Record, frozen=True):

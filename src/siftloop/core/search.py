@@ -144,6 +144,8 @@ class SearchState:
         self.start = start
         self.candidates = [start]
         self.by_id = {start.id: start}
+        self.added: list[Candidate] = []
+        """The user's own candidates. Each is owed the trials that the start has had."""
         self.measurements: list[Measurement] = []
         self.by_job: dict[int, Measurement] = {}
         self.votes: list[Vote] = []
@@ -214,6 +216,10 @@ class SearchState:
     def has_seen(self, candidate: Candidate, task: str) -> bool:
         """Whether the task was shown before the candidate was made, which may then have learnt it."""
         return self.shown.get(task, candidate.seen) < candidate.seen
+
+    def own_version(self, candidate: Candidate) -> Candidate:
+        """The newest of the user's own versions that it is, or descends from."""
+        return next(filter(candidate.descends_from, reversed(self.added)), self.start)
 
     def unit(self, score: float) -> float:
         """A score on the scale of 0 to 1."""

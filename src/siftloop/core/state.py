@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from siftloop.core import events as ev
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.jobs import (
@@ -82,6 +84,13 @@ class RunState:
         self.leads: list[Lead] = []
         self.warnings: list[str] = []
         self.notes: list[ev.Noted] = []
+        self.steering: dict[str, str | None] = {}
+        """By their keys, the user's notes and the ids of the user's candidates."""
+        self.added_late = False
+        """The user has added a candidate since the search ended."""
+        self.blind = True
+        """The user has not steered since a verdict showed the held-out tasks."""
+        self._held_out_shown = False
         self.looks: list[ev.LookBegan] = []
         self.searching = began.plan.kind == "search"
         self.held_out: dict[tuple[str, str], list[JobRecord]] = {}
@@ -111,7 +120,8 @@ class RunState:
     @property
     def baseline(self) -> str:
         """What the verdict compares with: the start, or its first heir if the strategy set it aside."""
-        return next((each.id for each in self.search.candidates if each.state == "admitted"), START)
+        heirs = (each.id for each in self.search.candidates if each.state == "admitted" and not each.added)
+        return next(heirs, START)
 
     @property
     def total_error(self) -> float:
@@ -146,6 +156,7 @@ class RunState:
         self.config, self.state, self.reason = event.config, "running", ""
         self.search.barren_proposals = 0
         if event.reopened:
+            self.added_late = False
             self.searching, self.verdict = True, None
         self._keep_verdict_money()
 
@@ -257,11 +268,16 @@ class RunState:
         return child
 
     def _added(self, event: ev.Added) -> None:
-        self._add_child(self.search.start, event.commit, event.rationale)
+        child = self._add_child(self.search.start, event.commit, event.rationale)
+        child.size, child.seen = event.size, len(self.search.shown)
+        self.search.added.append(child)
+        self.steering[event.key], self.added_late = child.id, not self.searching
+        self.blind = not self._held_out_shown
         self.search.step += 1
 
     def _noted(self, event: ev.Noted) -> None:
         self.notes.append(event)
+        self.steering[event.key], self.blind = None, not self._held_out_shown
 
     def measurement(self, record: JobRecord) -> Measurement:
         """Of a search trial or a try that counted. A try is no candidate's until its proposal ends."""
@@ -353,6 +369,9 @@ class RunState:
     def _halted(self, event: ev.Halted) -> None:
         self.state, self.reason, self.verdict = event.state, event.reason, event.verdict
         self.allowed_usd = self.used_usd
+        if event.verdict:
+            self.verdict = event.verdict if self.blind else replace(event.verdict, blind=False)
+            self._held_out_shown = bool(self.held_out)
         if event.verdict and event.verdict.tasks and self.looks and (look := self.looks[-1]).tasks:
             self.verdicts[look.pick] = look, event.verdict
             self.confirmed = look.pick if event.verdict.confirms else self.confirmed

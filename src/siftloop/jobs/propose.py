@@ -193,7 +193,7 @@ class Proposer:
         )
         return EditOrder(
             commit=commit,
-            ancestor=search.start.commit if parent.parent else None,
+            ancestor=None if parent.job is None else search.own_version(parent).commit,
             brief=brief.text(),
             evidence=evidence.evidence_files(trials, brief.attempts, diffs),
             record=self._record.growing if job.record else None,
@@ -237,7 +237,8 @@ class Proposer:
 
     async def _twin_of(self, commit: str) -> str | None:
         candidates = self._state.search.candidates
-        earlier = [] if self._commit_by_tree else [each.commit for each in candidates if each.commit]
+        unknown = self._state.search.added if self._commit_by_tree else candidates
+        earlier = [each.commit for each in unknown if each.commit]
         *trees, tree = await asyncio.to_thread(self._archive.trees, [*earlier, commit])
         for known, its_commit in zip(trees, earlier, strict=True):
             self._commit_by_tree.setdefault(known, its_commit)

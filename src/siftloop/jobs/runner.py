@@ -71,8 +71,14 @@ class JobRunner:
                 assert self.proposer
                 return await self.proposer.merge(number, job)
             case Try():
+                proposal = self.search.running.get(job.proposal)
+                parent = (
+                    self.search.by_id[proposal.parent] if isinstance(proposal, Propose) else self.search.start
+                )
                 order = TrialOrder(
-                    commit=job.commit, ancestor=self.search.start.commit, task=self.tasks[job.task]
+                    commit=job.commit,
+                    ancestor=self.search.own_version(parent).commit,
+                    task=self.tasks[job.task],
                 )
                 return await run_trial(order, self.worker, sessions)
             case Compare():
@@ -87,13 +93,13 @@ class JobRunner:
 
     def _runs_the_users_agent(self, job: Job) -> bool:
         if isinstance(job, Trial | Prepare):
-            return self._ancestor(job.candidate) is None or self.search.by_id[job.candidate].added
-        return isinstance(job, Propose) and job.parent == self.search.start.id
+            return self._ancestor(job.candidate) is None
+        return isinstance(job, Propose) and self._ancestor(job.parent) is None
 
     def _ancestor(self, candidate: str) -> str | None:
-        """With no proposer, every candidate is a folder that the user named."""
-        start = self.search.start
-        return start.commit if self.proposer and candidate != start.id else None
+        """The user's version that it was made from. None for a version of the user's, which is trusted."""
+        own = self.search.own_version(self.search.by_id[candidate])
+        return None if own.id == candidate else own.commit
 
 
 def _role(job: Job) -> Role:

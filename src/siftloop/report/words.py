@@ -87,6 +87,11 @@ def verdict_details(verdict: Verdict) -> list[str]:
         lines.append(f"Related tasks count as one: these form {count(verdict.groups, 'group')}.")
     if (verdict.repeats or 1) > 1:
         lines.append(f"Each agent had each task {verdict.repeats} times.")
+    if not verdict.blind:
+        lines.append(
+            "This verdict is no longer blind: the search was steered by hand after an earlier verdict had "
+            "shown the held-out tasks. Confirm it on new ones."
+        )
     before, after = verdict.before_usd_per_task or 0, verdict.after_usd_per_task or 0
     if before or after:
         lines.append(f"Cost per task: {money(before)} before, {money(after)} after.")

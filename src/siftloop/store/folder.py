@@ -3,6 +3,7 @@
 RUN/
   journal.sqlite   events, and traces by hash
   archive.git/     one commit per candidate
+  inbox/           candidates and notes on their way to the journal
   lock             held by the one process that writes
 """
 
@@ -18,6 +19,7 @@ from siftloop.core.events import Began, Event
 from siftloop.core.state import RunState
 from siftloop.core.trace import Trace
 from siftloop.store.archive import Archive
+from siftloop.store.inbox import Inbox
 from siftloop.store.journal import Journal
 
 
@@ -25,6 +27,7 @@ class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
         self.archive = Archive(self.path / "archive.git")
+        self.inbox = Inbox(self.path.absolute() / "inbox")
         self._journal_path = self.path.absolute() / "journal.sqlite"
         self._lock_path = self.path.absolute() / "lock"
         self._state: RunState | None = None

@@ -42,7 +42,7 @@ class Chain:
             return self._measure(state, child, tasks)
         if state.tallies["propose"].running:
             return None
-        generations = [each for each in state.candidates if each.state == "admitted"]
+        generations = [each for each in state.candidates if each.state == "admitted" and not each.added]
         if self.rewrites_start and state.start in generations:
             return Ruling(state.start.id, REPLACED) if generations[1:] else self._meta(state, tasks)
         if not results(generations[0], tasks):
@@ -66,7 +66,7 @@ class Chain:
         finished: dict[str, bool] = {}
         for each, trials in standing_trials(state).items():
             scores[each.id], finished[each.id] = estimate(trials), not all_crashed(trials)
-        first = next(each for each in state.candidates if each.state == "admitted")
+        first = next(each for each in state.candidates if each.state == "admitted" and not each.added)
         return Standings(
             max(scores, key=lambda id: (scores[id].mean, finished[id]), default=first.id), scores
         )

@@ -84,7 +84,7 @@ class Dgm:
             return next_trial(child, first, "first stage")
         if all_crashed(trials):
             return Ruling(child.id, "It did not finish any task of the first stage.")
-        promoted = state.unit(estimate(trials).mean) >= self.settings.threshold - 1e-9
+        promoted = child.added or state.unit(estimate(trials).mean) >= self.settings.threshold - 1e-9
         if promoted and not results(child, tasks):
             return next_trial(child, tasks, "second stage")
         return Ruling(child.id)

@@ -42,6 +42,9 @@ class Hgm:
         for child in pending:
             if step := Ruling(child.id) if child.checked else startup_check(state, child):
                 return step
+        for own in state.added:
+            if own.state == "admitted" and (trial := next_trial(own, tasks)):
+                return trial
         if settings.evaluations and _evaluations_begun(state) >= settings.evaluations:
             return None
         nodes = [each for each in state.candidates if each.state == "admitted"]
@@ -126,5 +129,6 @@ def beta_quantile(level: float, a: float, b: float) -> float:
 
 
 def _evaluations_begun(state: SearchState) -> int:
-    """The start's own measurement is not among them."""
-    return len(state.measurements) + state.tallies["trial"].running - len(state.start.trials)
+    """The measurement of the start, and of what the user added, is not among them."""
+    given = len(state.start.trials) + sum(len(own.runs) for own in state.added)
+    return len(state.measurements) + state.tallies["trial"].running - given

@@ -34,7 +34,7 @@ function verdictSection(run) {
         tile(
           "Held-out score",
           fromTo(run.score(verdict.before_score), run.score(verdict.after_score)),
-          `${count(verdict.tasks, run.inItems ? "item" : "task")} that the search never saw${direction}`,
+          `${count(verdict.tasks, run.inItems ? "item" : "task")} ${verdict.blind ? "that the search never saw" : "that an earlier verdict had shown"}${direction}`,
         ),
         tile(
           "Cost per task",

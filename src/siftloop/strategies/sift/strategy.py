@@ -46,10 +46,14 @@ class Sift:
         for child in archive.pending:
             if step := self._vet(archive, child):
                 return step
+        # What the user added neither meets the gate nor waits in the queue.
         evaluating = archive.partly_measured.union(
-            state.by_id[job.candidate]
-            for job in state.running.values()
-            if isinstance(job, Trial) and job.label == EVALUATION
+            (own for own in state.added if own.state == "admitted" and own.id not in archive.measured),
+            (
+                state.by_id[job.candidate]
+                for job in state.running.values()
+                if isinstance(job, Trial) and job.label == EVALUATION
+            ),
         )
         for node in sorted(evaluating, key=lambda node: node.number):
             if trial := next_trial(node, archive.tasks, EVALUATION):
@@ -93,7 +97,7 @@ class Sift:
             for job in state.running.values()
             if isinstance(job, Compare) and child.id in (job.first, job.second)
         )
-        if archive.gate and not met:
+        if archive.gate and not met and not child.added:
             if not (trials := results(child, archive.gate)):
                 return next_trial(child, archive.gate, "gate")
             if rejection := self._gate_rejection(archive, trials):
@@ -122,8 +126,9 @@ class Sift:
         if not settings.overlap and (expanding or evaluating):
             return None
         spare, expansion, evaluation = self._costs(archive)
-        bought = len(archive.measured) + len(evaluating) - 1
-        owed = (len(archive.nodes) - 1) // settings.evaluate_every - bought
+        given = 1 + sum(own.state == "admitted" for own in state.added)
+        bought = len(archive.measured) + len(evaluating) - given
+        owed = (len(archive.nodes) - given) // settings.evaluate_every - bought
         kept = (max(owed - 1, 0) + LAST_EVALUATION_MARGIN) * evaluation
         may_expand = self._below_caps(archive, expanding) and covers(spare, expansion + kept)
         closing = not may_expand and not expanding
@@ -145,7 +150,8 @@ class Sift:
         return state.can_propose and (
             target is None
             or (
-                len(archive.nodes) - 1 + expanding < target
+                len(archive.nodes) - 1 + expanding
+                < target + sum(own.state != "rejected" for own in state.added)
                 and state.proposals < target * self.settings.attempts_per_expansion
             )
         )

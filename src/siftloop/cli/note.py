@@ -1,0 +1,22 @@
+from argparse import ArgumentParser, Namespace
+
+from siftloop.cli import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_run(parser)
+    parser.add_argument("text", metavar="TEXT", help="the advice, in quotes")
+
+
+def execute(args: Namespace) -> int:
+    from siftloop.api.steer import note
+    from siftloop.cli.output import tell
+    from siftloop.cli.summary import after_steering
+
+    done = (
+        "Every later proposal gets this note."
+        if note(args.run, args.text)
+        else "The note waits in the run's inbox."
+    )
+    tell(done, *after_steering(args.run, candidate=False))
+    return 0
