@@ -1,6 +1,5 @@
 import os
 import signal
-import sys
 
 import pytest
 from hypothesis import settings
@@ -18,15 +17,3 @@ def private_cache(tmp_path_factory):
 def pytest_configure():
     """A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@pytest.fixture(autouse=True)
-def own_plug_ins(tmp_path_factory):
-    """A plug-in's folder and module would otherwise shadow a later test's of the same name."""
-    before, temporary = set(sys.path), str(tmp_path_factory.getbasetemp())
-    yield
-    if added := tuple(entry for entry in set(sys.path) - before if entry.startswith(temporary)):
-        sys.path[:] = [entry for entry in sys.path if entry not in added]
-        for name, module in list(sys.modules.items()):
-            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(added):
-                del sys.modules[name]

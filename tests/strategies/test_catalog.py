@@ -19,8 +19,7 @@ class Mine(Uniform):
 """
 
 
-def test_a_users_class_beside_the_configuration_reads_the_custom_table(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path / "unused")  # Restores sys.path afterwards.
+def test_a_users_class_beside_the_configuration_reads_the_custom_table(tmp_path):
     (tmp_path / "own_strategy.py").write_text(OWN)
     config = SearchConfig(strategy="own_strategy:Mine", custom={"patience": 7})
     assert make_strategy(config, tmp_path).patience == 7
