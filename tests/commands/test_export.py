@@ -1,8 +1,9 @@
 import csv
+import resource
 from pathlib import Path
 
 import siftloop
-from tests.support.project import make_project, write
+from tests.support.project import cli, make_project, write
 from tests.support.router_run import CONCLUSION, SENTENCE, write_router_run
 
 SEARCH = {"strategy": "best-of-n", "max_proposals": 1}
@@ -92,6 +93,22 @@ def test_trials_are_text_to_a_spreadsheet_and_sealed_until_the_verdict(tmp_path,
     run, late = siftloop.resume("run"), exported("late.csv")
     assert all(row["task"].startswith("'=cmd") and row["task"].endswith(";'@x") for row in late)
     scores = [float(row["score"]) for row in late if (row["split"], row["candidate"]) == ("held-out", "c0")]
-    assert sum(scores) / 6 == run.verdict.before_score
+    assert len(scores) == 6 * run.verdict.repeats and sum(scores) / len(scores) == run.verdict.before_score
     assert command("export", "run", "--trials", "tasks.csv").returncode == 2
     assert "not in a git repository" in command("export", "run", "--branch", "b").stderr
+
+
+def test_an_export_that_fails_leaves_nothing_and_can_be_given_again(tmp_path, git, command):
+    project(tmp_path, {"agent/long.txt": "x" * 300_000})
+    searched(tmp_path)
+    Path("empty").mkdir()
+    before = sorted(tmp_path.iterdir())
+
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    assert cli("export", "run", "new/agent", preexec_fn=small_disk).returncode == 2
+    everything = ("export", "run", "empty", "--trials", "trials.csv", "--branch")
+    assert command(*everything, "a b").returncode == 2
+    assert sorted(tmp_path.iterdir()) == before and not any(Path("empty").iterdir())
+    assert command(*everything, "better").returncode == 0 and Path("empty/new.txt").exists()

@@ -1,6 +1,8 @@
 """Taking an agent out of a run."""
 
 import shutil
+import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,13 +35,28 @@ def export_agent(run: RunFolder, folder: Path, name: str) -> Path:
     agent = state.config.get("agent", {})
     data = {name: Path(agent["path"], name) for name in agent.get("data", ())}
     try:
-        write_files(run.archive.files(candidate.commit), folder)
-        diff.write_bytes(run.archive.patch(start.commit, candidate.commit))
-        for name, source in data.items():
-            _copy_data(source, folder, name)
+        # Made out of sight and then moved, so that a full disk or a Ctrl-C leaves no half of an agent.
+        near = next(place for place in (folder, *folder.parents) if place.exists())
+        with tempfile.TemporaryDirectory(prefix=".siftloop-", dir=near) as scratch, ExitStack() as undo:
+            made = Path(scratch, "agent")
+            write_files(run.archive.files(candidate.commit), made)
+            for name, source in data.items():
+                _copy_data(source, made, name)
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            undo.callback(diff.unlink, missing_ok=True)
+            diff.write_bytes(run.archive.patch(start.commit, candidate.commit))
+            for path in list(made.iterdir()) if near == folder else [made]:
+                path.rename(folder / path.relative_to(made))
+            undo.pop_all()
     except OSError as error:
-        raise InputError(f"Cannot write {folder}: {error.strerror}. Name another folder.") from error
+        raise InputError(f"Cannot write {folder}: {error.strerror or error}. Name another folder.") from error
     return folder
+
+
+def remove_export(folder: Path, *, keep_folder: bool) -> None:
+    Path(f"{folder}.diff").unlink()
+    for path in folder.iterdir() if keep_folder else [folder]:
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
 def export_branch(run: RunFolder, branch: str, name: str) -> Branch:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import shlex
 from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    from siftloop.api.export import export_agent, export_branch, missing_data
+    from siftloop.api.export import export_agent, export_branch, missing_data, remove_export
     from siftloop.cli.output import note, say, tell, warn
     from siftloop.core.errors import InputError
     from siftloop.report.spreadsheet import export_trials
@@ -33,13 +34,20 @@ def execute(args: Namespace) -> int:
     if not (args.folder or args.branch is not None or (args.trials and not args.candidate)):
         raise InputError("Say where the agent should go: a new folder, or --branch NAME.")
     candidate = state.pick if args.candidate in (None, "best") else args.candidate
+    with ExitStack() as undo:  # All or nothing, so that the same command can be given again.
+        if args.folder:
+            existed, folder = args.folder.exists(), export_agent(run, args.folder, candidate)
+            undo.callback(remove_export, folder, keep_folder=existed)
+        if args.trials:
+            rows = export_trials(args.run, args.trials)
+            undo.callback(args.trials.unlink)
+        branch = None if args.branch is None else export_branch(run, args.branch, candidate)
+        undo.pop_all()
     if args.folder:
-        folder = export_agent(run, args.folder, candidate)
         tell(f"Wrote {candidate} to {args.folder}, and its diff against the start to {args.folder}.diff.")
         if missing := ", ".join(missing_data(run, folder)):
             note(f"Copy these in yourself, since they are never archived and were not found: {missing}")
-    if args.branch is not None:
-        branch = export_branch(run, args.branch, candidate)
+    if branch:
         base = f", on top of {branch.base[:10]}" if branch.base else ""
         tell(f"Wrote {candidate} to the branch {branch.name} as {count(branch.commits, 'commit')}{base}.")
         span = f"{branch.base[:10]}..{branch.name}" if branch.base else branch.name
@@ -56,7 +64,7 @@ def execute(args: Namespace) -> int:
         sealed = (
             " Held-out ones stay sealed until the verdict." if state.held_out and not state.verdict else ""
         )
-        say(f"Wrote {count(export_trials(args.run, args.trials), 'trial')} to {args.trials}.{sealed}")
+        say(f"Wrote {count(rows, 'trial')} to {args.trials}.{sealed}")
     return 0
 
 

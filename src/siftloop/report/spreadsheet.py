@@ -2,6 +2,7 @@
 
 import csv
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
 from siftloop.api.status import Run
@@ -37,8 +38,11 @@ def export_trials(run: Run | Path | str, file: Path | str) -> int:
             ]
         )
     try:
-        with Path(file).open("x", encoding="utf-8-sig", newline="") as out:
-            csv.writer(out).writerows([COLUMNS, *rows])
+        with ExitStack() as undo:
+            with Path(file).open("x", encoding="utf-8-sig", newline="") as out:
+                undo.callback(Path(file).unlink)
+                csv.writer(out).writerows([COLUMNS, *rows])
+            undo.pop_all()
     except OSError as error:
         raise InputError(f"Cannot write {file}: {error.strerror}. Name a new file.") from error
     return len(rows)
