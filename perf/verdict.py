@@ -33,10 +33,11 @@ def row(name, world, count, picks=1):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--verdicts", type=int, default=2000)
+    parser.add_argument("--verdicts", type=int, help="default: 2,000 where the gain is small, else 300")
     parser.add_argument("--only", default="")
     args = parser.parse_args()
     print("| True gain, held-out tasks | `better` | Interval holds | Trials |\n| --- | --- | --- | --- |")
     for name, world in (WORLDS | {LOOKS: World(50, repeats=1)}).items():
         if args.only in name:
-            print(row(name, world, args.verdicts, 4 if name == LOOKS else 1), flush=True)
+            count = args.verdicts or (2000 if world.gain < 0.05 else 300)
+            print(row(name, world, count, 4 if name == LOOKS else 1), flush=True)

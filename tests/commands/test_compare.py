@@ -96,3 +96,35 @@ def test_cheaper_needs_the_score_to_hold(tmp_path, skill, outcome):
         result = siftloop.compare(before="agent", after="new")
     assert result.verdict.outcome == outcome and result.stopped_early
     assert result.verdict.after_usd_per_task == 0 < result.verdict.before_usd_per_task
+
+
+def by_model(body):
+    return adder(body) if body["model"] == "good" else "0"
+
+
+def test_each_revision_runs_with_its_own_model_and_an_outsiders_may_not_move_the_keys(tmp_path, git, command):
+    with Provider(by_model) as provider:
+        for branch, model in [
+            ("main", provider.model("good")),
+            ("cheap", provider.model("bad")),
+            ("moved", provider.model("good") | {"base_url": f"{provider.root}/other"}),
+        ]:
+            git("checkout", "-qB", branch)
+            make_project(tmp_path, provider, rows=7, models={"agent": model}, files={"agent/skill.txt": "99"})
+            git("add", ".")
+            git("commit", "-m", branch)
+        git("checkout", "-q", "main")
+        gate = command("compare", "--before", "main", "--after", "cheap", "--fail-if-worse")
+        refused = command("compare", "--before", "main", "--after", "moved")
+    assert gate.returncode == 1 and "differ in models.agent.name" in gate.stdout
+    assert refused.returncode == 2 and "models.agent.base_url" in refused.stderr
+
+
+def test_two_models_in_markdown(tmp_path, command):
+    with Provider(by_model) as provider:
+        make_project(tmp_path, provider, rows=7, files={"agent/skill.txt": "99"})
+        sides = ("--before-set", "models.agent.name=@all|`x`", "--after-set", "models.agent.name=good")
+        result = command("compare", *sides, "--markdown")
+        assert "Use --set" in command("compare", "--after-set", "tasks.grader=contains").stderr
+    assert result.returncode == 0 and result.stdout.startswith("### siftloop: better\n")
+    assert "| Model | `@all\\|'x'` | `good` |\n| Score | 0.0% | 100.0% |" in result.stdout

@@ -39,7 +39,7 @@ class Scripted:
         got = Child("commit") if isinstance(job, Propose) else self.trial(job)
         if isinstance(got, Ending):
             return [JobOutcome(number, got, Scored(), "the cause")]
-        if not isinstance(got, Child):
+        if not isinstance(got, Child | Scored):
             got = Scored(got if isinstance(got, dict) else {job.task: got})
         return [JobOutcome(number, result=got)]
 

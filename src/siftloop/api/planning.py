@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,15 @@ from siftloop.core.config import Config, SearchConfig
 from siftloop.core.config_file import FILE_NAME, dump_config, load_config, parse_config
 from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError
-from siftloop.core.events import Limits, Plan
+from siftloop.core.events import Began, Limits, Plan
+from siftloop.core.files import size_of
 from siftloop.core.jobs import Judge, Trial
 from siftloop.core.labels import LABEL_METRICS
 from siftloop.core.power import FEWEST_TO_CONFIRM
+from siftloop.core.sandbox import Files
 from siftloop.core.state import RunState
 from siftloop.gateway.secrets import MASK
+from siftloop.store.archive import Archive
 from siftloop.tasks.split import split_tasks, tasks_digest
 
 JOB_SHARE = 0.1
@@ -103,6 +107,8 @@ def evaluation_plan(
         lower_is_better=objective.lower_is_better,
         objective=objective.kind,
         tolerance=objective.tolerance,
+        conditions=objective.conditions,
+        tasks_read=len(runtime.tasks),
     )
 
 
@@ -172,6 +178,13 @@ def describe_left_out(left_out: Mapping[str, str]) -> list[str]:
     return [f"Left out {', '.join(tasks)}: {reason}" for reason, tasks in by_reason.items()]
 
 
+def begin(runtime: Runtime, archive: Archive, files: Files, plan: Plan, limits: Limits) -> Began:
+    """A run's first event, with the start in its archive."""
+    commit = archive.commit("start", files, "The starting agent")
+    date = datetime.now(UTC).isoformat(timespec="seconds")
+    return Began(0.0, plan, limits, commit, record_config(runtime), date, size_of(files))
+
+
 def record_config(runtime: Runtime) -> dict[str, Any]:
     data = dump_config(runtime.config)
     data["tasks"] = dict.fromkeys(_FIRST_RELEASE, False) | data["tasks"]
@@ -209,11 +222,13 @@ def follow_project(recorded: dict[str, Any], run: Path) -> dict[str, Any]:
 def config_to_resume(state: RunState, overrides: Sequence[str]) -> Config:
     """Secrets are not recorded, so they come from `--set` or from the configuration's file once more."""
     config = recorded_config(state, overrides)
-    masked = [key for key, value in _flat(dump_config(config)) if MASK in str(value)]
+    masked = [key for key, value in flat_settings(dump_config(config)) if MASK in str(value)]
     if not masked:
         return config
     on_file = (
-        dict(_flat(dump_config(load_config(config.folder)))) if (config.folder / FILE_NAME).is_file() else {}
+        dict(flat_settings(dump_config(load_config(config.folder))))
+        if (config.folder / FILE_NAME).is_file()
+        else {}
     )
     if missing := [key for key in masked if key not in on_file]:
         key = ".".join(missing[0])
@@ -226,7 +241,7 @@ def config_to_resume(state: RunState, overrides: Sequence[str]) -> Config:
 
 def require_comparable(state: RunState, config: Config) -> None:
     has_scores = bool(state.search.measurements)
-    old, new = (dict(_flat(_effective(each))) for each in (recorded_config(state), config))
+    old, new = (dict(flat_settings(_effective(each))) for each in (recorded_config(state), config))
     allowed = _MAY_CHANGE + (() if has_scores else _MAY_CHANGE_BEFORE_ANY_SCORE)
     for parts in sorted(old.keys() | new.keys()):
         if old.get(parts) == new.get(parts) or MASK in str(old.get(parts)):
@@ -235,7 +250,11 @@ def require_comparable(state: RunState, config: Config) -> None:
         fixes_costs = (
             has_scores and state.plan.objective == "cost" and fnmatchcase(key, "models.agent*.price*")
         )
-        if fixes_costs or not any(fnmatchcase(key, pattern) for pattern in allowed):
+        if (
+            fixes_costs
+            or parts[:2] == ("search", "require")
+            or not any(fnmatchcase(key, pattern) for pattern in allowed)
+        ):
             raise InputError(
                 f"Changing {key} would make this run's scores incomparable. Leave it, or start a new run."
             )
@@ -270,10 +289,12 @@ def _effective(config: Config) -> dict[str, Any]:
     return data
 
 
-def _flat(table: Mapping[str, Any], prefix: Iterable[str] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def flat_settings(
+    table: Mapping[str, Any], prefix: Iterable[str] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _flat(value, (*prefix, key))
+            yield from flat_settings(value, (*prefix, key))
         elif value is not None:
             yield (*prefix, key), value
 

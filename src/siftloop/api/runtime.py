@@ -1,7 +1,7 @@
 """The parts that every live job needs, wired from a configuration."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,10 @@ from siftloop.core.config_file import dump_config, load_config, parse_config
 from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import InputError
 from siftloop.core.events import Added, Began, Limits, Plan
+from siftloop.core.executor import JobOutcome
 from siftloop.core.files import files_digest
+from siftloop.core.jobs import Job, Trial
+from siftloop.core.money import Account
 from siftloop.core.plugins import find_class
 from siftloop.core.sandbox import Files, Sandbox
 from siftloop.core.state import RunState
@@ -31,6 +34,7 @@ from siftloop.jobs.worker import Worker, WorkerConfig
 from siftloop.sandbox.choose import open_sandbox
 from siftloop.sandbox.scratch import temporary_folder
 from siftloop.store.archive import Archive
+from siftloop.store.journal import Journal
 from siftloop.store.source import check_data, read_source
 from siftloop.tasks.catalog import TaskSet, completed, load_tasks, needs_grader_model
 
@@ -150,20 +154,32 @@ class Runtime:
                 "sandbox: put its script beside the configuration, or its folder in sandbox.read_only."
             )
 
-    def executor(
-        self, state: RunState, proposer: Proposer | None = None, note: Note | None = None
-    ) -> LiveExecutor:
-        runner = JobRunner(self.gateway, self.worker, self.tasks, state.search, self.sources.read, proposer)
-        return LiveExecutor(runner.perform, note)
+    def runner(self, state: RunState, proposer: Proposer | None = None) -> JobRunner:
+        return JobRunner(self.gateway, self.worker, self.tasks, state.search, self.sources.read, proposer)
+
+    def executor(self, state: RunState, proposer: Proposer | None = None) -> LiveExecutor:
+        return LiveExecutor(self.runner(state, proposer).perform)
 
     def evaluation(
-        self, plan: Plan, limits: Limits, commits: Sequence[str], note: Note | None = None
+        self,
+        plan: Plan,
+        limits: Limits,
+        commits: Sequence[str],
+        note: Note | None = None,
+        journal: Journal | None = None,
+        runtimes: Sequence["Runtime"] = (),
     ) -> Engine:
-        """An engine for `run_trials`, whose candidates are these commits, in this order."""
+        """An engine for `run_trials`, whose candidates are these commits. Each may have its own runtime."""
         state = RunState(Began(0.0, plan, limits, commits[0]))
         for commit in commits[1:]:
             state.apply(Added(0.0, commit))
-        return Engine(state, None, self.executor(state, note=note))
+        runners = [runtime.runner(state) for runtime in runtimes or [self] * len(commits)]
+
+        def perform(number: int, job: Job, account: Account) -> Awaitable[JobOutcome]:
+            assert isinstance(job, Trial)
+            return runners[state.search.by_id[job.candidate].number].perform(number, job, account)
+
+        return Engine(state, journal, LiveExecutor(perform, note))
 
 
 @asynccontextmanager

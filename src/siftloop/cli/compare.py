@@ -3,49 +3,57 @@ from argparse import ArgumentParser, Namespace
 from siftloop.cli import options
 
 CHECK_FAILED = 1
-NO_FIGURES = {
-    "unchanged": "Unchanged: both sides have the same source, so nothing was run.",
-    "unconfirmed": "Unconfirmed: no task was scored for both sides.",
-}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_config(parser)
+    add = parser.add_argument
     for side in ("--before", "--after"):
-        parser.add_argument(
-            side, required=True, metavar="DIR", help="a folder, or a git revision of agent.path"
-        )
-    parser.add_argument(
+        add(side, metavar="DIR", help="a folder, or a git revision of agent.path (default: agent.path)")
+        add(f"{side}-set", action="append", default=[], metavar="KEY=VALUE", help="as --set, for that side")
+    add(
         "--fail-if-worse",
         action="store_true",
-        help="exit with 1 if it is worse, or no task could be compared",
+        help="exit with 1 if it is worse, breaks a condition or was not compared",
     )
     options.add_budget(parser)
     options.add_json(parser)
+    add("--markdown", action="store_true", help="print a summary for a pull request")
 
 
 def execute(args: Namespace) -> int:
     from siftloop.api.compare import compare
-    from siftloop.cli.output import note, say_json, tell, warn
+    from siftloop.cli.output import note, say, say_json, tell, warn
     from siftloop.cli.progress import progress
     from siftloop.cli.summary import EXIT_STATUS
-    from siftloop.report.words import money, verdict_details, verdict_sentence
+    from siftloop.core.errors import InputError
+    from siftloop.report.markdown import comparison_markdown, comparison_sentences
 
+    if args.json and args.markdown:
+        raise InputError("--json and --markdown both take standard output. Choose one.")
+    if args.before is None and args.after is None and not (args.before_set or args.after_set):
+        raise InputError("Say what to compare, with --before and --after, or --before-set and --after-set.")
     with progress() as watch:
         result = compare(
-            args.config, before=args.before, after=args.after, overrides=options.overrides(args), watch=watch
+            args.config,
+            before=args.before,
+            after=args.after,
+            overrides=options.overrides(args),
+            before_overrides=args.before_set,
+            after_overrides=args.after_set,
+            watch=watch,
         )
     for warning in result.warnings:
         warn(warning)
     if result.reason:
         note(f"Stopped before the end. {result.reason}")
-    verdict = result.verdict
     if args.json:
-        say_json(verdict)
+        say_json(result.verdict)
+    elif args.markdown:
+        say(comparison_markdown(result, args.before or "agent.path", args.after or "agent.path"))
     else:
-        sentence = verdict_sentence(verdict, args.after, "task")
-        tell(NO_FIGURES.get(verdict.outcome, sentence), *verdict_details(verdict))
-        early = ", and stopped as soon as that was clear" if result.stopped_early else ""
-        tell(f"Spent {money(result.spent_usd)}{early}.")
-    failed = args.fail_if_worse and verdict.outcome in ("worse", "unconfirmed")
+        tell(*comparison_sentences(result, args.after or "the new agent"))
+    failed = args.fail_if_worse and (
+        result.verdict.outcome in ("worse", "unconfirmed") or result.verdict.unmet
+    )
     return EXIT_STATUS[result.state] or (CHECK_FAILED if failed else 0)

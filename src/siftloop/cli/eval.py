@@ -1,7 +1,10 @@
+import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from siftloop.cli import options
+
+MOST_FAILURES, MOST_CHARS = 20, 300
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,16 +15,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--predictions", type=Path, metavar="FILE", help="write SWE-bench patches for its harness"
     )
+    parser.add_argument("--out", type=Path, metavar="RUN", help="keep it as a run, in this new folder")
+    parser.add_argument("--limit", type=int, metavar="N", help="try only N tasks, search tasks first")
+    parser.add_argument("--show-held-out", action="store_true", help="also show answers to held-out tasks")
     options.add_budget(parser)
     options.add_json(parser)
 
 
 def execute(args: Namespace) -> int:
-    from siftloop.api.evaluate import evaluate
-    from siftloop.cli.output import say, say_json, warn
+    from siftloop.api.evaluate import evaluate, score_sentence
+    from siftloop.cli.output import note, say, say_json, tell, tell_rows, warn
     from siftloop.cli.progress import progress
     from siftloop.cli.summary import EXIT_STATUS
-    from siftloop.report.words import count, money
+    from siftloop.core.excerpt import shorten
+    from siftloop.report.words import money
 
     with progress() as watch:
         result = evaluate(
@@ -31,19 +38,31 @@ def execute(args: Namespace) -> int:
             overrides=options.overrides(args),
             watch=watch,
             predictions=args.predictions,
+            out=args.out,
+            limit=args.limit,
+            show_held_out=args.show_held_out,
         )
     for warning in result.warnings:
         warn(warning)
     if args.json:
         say_json(result)
         return EXIT_STATUS[result.state]
+    shown = 0
     for task in result.tasks:
         score = "-" if task.score is None else f"{task.score:.4g}"
         say(f"{score:>6}  {task.id}  {task.error or task.note or ''}".rstrip())
-    scored = sum(task.score is not None for task in result.tasks)
-    tasks, cost = count(len(result.tasks), "task"), money(result.spent_usd)
-    if result.score is None:
-        say(f"No score: 0 of {tasks} could be scored. Spent {cost}.")
-    else:
-        say(f"Score {result.score:.4f} on {scored:,} of {tasks}, for {cost}.")
+        if task.answer is not None and (shown := shown + 1) <= MOST_FAILURES:
+            texts = {"Answered": task.answer or "nothing", "Expected": task.expected, "Grader": task.feedback}
+            rows = {name: shorten(" ".join(text.split()), MOST_CHARS) for name, text in texts.items() if text}
+            tell_rows({name: " ".join(text.split()) for name, text in rows.items()}, " " * 8)
+    cost = money(result.spent_usd)
+    sentence = score_sentence(result)
+    say(f"{sentence} Spent {cost}." if result.score is None else f"{sentence[:-1]}, for {cost}.")
+    if shown > MOST_FAILURES:
+        note(f"The answers of {shown - MOST_FAILURES:,} more failures are in --json and in --out.")
+    if not args.show_held_out and (sealed := sum(task.held_out for task in result.tasks)):
+        note(f"{sealed:,} of the tasks are held out for a verdict, so their answers need --show-held-out.")
+    if args.out:
+        path = shlex.quote(str(args.out))
+        tell("Next:", f"  siftloop show {path} c0", f"  siftloop report {path}")
     return EXIT_STATUS[result.state]

@@ -21,17 +21,23 @@ _OVERRIDE = re.compile(rf"({_KEY_PART}(?:\.{_KEY_PART})*)=(.*)", re.DOTALL | re.
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
     """`path` is the file or its folder. Each override is `KEY=VALUE`, or `KEY=` to remove the key."""
+    path = config_path(path)
+    return parse_config(read_config(path), path.parent, overrides)
+
+
+def config_path(path: Path) -> Path:
     path = path.expanduser().absolute()
-    if path.is_dir():
-        path /= FILE_NAME
+    return path / FILE_NAME if path.is_dir() else path
+
+
+def read_config(path: Path) -> dict[str, Any]:
     if not path.exists():
         raise InputError(f"There is no configuration at {path}. Name one, or write one with `siftloop init`.")
     text = read_text(path, MAX_CONFIG_MB)
     try:
-        data = tomllib.loads(text)
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. {_toml_advice(text, str(error))}") from None
-    return parse_config(data, path.parent, overrides)
 
 
 def parse_config(data: Mapping[str, Any], folder: Path, overrides: Sequence[str] = ()) -> Config:

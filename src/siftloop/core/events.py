@@ -7,6 +7,7 @@ from msgspec import Struct
 from siftloop.core.endings import Ending, Sequel
 from siftloop.core.jobs import Job, Judge, Record, Result
 from siftloop.core.labels import LabelMetric
+from siftloop.core.objective import Condition, Objective
 
 Outcome = Literal["better", "worse", "cheaper", "inconclusive", "unchanged", "unconfirmed"]
 Halt = Literal["paused", "interrupted", "finished"]
@@ -51,15 +52,22 @@ class Plan(Struct, frozen=True, kw_only=True):
     lower_is_better: bool = False
     objective: Literal["score", "cost"] = "score"
     tolerance: float = 0.02
+    conditions: tuple[Condition, ...] = ()
+    tasks_read: int = 0
+    """With those that were left out."""
     tasks_digest: str = ""
     data_digest: str = ""
     max_runs: dict[str, dict[str, int]] | None = None
     """Where trials replay recorded runs: how many there are, by candidate and task."""
 
     @property
+    def goal(self) -> Objective:
+        return Objective(self.objective, self.lower_is_better, self.tolerance, self.conditions)
+
+    @property
     def needs_only_a_gain(self) -> bool:
-        """Else the verdict must also rule out a small loss, which takes many tasks whatever the gain."""
-        return self.objective == "score"
+        """Else the verdict must also rule out a small or a rare loss, which takes many tasks."""
+        return self.objective == "score" and not self.conditions
 
 
 class Estimate(Struct, frozen=True, array_like=True):
@@ -100,6 +108,12 @@ class Verdict(Struct, frozen=True):
     """For each label that got clearly worse, the share of its tasks that were right `before` and `after`."""
     blind: bool = True
     """False if the user steered the search after an earlier verdict had shown the held-out tasks."""
+    metrics: dict[str, dict[str, float | None]] = {}
+    """The mean of each, `before` and `after`."""
+    slices: dict[str, dict[str, float]] = {}
+    """The score on each, `before` and `after`."""
+    unmet: list[str] = []
+    """The metrics whose condition the pick breaks."""
 
     @property
     def confirms(self) -> bool:

@@ -136,6 +136,8 @@ class Scored(Record, frozen=True):
     behaviour: Behaviour = Behaviour()
     label: str | None = None
     """The one that the agent gave, for a task that has one."""
+    seconds: float | None = None
+    """What the agent took, without its installation and its grading."""
 
 
 class Voted(Record, frozen=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -31,6 +32,8 @@ class Measurement(NamedTuple):
     ending: Ending
     label: str
     behaviour: Behaviour = Behaviour()
+    metrics: Mapping[str, float] = {}
+    """The grader's further measures, and `usd` and `seconds` where a condition names them."""
 
 
 class Vote(NamedTuple):
@@ -75,6 +78,8 @@ class Candidate:
     """By task, the trials that counted or are still running."""
     total_score: float = 0.0
     total_usd: float = 0.0
+    metric_totals: dict[str, tuple[float, int]] = field(default_factory=dict, repr=False)
+    """Each metric's sum, and the number of trials that gave it."""
     ancestry: int = 1
     """Bit `n` is set for its own number, and for that of every ancestor through either parent."""
 
@@ -85,6 +90,11 @@ class Candidate:
     @property
     def usd_per_trial(self) -> float | None:
         return self.total_usd / len(self.trials) if self.trials else None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The mean of each."""
+        return {name: total / count for name, (total, count) in self.metric_totals.items()}
 
     @property
     def parents(self) -> list[Candidate]:
@@ -134,6 +144,8 @@ class SearchState:
         self.judges = plan.judges
         self.objective = plan.objective
         self.tolerance = plan.tolerance
+        self.goal = plan.goal
+        """The objective in full, with its `conditions`."""
         self.limits = limits
         self.max_runs = plan.max_runs
         self.tasks = list(plan.tasks)
@@ -197,6 +209,12 @@ class SearchState:
     @property
     def out_of_time(self) -> bool:
         return self.limits.max_minutes is not None and self.seconds >= 60 * self.limits.max_minutes
+
+    def broken_condition(self, candidate: Candidate) -> str | None:
+        """How its trials so far break a condition, if they do. Such a candidate is never the pick."""
+        if not (self.goal.conditions and candidate.trials):
+            return None
+        return "; ".join(self.goal.unmet(candidate.metrics).values()) or None
 
     def can_run(self, candidate: Candidate, task: str) -> bool:
         """Always true, unless trials replay recorded runs and these are used up."""

@@ -25,7 +25,6 @@ from siftloop.core.jobs import (
     Voted,
 )
 from siftloop.core.labels import RunningLabelScore
-from siftloop.core.objective import Objective
 from siftloop.core.power import money_to_keep
 from siftloop.core.search import START, TRY, Candidate, Measurement, PastRuling, SearchState, Vote
 
@@ -55,7 +54,7 @@ class Lead:
 class RunState:
     def __init__(self, began: ev.Began) -> None:
         self.plan = began.plan
-        self.objective = Objective(began.plan.objective, began.plan.lower_is_better, began.plan.tolerance)
+        self.objective = began.plan.goal
         self.limits = began.limits
         self.config: dict[str, Any] = began.config
         self.scored_config: dict[str, Any] | None = None
@@ -138,6 +137,19 @@ class RunState:
         items, sealed = result.items if isinstance(result, Scored) else {}, self.plan.sealed_items
         own = [item for item in items if (item in sealed) == held_out] or (items if held_out else ())
         return {item: self.objective.orient(items[item]) for item in own}
+
+    def metrics(self, end: ev.JobEnded, *, held_out: bool = False) -> dict[str, float]:
+        """A trial's further measures, each averaged over the items of `item_scores`."""
+        if not isinstance(result := end.result, Scored) or not (result.metrics or self.objective.conditions):
+            return {}
+        items = [result.metrics.get(item, {}) for item in self.item_scores(result, held_out=held_out)]
+        names = dict.fromkeys(name for item in items for name in item)
+        means = {name: fmean([item[name] for item in items if name in item]) for name in names}
+        seconds = end.at - self.jobs[end.number].started if result.seconds is None else result.seconds
+        own = {"usd": end.nominal_usd, "seconds": seconds}
+        return means | {
+            each.metric: own[each.metric] for each in self.objective.conditions if each.metric in own
+        }
 
     def answer(self, task: str, end: ev.JobEnded) -> tuple[str, str | None]:
         """A label task's expected label, and the one that this trial gave."""
@@ -289,9 +301,8 @@ class RunState:
         candidate, label = (job.candidate, job.label) if isinstance(job, Trial) else ("", TRY)
         if self._labels:
             score = self._labels.score(candidate, self.answer(job.task, end))
-        return Measurement(
-            end.number, candidate, job.task, score, end.nominal_usd, end.ending, label, end.result.behaviour
-        )
+        facts = (end.nominal_usd, end.ending, label, end.result.behaviour, self.metrics(end))
+        return Measurement(end.number, candidate, job.task, score, *facts)
 
     def _measure(self, job: Trial, result: Scored, end: ev.JobEnded) -> None:
         search, measurement = self.search, self.measurement(self.jobs[end.number])
@@ -310,6 +321,9 @@ class RunState:
         candidate.trials.append(measurement)
         candidate.total_score += score
         candidate.total_usd += end.nominal_usd
+        for name, value in measurement.metrics.items():
+            total, count = candidate.metric_totals.get(name, (0.0, 0))
+            candidate.metric_totals[name] = total + value, count + 1
         self._keep_verdict_money()
 
     def _lower_failures(self, lowest: float) -> None:

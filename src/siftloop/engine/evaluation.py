@@ -1,10 +1,11 @@
 """Evaluation: these candidates, on these tasks, until a stopping rule says that it is enough."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
-from siftloop.core.jobs import Scored, Trial
+from siftloop.core.events import JobEnded
+from siftloop.core.jobs import Trial
 from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
 
@@ -33,16 +34,8 @@ async def run_trials(
     await engine.drive(lambda _: None if stop() else next(missing, None), each_turn)
 
 
-def trial_scores(state: RunState, *, held_out: bool = True) -> dict[int, float]:
-    """By job, the score of each trial that counted. Higher is better, and a failure takes the worst known."""
-    scores = {trial.job: trial.score for trial in state.search.measurements}
-    if not held_out:
-        return scores
-    items = {
-        record.number: state.item_scores(record.end.result, held_out=True).values()
-        for records in state.held_out.values()
-        for record in records
-        if record.end and isinstance(record.end.result, Scored)
-    }
+def trial_scores(state: RunState, ends: Iterable[JobEnded]) -> dict[int, float]:
+    """By job, for trials outside the search. Higher is better, and a failure takes the worst known."""
+    items = {end.number: state.item_scores(end.result, held_out=True).values() for end in ends}
     worst = min([state.search.lowest, *(score for each in items.values() for score in each)])
-    return scores | {job: fmean(each) if each else worst for job, each in items.items()}
+    return {job: fmean(each) if each else worst for job, each in items.items()}

@@ -3,7 +3,7 @@
 import math
 from statistics import fmean, pvariance
 
-from siftloop.core.events import LookBegan
+from siftloop.core.events import LookBegan, Plan
 from siftloop.core.labels import tasks_to_see
 from siftloop.core.power import (
     DISAGREEMENT,
@@ -22,7 +22,7 @@ PRICE_MARGIN = 1.1
 PASSES = (1, 2, 4, 8, 16)
 RARE_LABEL_TO_NOTICE, MOST_FOR_LABELS, RARE_LABEL_TO_SCORE = 8, 150, 30
 """Tasks of the rarest label: to see that it was lost, within so many in all; and to weigh it as a class."""
-FEWEST_PLANNED, FEWEST_WITH_SLICES = 100, 150
+FEWEST_PLANNED, FEWEST_WITH_SLICES, FEWEST_WITH_CONDITIONS = 100, 150, 300
 ROWS_PER_GROUP = 10
 """On average. More rows of the same groups would say little more."""
 SHORTEST_WAIT_S = 300
@@ -42,6 +42,20 @@ def plan_look(state: RunState, at: float) -> LookBegan:
     tasks = planner.tasks()
     look = LookBegan(at, pick, tasks, level, planner.passes(tasks), planner.earliest)
     return no_look if earlier and _size(state, look) < WORTH_ANOTHER_LOOK * _size(state, earlier) else look
+
+
+def earliest_stop(plan: Plan, fewest: int = FEWEST_TO_STOP) -> int:
+    """A clear gain in the mean may still hide a part of the set that got worse."""
+    labels = [plan.labels[task] for task in plan.held_out if task in plan.labels]
+    for_labels = min(tasks_to_see(labels, RARE_LABEL_TO_NOTICE), MOST_FOR_LABELS)
+    if plan.metric:
+        for_labels = tasks_to_see(labels, RARE_LABEL_TO_SCORE)
+    return max(
+        fewest,
+        for_labels,
+        FEWEST_WITH_SLICES * bool(plan.slices),
+        FEWEST_WITH_CONDITIONS * bool(plan.conditions),
+    )
 
 
 def _contender(state: RunState) -> str:
@@ -70,14 +84,7 @@ class _Planner:
             self._usd = max(self._usd / 2, min(self._usd, VERDICT_SHARE * state.limits.budget_usd))
         seconds = search.seconds if search.out_of_time else max(search.seconds, SHORTEST_WAIT_S)
         self._pairs_in_time = seconds * state.limits.workers / (2 * search.duration("trial") or 1e-9)
-        self.earliest = FEWEST_WITH_SLICES if state.plan.slices else FEWEST_TO_STOP
-        labels = [state.plan.labels[task] for task in state.plan.held_out if task in state.plan.labels]
-        if state.plan.metric:
-            self.earliest = max(self.earliest, tasks_to_see(labels, RARE_LABEL_TO_SCORE))
-        else:
-            self.earliest = max(
-                self.earliest, min(tasks_to_see(labels, RARE_LABEL_TO_NOTICE), MOST_FOR_LABELS)
-            )
+        self.earliest = earliest_stop(state.plan)
         self._pairs = max(self._pairs_needed(), FEWEST_PLANNED, self.earliest) / items_per_task(state.plan)
 
     def tasks(self) -> tuple[str, ...]:
@@ -113,7 +120,7 @@ class _Planner:
         That is cheap to plan for, since a look ends as soon as its answer is clear.
         """
         gains = _gains(*self._sides)
-        if len(gains) < FEWEST_TO_MEASURE or not self._plan.needs_only_a_gain:
+        if len(gains) < FEWEST_TO_MEASURE or self._state.objective.kind == "cost":
             return pairs_needed(0, DISAGREEMENT)
         gain, variance = fmean(gains), pvariance(gains)
         return pairs_needed(min(gain / 3, gain - 2 * math.sqrt(variance / len(gains))), variance)

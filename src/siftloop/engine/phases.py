@@ -7,6 +7,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.events import Estimate, Halted, Ranked, Standings
 from siftloop.core.search import MOST_BARREN_PROPOSALS
 from siftloop.core.strategy import Strategy
+from siftloop.engine.conditions import allowed_pick, unknown_metric
 from siftloop.engine.looks import plan_look
 from siftloop.engine.loop import Engine
 from siftloop.engine.verdict import confirm
@@ -18,9 +19,12 @@ NOTICEABLE = 0.002
 async def search_and_confirm(engine: Engine, strategy: Strategy, each_turn: Callable[[], None]) -> None:
     state = engine.state
     if state.searching:
-        ranker = _Ranker(engine, strategy)
+        ranker, is_fresh = _Ranker(engine, strategy), not unknown_metric(state.search)
 
         def rank_and_show() -> None:
+            if is_fresh and (unknown := unknown_metric(state.search)):
+                advice = "Start a new run with the right name, or resume if only a few tasks give it."
+                engine.halt = engine.halt or ("paused", f"{unknown} {advice}")
             ranker.rank_if_due()
             each_turn()
 
@@ -76,8 +80,9 @@ class _Ranker:
         }
         conclusion = standings.conclusion if precisely and not self._engine.halt else ""
         before = (state.pick, state.other_picks, state.conclusion)
-        if moved or (standings.pick, standings.other_picks, conclusion) != before:
-            ranked = Standings(standings.pick, moved, standings.other_picks, conclusion)
+        pick = allowed_pick(state, standings)
+        if moved or (pick, standings.other_picks, conclusion) != before:
+            ranked = Standings(pick, moved, standings.other_picks, conclusion)
             self._engine.record(Ranked(self._engine.now(), ranked))
 
 

@@ -4,12 +4,10 @@ import math
 from collections.abc import Callable
 from statistics import NormalDist
 
-from msgspec.structs import replace
-
 from siftloop.core.events import Outcome, Verdict
-from siftloop.core.labels import worse_labels
 from siftloop.core.state import RunState
 from siftloop.engine.evaluation import run_trials
+from siftloop.engine.findings import describe
 from siftloop.engine.loop import Engine
 from siftloop.engine.pairs import Pairs, Sample, grouped, paired_results
 from siftloop.stats.paired import gain_interval, mean_is_above, sign_flip_interval
@@ -23,7 +21,6 @@ LOOK_EVERY = 0.02
 LITTLE_NOISE = 1 / 3
 """Where chance between repeats makes up no more of the differences, further repeats would add little."""
 REPEATS_TO_GIVE_UP = 4
-MOST_LABELS_NAMED = 10
 
 Test = Callable[[Pairs], tuple[float, float]]
 """Gives an interval for the gain."""
@@ -131,7 +128,7 @@ class Match:
             )
             if holds_up and sign_flip_interval(pairs.usd.gains, level, sizes=pairs.usd.sizes)[1] < 0:
                 outcome = "cheaper"
-        return self._describe(pairs, outcome, (low, high))
+        return describe(self._state, pairs, doubted, outcome, (low, high))
 
     def _by_bets(self, *, only_if_clear: bool) -> Verdict | None:
         pairs, doubted = self._pairs(0, self._finished)
@@ -140,9 +137,8 @@ class Match:
         outcome, is_clear = self._outcome_of_bets(pairs, doubted)
         if only_if_clear and not is_clear:
             return None
-        return self._describe(
-            pairs, outcome, _both(pairs, doubted, lambda p: self._bets(p.scores).interval())
-        )
+        interval = _both(pairs, doubted, lambda each: self._bets(each.scores).interval())
+        return describe(self._state, pairs, doubted, outcome, interval)
 
     def _outcome_of_bets(self, pairs: Pairs, doubted: Pairs) -> tuple[Outcome, bool]:
         """And whether more tasks could no longer change it."""
@@ -160,39 +156,6 @@ class Match:
 
     def _bets(self, sample: Sample, top: float = 1.0) -> Bets:
         return Bets(sample.before, sample.after, self._bets_level, top, sample.sizes)
-
-    def _describe(self, pairs: Pairs, outcome: Outcome, interval: tuple[float, float]) -> Verdict:
-        state, scores = self._state, pairs.scores
-        verdict = Verdict(
-            outcome=outcome,
-            tasks=sum(scores.sizes),
-            groups=len(scores.sizes),
-            repeats=max(len(side) for sides in pairs.trials.values() for side in sides),
-            before_score=state.objective.orient(scores.mean(scores.before)),
-            after_score=state.objective.orient(scores.mean(scores.after)),
-            gain=scores.mean(scores.gains),
-            interval=interval,
-            before_usd_per_task=pairs.usd.mean(pairs.usd.before),
-            after_usd_per_task=pairs.usd.mean(pairs.usd.after),
-            level=self._look.level,
-            total_error=state.total_error,
-        )
-        labels = state.plan.labels
-        lost = worse_labels((labels[task], *own[0]) for task, own in pairs.by_task.items() if task in labels)
-        notes = [_about_labels(lost, bool(state.plan.metric))] if lost else []
-        if pairs.ungraded:
-            notes.append(
-                f"On {pairs.ungraded} of the tasks only the new agent's answer could not be graded. The "
-                "scores leave those out, but the interval's lower end counts them as the worst possible."
-            )
-        return replace(verdict, reason=" ".join(notes) or None, worse_labels=lost)
-
-
-def _about_labels(lost: dict[str, dict[str, float]], is_weighed: bool) -> str:
-    falls = [f"{label[:60]!r} from {own['before']:.0%} to {own['after']:.0%}" for label, own in lost.items()]
-    named = ", ".join(falls[:MOST_LABELS_NAMED]) + ", and more" * (len(falls) > MOST_LABELS_NAMED)
-    advice = ' To weigh every label alike, set tasks.metric to "balanced_accuracy" or "macro_f1".'
-    return f"Right answers fell for the label{'s' * (len(lost) > 1)} {named}.{advice * (not is_weighed)}"
 
 
 def _both(pairs: Pairs, doubted: Pairs, test: Test) -> tuple[float, float]:

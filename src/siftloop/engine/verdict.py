@@ -44,6 +44,11 @@ def _why_unchanged(state: RunState) -> str:
         return f"Every candidate was rejected. The last one: {last}"
     if not any(child.trials for child in children):
         return "The search ended before any candidate had a trial."
+    if state.objective.conditions:
+        broken = state.search.broken_condition(state.search.by_id[state.baseline])
+        if broken:
+            return f"No candidate met the conditions in the search. Nor does the starting agent: {broken}."
+        return "No candidate that met the conditions beat the starting agent in the search."
     return "No candidate beat the starting agent in the search."
 
 

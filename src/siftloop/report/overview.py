@@ -126,7 +126,7 @@ def _leads(state: RunState) -> list[tuple[object, ...]]:
     """Evenly thinned to about a chart's width in pixels, and drawn on to where the search stands."""
     leads = state.leads[:: len(state.leads) // MOST_LEADS + 1]
     if estimate := state.estimate(state.pick):
-        ended = state.seconds if state.searching else state.looks[-1].at
+        ended = state.seconds if state.searching or not state.looks else state.looks[-1].at
         checking = sum(job.usd for job in state.jobs if job.job.kind == "verdict" and job.started >= ended)
         leads.append(Lead(ended, state.spent_usd - checking, state.pick, estimate))
     return [

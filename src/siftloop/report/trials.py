@@ -22,7 +22,9 @@ def is_sealed(state: RunState, record: JobRecord) -> bool:
 
 def open_scores(state: RunState) -> dict[int, float]:
     """By job, the score of each trial that counted and is not sealed. Higher is better."""
-    return trial_scores(state, held_out=state.verdict is not None)
+    ends = (record.end for records in state.held_out.values() for record in records if state.verdict)
+    held_out = trial_scores(state, (end for end in ends if end and end.sequel == "count"))
+    return {trial.job: trial.score for trial in state.search.measurements} | held_out
 
 
 def try_score(state: RunState, record: JobRecord) -> float | None:

@@ -37,6 +37,17 @@ class UserRepository:
     def find(self, revision: str) -> str | None:
         return self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
 
+    def is_in_history(self, revision: str) -> bool:
+        return self._ask("merge-base", "--is-ancestor", str(self.find(revision)), "HEAD") is not None
+
+    def read(self, revision: str, file: Path) -> bytes | None:
+        """A file of the work tree, as it was at `revision`."""
+        if not file.resolve().is_relative_to(self.root):
+            return None
+        blob = f"{self.find(revision)}:{file.resolve().relative_to(self.root).as_posix()}"
+        is_file = self._ask("cat-file", "-t", blob) == "blob"
+        return git("cat-file", "blob", blob, cwd=self.root, as_user=True) if is_file else None
+
     def check_out(self, revision: str, target: Path) -> None:
         """Write the folder as it was at `revision` to the new folder `target`."""
         inside = "/".join(self.place.parts)

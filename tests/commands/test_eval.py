@@ -1,0 +1,42 @@
+import json
+import re
+
+import pytest
+
+import siftloop
+from tests.support.project import make_project
+
+
+def test_failures_are_shown_and_kept_but_held_out_ones_only_on_request(tmp_path, command):
+    make_project(tmp_path, rows=8, files={"agent/skill.txt": "0"})
+    result = siftloop.evaluate(out="kept")
+    assert sorted((task.held_out, task.answer) for task in result.tasks)[3:5] == [
+        (False, "no idea"),
+        (True, None),
+    ]
+    hidden = next(task.id for task in result.tasks if task.held_out)
+    assert command("export", "kept", "--trials", "trials.csv").returncode == 0
+    assert len(rows := (tmp_path / "trials.csv").read_text().splitlines()) == 5 and hidden not in "".join(
+        rows
+    )
+    assert "== Failures ==" in command("show", "kept", "c0").stdout
+    assert command("report", "kept").returncode == 0
+    assert siftloop.open_run("kept").conclusion == "Score 0.0000 on 8 of 8 tasks."
+    for flags, shown in (((), 4), (("--show-held-out",), 8)):
+        assert len(re.findall(r"Answered +no idea\n +Expected +\d", command("eval", *flags).stdout)) == shown
+    assert command("eval", "--out", "kept").returncode == 2
+
+
+def test_a_limit_takes_search_tasks_first(tmp_path, command):
+    make_project(tmp_path, rows=8)
+    for limit, held_out in ((3, 0), (5, 1), (99, 4)):
+        tasks = json.loads(command("eval", "--limit", limit, "--json").stdout)["tasks"]
+        assert (len(tasks), sum(task["held_out"] for task in tasks)) == (min(limit, 8), held_out)
+    with pytest.raises(siftloop.InputError, match="from 1 up"):
+        siftloop.evaluate(limit=0)
+
+
+def test_the_references_can_be_kept_too(tmp_path, command):
+    make_project(tmp_path, rows=2)
+    assert siftloop.evaluate(reference=True, out="kept").score == 1
+    assert command("report", "kept").returncode == command("show", "kept", "c0").returncode == 0
