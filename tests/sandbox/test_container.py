@@ -104,3 +104,10 @@ async def test_a_missing_image_is_bad_input(opener):
     with pytest.raises(InputError, match="no image localhost/absent"):
         async with opener(image="localhost/absent"):
             pass
+
+
+async def test_memory_is_watched_where_the_engine_keeps_no_limit(sandbox):
+    sandbox.engine.controllers = set()
+    async with sandbox.open(BoxSpec(memory_mb=150)) as box:
+        result = await python(box, "import time; held = b'x' * (300 << 20); time.sleep(30)")
+    assert b"sandbox.memory_mb" in result.stderr

@@ -114,7 +114,7 @@ def test_the_reference_is_resolved_and_a_record_that_cannot_be_graded_is_left_ou
     """
     current = {"repo": "us/calc", "eval_script": script, "log_parser": "parse_log_pytest", "PASS_TO_PASS": []}
     download = """proxy=${HTTP_PROXY##*@}; exec 3<>/dev/tcp/${proxy/://} || exit
-    printf 'GET http://HOST/simple/tool/ HTTP/1.1\\r\\n\\r\\n' >&3; grep -q 'tool-1' <&3 || exit
+    printf 'GET http://HOST/simple/tool/ HTTP/1.0\\r\\n\\r\\n' >&3; grep -q 'tool-1' <&3 || exit
     """.replace("HOST", index.host)
     changes = {
         "online": current | {"eval_script": download + script},

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
+from siftloop.core.errors import SandboxError
+
 if TYPE_CHECKING:  # This module also runs inside containers, on the standard library alone.
     from siftloop.core.config import SandboxConfig
 
@@ -21,6 +23,10 @@ Network = Literal["none", "gateway", "open"]
 
 ConnectionHandler = Callable[[socket.socket], Awaitable[None]]
 """Takes over a connection that a sandboxed program made to the gateway's address."""
+
+
+class UnavailableError(SandboxError):
+    """An image cannot be had for now, as at a registry's pull limit. No task is to blame."""
 
 
 class File(NamedTuple):
@@ -62,6 +68,12 @@ class BoxSpec:
     memory_mb: int | None = None
     door: ConnectionHandler | None = None
     """Takes this box's connections in place of the gateway, which the box then cannot reach."""
+    keeps_services: bool = False
+    """What a command leaves running goes on until the box closes, and later commands can connect to it.
+
+    After a command with the `open` network, all have it. `clear` of a folder in `writable` gives a new one
+    that those processes cannot see. A sandbox that can do this has a true `keeps_services` itself.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +90,7 @@ class Exit:
 
 
 class Box(Protocol):
-    """One isolated place. Files last from one `exec` to the next; processes do not."""
+    """One isolated place. Files last from one `exec` to the next; processes do not, unless asked."""
 
     workdir: str
     gateway: str

@@ -1,12 +1,10 @@
 """What the built-in sandboxes share."""
 
 import posixpath
-import resource
 from collections.abc import Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
-    suppress,
 )
 from pathlib import Path
 from typing import Self
@@ -16,11 +14,9 @@ from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.sandbox import Box, BoxSpec, ConnectionHandler, Files
 from siftloop.sandbox import toolchain
 from siftloop.sandbox.files import Keep, clear, entries, inner, is_below, read, split, write
-from siftloop.sandbox.limits import host_errors
+from siftloop.sandbox.limits import host_errors, raise_open_files
 from siftloop.sandbox.process import finish, in_thread
 from siftloop.sandbox.scratch import Scratch
-
-_OPEN_FILES = 10_240
 
 
 class BaseSandbox:
@@ -37,12 +33,7 @@ class BaseSandbox:
         self._closing = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):  # The usual 1,024 is less than one agent's connections may take.
-            if 0 < soft < _OPEN_FILES:
-                resource.setrlimit(
-                    resource.RLIMIT_NOFILE, (hard if 0 < hard < _OPEN_FILES else _OPEN_FILES, hard)
-                )
+        raise_open_files()
         try:
             await in_thread(self._make_scratch)
             await self._start()

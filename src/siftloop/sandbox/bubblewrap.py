@@ -31,6 +31,10 @@ _WALLS = (
 )
 _COPIED_BYTES, _COPIED_ENTRIES = 16 << 20, 200
 """A larger scratch mount is an overlay, where there are any. Their every unmount syncs the disk."""
+_RUN = '(exec "$@"); exit'
+_RUN_AND_STAY = """(exec "$@" 5>&-); code=$?
+kill -s 0 -- -1 2>/dev/null || exit $code
+echo $code >&5; while sleep 3600 5>&-; do :; done"""
 _COUNTS_PER_BOX = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
 """Before that, the process rlimit counted all of a user's processes on the machine."""
 
@@ -55,6 +59,12 @@ def _is_large(top: str) -> bool:
     return False
 
 
+class _Net(NamedTuple):
+    options: list[str]
+    """For `nsenter`."""
+    listener: Listener
+
+
 class _Slot(NamedTuple):
     """A launcher, its cgroup and perhaps a network. They are dear to make, so commands take turns."""
 
@@ -64,6 +74,7 @@ class _Slot(NamedTuple):
 
 class Bubblewrap(BaseSandbox):
     kind = "bubblewrap"
+    keeps_services = True
 
     async def _start(self) -> None:
         self.bwrap, self.nsenter = _tool("bwrap", "bubblewrap"), _tool("nsenter", "util-linux")
@@ -114,15 +125,19 @@ class Bubblewrap(BaseSandbox):
             idle.append(slot)
 
     async def _new_slot(self, host: Listener | None, owner: AsyncExitStack) -> _Slot:
-        places, listener = self._as_root, None
-        if host:
-            network, bound = await owner.enter_context(closing(Namespaces())).network(self.bwrap, host.port)
-            places, listener = places + network, owner.enter_context(closing(Listener(host.handler, bound)))
-            listener.listen()
+        return self.slot_in(await self.new_network(host, owner) if host else None, owner)
+
+    async def new_network(self, host: Listener, owner: AsyncExitStack) -> _Net:
+        options, bound = await owner.enter_context(closing(Namespaces())).network(self.bwrap, host.port)
+        (listener := owner.enter_context(closing(Listener(host.handler, bound)))).listen()
+        return _Net(options, listener)
+
+    def slot_in(self, network: _Net | None, owner: AsyncExitStack) -> _Slot:
+        places = self._as_root + (network.options if network else [])
         enter = [self.nsenter, *places] if places else []
         launcher = Launcher(self.groups.make(), enter, self.bwrap, {MARK: self.scratch.name})
         owner.push_async_callback(lambda: process.finish(launcher.close()))
-        return _Slot(launcher, listener)
+        return _Slot(launcher, network.listener if network else None)
 
     async def has_overlays(self) -> bool:
         if self._has_overlays is None:
@@ -144,7 +159,7 @@ class Bubblewrap(BaseSandbox):
                 yield box
             finally:
                 with host_errors():
-                    await box.remove()
+                    await (process.finish(box.remove()) if spec.keeps_services else box.remove())
 
 
 class BubblewrapBox(HostFolders):
@@ -160,12 +175,20 @@ class BubblewrapBox(HostFolders):
         self._folders: list[str] = []
         self._uppers: dict[str, str] = {}
         """Where each overlay keeps its changes."""
+        self._services: AsyncExitStack | None = None
+        """With `keeps_services`, the box's network and the commands that have left something running."""
+        self._network: _Net | None = None
+        self._is_open = False
 
     def path(self, inside: str) -> str:
         return inside
 
     async def furnish(self) -> None:
         os.mkdir(self._root)
+        if self._spec.keeps_services:
+            self._services = AsyncExitStack()
+            self._network = await self._sandbox.new_network(self._listener, self._services)
+            self._network.listener.handler = None
         mounts = {mount.target.rstrip("/"): mount for mount in self._spec.mounts}
         wanted = {place.rstrip("/") for place in (self.workdir, "/tmp", HOME, OUT, *self._spec.writable)}
         for place in sorted({*mounts, *wanted}):
@@ -173,18 +196,16 @@ class BubblewrapBox(HostFolders):
                 await self._mount(
                     place, mounts[place], files.inner(place, mounts), files.inner(place, wanted)
                 )
-            elif any(files.is_below(place, outer) for outer in self.hosts):
+            elif not self._services and any(files.is_below(place, outer) for outer in self.hosts):
                 files.make_mount_point(*self.locate(place), is_folder=True)
             else:
                 self._bind(place, self._new_folder())
-        self._options = [word for place in sorted(self._binds) for word in self._binds[place]]
-        self._options += ["--proc", "/proc", "--remount-ro", "/", "--chdir", self.workdir]
-        changeable = self.hosts | self._uppers
-        self._nested = [
-            (changeable[outer], files.split(place[len(outer) + 1 :]), os.path.isdir(self._binds[place][1]))
+        outers = (
+            (max((o for o in self._binds if place.startswith(o + "/")), key=len, default=""), place)
             for place in self._binds
-            if (outer := max((o for o in self._binds if place.startswith(o + "/")), key=len, default=""))
-            in changeable
+        )
+        self._nested = [
+            (outer, place) for outer, place in outers if outer in self.hosts or outer in self._uppers
         ]
         folders = [
             self._root,
@@ -192,7 +213,15 @@ class BubblewrapBox(HostFolders):
         ]
         self._disk = DiskWatch(str(self._sandbox.scratch.path), folders, self._sandbox.config.disk_mb)
 
+    async def clear(self, folder: str) -> None:
+        if self._services and folder in self._spec.writable:
+            self._bind(folder, self._new_folder())
+        else:
+            await super().clear(folder)
+
     async def remove(self) -> None:
+        if self._services:
+            await self._services.aclose()
         for folder in self._folders:
             with suppress(OSError):  # Most stay empty.
                 os.rmdir(folder)
@@ -241,24 +270,27 @@ class BubblewrapBox(HostFolders):
         excused_s: Callable[[], Awaitable[float]] | None = None,
     ) -> Exit:
         sandbox = self._sandbox
-        options = [*_WALLS, *["--unshare-net"] * (network == "none"), "--dev", "/dev", *self._options]
+        variables = []
         for name, value in layer(sandbox.env, self._spec.env, env).items():
             if not name or "=" in name or "\0" in name + value:
                 return Exit(CANNOT_RUN, stderr=f"Cannot set the variable {name!r}.\n".encode())
-            options += ["--setenv", name, value]
-        if network == "open":
-            self._listener.listen()
+            variables += ["--setenv", name, value]
+        may_last = bool(self._services)
         with host_errors():
-            async with self._turn, sandbox.slot(network not in ("none", "open"), self._listener) as slot:
-                await slot.launcher.get_ready()
-                for root, parts, is_folder in self._nested:
-                    files.make_mount_point(root, parts, is_folder)
-                if group := slot.launcher.group:
+            async with self._turn, AsyncExitStack() as held:
+                launcher, listener = await self._slot(network, held)
+                await launcher.get_ready()
+                if group := launcher.group:
                     group.begin(self._memory_mb)
-                handler = network if callable(network) else None
+                options = [
+                    *_WALLS,
+                    *["--unshare-net"] * (network == "none" and not may_last),
+                    *self._layout(),
+                ]
+                launch = held.enter_context(closing(BubblewrapRun(launcher, options + variables, may_last)))
+                usual = self._listener.handler if network == "gateway" else None
                 with (
-                    slot.listener.diverted(handler) if slot.listener else nullcontext(),
-                    closing(BubblewrapRun(slot.launcher, options)) as launch,
+                    listener.diverted(network if callable(network) else usual) if listener else nullcontext()
                 ):
                     result = await process.run(
                         ["/bin/sh", "-c", self._init(bool(group)), "sh", *argv],
@@ -268,16 +300,39 @@ class BubblewrapBox(HostFolders):
                         excused_s=excused_s,
                         watch=lambda _: self._watch(launch, bool(group)),
                         start=launch.start,
+                        is_lasting=may_last,
                     )
-                    if result.code and not result.timed_out and group and group.ran_out():
-                        result = process.stopped(result, "memory_mb")
-                    elif slot.launcher.is_lost or not (
-                        launch.has_run() or result.code in (KILLED, CANNOT_RUN)
-                    ):
-                        raise SandboxError(f"Bubblewrap failed: {complaint(result)}.")
+                if result.code and not result.timed_out and group and group.ran_out():
+                    result = process.stopped(result, "memory_mb")
+                elif launcher.is_lost or not (launch.has_run() or result.code in (KILLED, CANNOT_RUN)):
+                    raise SandboxError(f"Bubblewrap failed: {complaint(result)}.")
+                if self._services and launch.is_lasting:
+                    self._services.push_async_exit(held.pop_all())
+                    self._services.push_async_callback(launch.kill)
+                    # A service could swap a mount point for a link just as a later command starts.
+                    for outer in {outer for outer, _ in self._nested}:
+                        self._bind(outer, self._new_folder())
             if self._disk.is_due() and await in_thread(self._disk.is_passed):
                 return process.stopped(result, "disk_mb")
             return result
+
+    async def _slot(self, network: Network | ConnectionHandler, held: AsyncExitStack) -> _Slot:
+        if network == "open":
+            self._is_open = True
+            self._listener.listen()
+        if self._services:
+            return self._sandbox.slot_in(None if self._is_open else self._network, held)
+        return await held.enter_async_context(
+            self._sandbox.slot(network not in ("none", "open"), self._listener)
+        )
+
+    def _layout(self) -> list[str]:
+        """The options that lay the box out, once every mount point in a writable folder is a real one."""
+        for outer, place in self._nested:
+            root, parts = self.hosts.get(outer) or self._uppers[outer], files.split(place[len(outer) + 1 :])
+            files.make_mount_point(root, parts, os.path.isdir(self._binds[place][1]))
+        binds = (word for place in sorted(self._binds) for word in self._binds[place])
+        return ["--dev", "/dev", *binds, "--proc", "/proc", "--remount-ro", "/", "--chdir", self.workdir]
 
     def _init(self, has_group: bool) -> str:
         """The box's first process. The kernel ends all the others before its exit is reported."""
@@ -287,7 +342,7 @@ class BubblewrapBox(HostFolders):
             steps.append(f"ulimit -d {self._memory_mb << 10}")
             if _COUNTS_PER_BOX:  # bash and dash name this differently.
                 steps.append(f"ulimit -u {config.processes + 1} || ulimit -p {config.processes + 1}")
-        return f'{{ {"; ".join(steps)}; }} 2>/dev/null; (exec "$@"); exit'
+        return f"{{ {'; '.join(steps)}; }} 2>/dev/null; {_RUN_AND_STAY if self._services else _RUN}"
 
     async def _watch(self, launch: BubblewrapRun, has_group: bool) -> str | None:
         if self._disk.is_due() and await in_thread(self._disk.is_passed, launch.proc()):

@@ -1,7 +1,6 @@
 """The sandbox for Docker and Podman. A box is one container, whose first process is `guest.py`."""
 
 import asyncio
-import os
 import posixpath
 import secrets
 import socket
@@ -12,15 +11,26 @@ from pathlib import Path
 from typing import Any
 
 from siftloop.core.errors import InputError, SandboxError, TooLargeError
-from siftloop.core.sandbox import OUT, BoxSpec, ConnectionHandler, Exit, File, Files, Mount, Network
+from siftloop.core.sandbox import (
+    OUT,
+    BoxSpec,
+    ConnectionHandler,
+    Exit,
+    File,
+    Files,
+    Mount,
+    Network,
+    UnavailableError,
+)
 from siftloop.sandbox import files as disk
-from siftloop.sandbox import portable
+from siftloop.sandbox import portable, services
 from siftloop.sandbox.base import BaseSandbox, without_mounts
 from siftloop.sandbox.container_cli import DEFAULT_IMAGE, ContainerCli, Image, mount_option
 from siftloop.sandbox.files import Keep
 from siftloop.sandbox.limits import host_errors
 from siftloop.sandbox.process import KILLED, Output, Subprocess, complaint, finish, in_thread, supervise
 from siftloop.sandbox.scratch import MARK
+from siftloop.sandbox.shares import SharedCopies
 from siftloop.sandbox.toolchain import HOME, SYSTEM_PATH, bin_folders, layer
 from siftloop.transport.listener import MAX_CONNECTIONS
 from siftloop.transport.rpc import MOST_READ_BYTES, Link, LinkLost, pump
@@ -35,19 +45,21 @@ _WALLS = ("--cap-drop=NET_RAW", "--cap-drop=MKNOD", "--security-opt=label=disabl
 
 class Container(BaseSandbox):
     kind = "container"
-    has_images = True
+    has_images = keeps_services = True
     python_image = None if sys.platform == "linux" else DEFAULT_IMAGE
     """Where the containers' Python comes from, if this machine's own cannot run in them."""
 
     async def _start(self) -> None:
         self.engine = await ContainerCli.find(self.config.kind)
-        self.kind = self.engine.name
+        self.kind, self.shares = self.engine.name, SharedCopies(self.scratch)
         self.scratch.note("engine", [self.engine.program])
         try:
             self.python = await self.engine.portable_python(self.python_image)
             if self.config.image:
                 async with self.open(BoxSpec()):
                     pass
+        except UnavailableError:
+            raise
         except SandboxError as error:
             raise InputError(f"{error} Check sandbox.image, and that `{self.kind} run` works.") from error
 
@@ -79,6 +91,7 @@ class ContainerBox:
         self._made: list[tuple[str, str]] = []
         self._running: tuple[str, Subprocess, Output] | None = None
         self._is_open = False
+        self._limits = spec.memory_mb or sandbox.config.memory_mb, sandbox.config.processes + 1
         self._turn = asyncio.Lock()
 
     def path(self, inside: str) -> str:
@@ -95,7 +108,9 @@ class ContainerBox:
                     (aside := f"{portable.PLACE}-{number}", target, list(disk.inner(target, targets)))
                 )
                 target = aside
-            self._mounts.append(mount_option("bind", source.resolve(strict=True), target, mode != "write"))
+            source = source.resolve(strict=True)
+            source = source if mode == "write" else await self._sandbox.shares.reachable(source)
+            self._mounts.append(mount_option("bind", source, target, mode != "write"))
         places = [self.workdir, "/tmp", HOME, OUT, *spec.writable]
         self._volumes = list(set(self._image.volumes) - set(targets))
         for mount in mounts:  # A writable place inside a read-only one needs a volume too.
@@ -108,10 +123,14 @@ class ContainerBox:
             self._mounts.append(mount_option("volume", name, target))
         await self._launch(self._image.id, {"since_ns": None, "unowned": []})
         self._real = await self._call("furnish", places, copies)
+        await self._keep_services()
+
+    async def _keep_services(self) -> None:
+        if self._spec.keeps_services:
+            await self._call("keep_services", [self._real[place] for place in self._spec.writable])
 
     def _command(self, name: str, image: str) -> list[str]:
-        config, spec = self._sandbox.config, self._spec
-        memory = f"{spec.memory_mb or config.memory_mb}m"
+        spec = self._spec
         options = [
             f"--name={name}",
             f"--label={self._label}",
@@ -119,8 +138,13 @@ class ContainerBox:
             "--user=0:0",
             "--workdir=/",
         ]
-        options += [f"--memory={memory}", f"--memory-swap={memory}", f"--pids-limit={config.processes + 1}"]
-        options += [f"--cpus={min(spec.cpus, os.cpu_count() or 1)}"] if spec.cpus else []
+        options += self._engine.limit_options(*self._limits, spec.cpus)
+        options += [f"--platform={self._image.platform}", "--pull=never"] if self._image.platform else []
+        if spec.keeps_services:  # The usual AppArmor profile forbids every mount.
+            options += [
+                *(f"--cap-add={name}" for name in services.CAPABILITIES),
+                "--security-opt=apparmor=unconfined",
+            ]
         options += [] if self._is_open else ["--network=none"]
         options += ["--http-proxy=false"] if self._engine.name == "podman" else []
         options += ["--no-healthcheck", f"--entrypoint={portable.COMMAND[0]}", *_WALLS, *self._mounts]
@@ -153,6 +177,7 @@ class ContainerBox:
             "output_limit": self._sandbox.output_limit,
         }
         settings |= {"home": HOME, "volumes": self._volumes, "written": self._written}
+        settings["unenforced"] = None if {"memory", "pids"} <= self._engine.controllers else self._limits
         try:
             async with asyncio.timeout(_PATIENCE_S):
                 await self._call("start", state["since_ns"], state["unowned"], settings)
@@ -194,10 +219,11 @@ class ContainerBox:
             f"localhost/siftloop:{secrets.token_hex(8)}",
         )
         self._made.append(("image", snapshot))
-        await self._engine("commit", "--pause=false", name, snapshot)
+        await self._engine("commit", name, snapshot)
         await finish(self._halt())
         self._is_open = not self._is_open
         await self._launch(snapshot, state)
+        await self._keep_services()
 
     async def close(self) -> None:
         await self._halt()
@@ -217,12 +243,14 @@ class ContainerBox:
         excused_s: Callable[[], Awaitable[float]] | None = None,
     ) -> Exit:
         async with self._turn:
-            if self._is_open != (network == "open"):
+            lasts = self._spec.keeps_services
+            if self._is_open != (network == "open") and not (lasts and self._is_open):
                 with host_errors():
                     await self._switch_network()
             user = user or ("0" if self._written else self._image.user)
-            port = None if network == "none" else self._port
-            self._tunnels.handler = network if callable(network) else self._spec.door or self._sandbox.handler
+            port = None if network == "none" and not lasts else self._port  # Or a service could take it.
+            usual = None if network == "none" else self._spec.door or self._sandbox.handler
+            self._tunnels.handler = network if callable(network) else usual
             call = self._call("exec", stdin, list(argv), layer(self._env, env), user, self.workdir, port)
             ended = asyncio.ensure_future(call)
             try:
@@ -230,6 +258,7 @@ class ContainerBox:
             finally:
                 if not ended.done():
                     await finish(self._stop(ended))
+                self._tunnels.handler = None
             result: Exit = ended.result()
             return Exit(KILLED, result.stdout, result.stderr, True) if timed_out else result
 

@@ -4,13 +4,18 @@ import asyncio
 import csv
 import io
 import json
+import os
+import re
 import shutil
+import sys
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from siftloop.core.cache import built_once, digest
 from siftloop.core.errors import InputError, SandboxError
+from siftloop.core.sandbox import UnavailableError
 from siftloop.sandbox import portable
 from siftloop.sandbox.process import complaint, in_thread, run
 from siftloop.sandbox.toolchain import PYTHON
@@ -21,10 +26,21 @@ _PACKAGE = Path(__file__).parents[1]
 _GUEST = (
     "core/errors",
     "core/sandbox",
-    *(f"sandbox/{name}" for name in ("files", "guest", "limits", "process")),
+    *(f"sandbox/{name}" for name in ("files", "guest", "limits", "process", "services")),
     *(f"transport/{name}" for name in ("listener", "rpc", "tunnel")),
 )
 """These modules run inside containers, so they import only each other and the standard library."""
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_DOCKER_LIMITS = {"memory": "MemoryLimit", "pids": "PidsLimit", "cpu": "CpuCfsQuota"}
+_OTHER_PLATFORM = re.compile(r"no matching manifest|no match for platform|no image found in (manifest|image)")
+_PASSING = re.compile(
+    r"toomanyrequests|too many requests|rate limit|no space left|service unavailable|bad gateway|gateway time"
+    r"|internal server error|dial tcp|i/o timeout|handshake timeout|deadline exceeded"
+    r"|connection re(set|fused)|unexpected EOF|temporary failure|could not resolve"
+    r"|cannot connect to|x509|did not answer in time",
+    re.IGNORECASE,
+)
+"""Failures of a pull or a build that say nothing about the image."""
 
 
 class Image(NamedTuple):
@@ -33,6 +49,8 @@ class Image(NamedTuple):
     user: str
     workdir: str
     volumes: list[str]
+    platform: str
+    """Empty unless the engine must emulate it."""
 
 
 def mount_option(kind: str, source: Path | str, target: str, read_only: bool = False) -> str:
@@ -49,19 +67,33 @@ def _qualified(name: str) -> str:
 
 
 class ContainerCli:
-    def __init__(self, name: str, program: str) -> None:
-        self.name, self.program = name, program
+    def __init__(self, name: str, program: str, info: dict[str, Any]) -> None:
+        self.name, self.program = "podman" if "host" in info else name, program
+        if host := info.get("host"):
+            self._cpus, architecture = host.get("cpus"), host.get("arch", "")
+            ignores_limits = host.get("security", {}).get("rootless") and host.get("cgroupVersion") == "v1"
+            self.controllers = set() if ignores_limits else set(host.get("cgroupControllers") or ())
+        else:
+            self._cpus, architecture = info.get("NCPU"), info.get("Architecture", "")
+            self.controllers = {name for name, key in _DOCKER_LIMITS.items() if info.get(key, True)}
+        self._architecture = _ARCHITECTURES.get(architecture, architecture)
         self._images: dict[str, Image] = {}
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @classmethod
     async def find(cls, kind: str) -> Self:
         problems = []
-        for name in [kind] if kind in ("podman", "docker") else ["podman", "docker"]:
+        usual = ["podman", "docker"] if sys.platform == "linux" else ["docker", "podman"]
+        for name in [kind] if kind in usual else usual:
             if not (program := shutil.which(name)):
                 problems.append(f"{name} is not installed")
-            elif (result := await run([program, "info"], timeout_s=60)).ok:
-                return cls(name, program)
+            elif (result := await run([program, "info", "--format={{json .}}"], timeout_s=60)).ok:
+                info = {}
+                with suppress(ValueError):
+                    info = json.loads(result.stdout)
+                if not info.get("ServerErrors"):  # With a format, Docker may exit with 0 all the same.
+                    return cls(name, program, info)
+                problems.append(f"`{name} info` fails ({info['ServerErrors'][0]})")
             else:
                 problems.append(f"`{name} info` fails ({complaint(result)})")
         raise InputError(
@@ -74,6 +106,15 @@ class ContainerCli:
         if not result.ok:
             raise SandboxError(f"`{self.name} {arguments[0]}` failed: {complaint(result)}")
         return result.stdout.decode(errors="replace").strip()
+
+    def limit_options(self, memory_mb: int, processes: int, cpus: float | None) -> list[str]:
+        """Those that this engine can keep. A rootless one may refuse to start with any other."""
+        options = {
+            "memory": [f"--memory={memory_mb}m", f"--memory-swap={memory_mb}m"],
+            "pids": [f"--pids-limit={processes}"],
+            "cpu": [f"--cpus={min(cpus, self._cpus or os.cpu_count() or 1)}"] if cpus else [],
+        }
+        return [word for name, words in options.items() if name in self.controllers for word in words]
 
     async def image(self, name: str, dockerfile: Path | None = None) -> Image:
         """Pull or build it unless the engine has it. A name then means the same image for the whole run."""
@@ -90,13 +131,33 @@ class ContainerCli:
 
     async def _obtain(self, name: str, dockerfile: Path | None) -> str:
         if dockerfile:
-            await self(
-                "build", "--force-rm", "--tag", name, "--file", str(dockerfile), str(dockerfile.parent)
-            )
+            command = [
+                "build",
+                "--force-rm",
+                "--tag",
+                name,
+                "--file",
+                str(dockerfile),
+                str(dockerfile.parent),
+            ]
         elif name.startswith("localhost/"):
             raise SandboxError(f"{self.name} has no image {name}. Build it, or correct the name.")
         else:
-            await self("pull", "--quiet", "--", name := _qualified(name))
+            command = ["pull", "--quiet", "--", name := _qualified(name)]
+        try:
+            try:
+                await self(*command)
+            except SandboxError as error:
+                if not _OTHER_PLATFORM.search(str(error)):
+                    raise
+                await self(command[0], "--platform=linux/amd64", *command[1:])  # As on Apple Silicon.
+        except SandboxError as error:
+            if not _PASSING.search(str(error)):
+                raise
+            raise UnavailableError(
+                f"An image is out of reach. {str(error).rstrip('.')}. No task was left out, and the "
+                f"images so far are kept. Try again later; against a pull limit, `{self.name} login` helps."
+            ) from error
         return name
 
     async def _inspect(self, name: str) -> Image:
@@ -104,7 +165,10 @@ class ContainerCli:
         config = found.get("Config") or {}
         env = dict(pair.split("=", 1) for pair in config.get("Env") or () if "=" in pair)
         volumes = list(config.get("Volumes") or ())
-        return Image(found["Id"], env, config.get("User") or "", config.get("WorkingDir") or "/", volumes)
+        own = found.get("Architecture")
+        platform = f"linux/{own}" if own and self._architecture not in (own, "") else ""
+        user, workdir = config.get("User") or "", config.get("WorkingDir") or "/"
+        return Image(found["Id"], env, user, workdir, volumes, platform)
 
     async def portable_python(self, source_image: str | None) -> Path:
         """The folder to mount at `portable.PLACE`: this machine's Python, or else that of an image."""

@@ -22,7 +22,8 @@ from siftloop.core.errors import SandboxError
 from siftloop.core.sandbox import Exit, Files
 from siftloop.sandbox import files, process
 from siftloop.sandbox.files import Chunk
-from siftloop.sandbox.limits import DiskWatch
+from siftloop.sandbox.limits import DiskWatch, census, raise_open_files
+from siftloop.sandbox.services import PrivateFolders
 from siftloop.transport.listener import Listener
 from siftloop.transport.rpc import MOST_READ_BYTES, Link, pump
 from siftloop.transport.tunnel import Tunnels
@@ -54,11 +55,15 @@ def _account(user: str) -> tuple[int, list[int], str]:
 class Guest:
     def __init__(self, link: Link) -> None:
         self._tunnels = Tunnels(link)
+        self._listener: Listener | None = None
+        self._private: PrivateFolders | None = None
+        """Where services are kept."""
+        self._command: process.Subprocess | None = None
         self._owners: dict[str, os.stat_result] = {}
         self._unowned: set[str] = set()
         """What we made, which goes to the next user other than root who runs a command."""
         link.offer(self.start, self.state, self.furnish, self.exec, self.stop)
-        link.offer(self.put, self.clear, self.names, self.get)
+        link.offer(self.keep_services, self.put, self.clear, self.names, self.get)
 
     async def start(self, since_ns: int | None, unowned: list[str], settings: dict[str, Any]) -> None:
         self._settings = settings
@@ -88,6 +93,9 @@ class Guest:
                 self._unowned.add(os.path.realpath(place))
         return {place: os.path.realpath(place) for place in places}
 
+    async def keep_services(self, places: list[str]) -> None:
+        self._private = PrivateFolders(places)
+
     def _write(self, folder: str, entries: Iterable[Chunk]) -> None:
         def noted() -> Iterator[Chunk]:
             for entry in entries:
@@ -103,6 +111,8 @@ class Guest:
         self._write(folder, chunks)
 
     async def clear(self, folder: str) -> None:
+        if self._private and folder in self._private.places:
+            self._private.renew(folder)
         self._write(folder, ())
         files.clear("/", files.split(folder.lstrip("/")))
 
@@ -117,6 +127,8 @@ class Guest:
         return names
 
     async def get(self, folder: str, names: set[str] | None) -> Files:
+        if self._private and not self._private.are_intact():
+            return {}
         return files.read("/", files.split(folder.lstrip("/")), None if names is None else names.__contains__)
 
     async def exec(
@@ -128,10 +140,10 @@ class Guest:
         while uid and self._unowned:
             with suppress(OSError):
                 os.lchown(self._unowned.pop(), uid, groups[0])
-        listener = port and Listener(self._tunnels.enter, socket.create_server(("127.0.0.1", port)))
         try:
-            if listener:
-                listener.listen()
+            if port and not self._listener:
+                self._listener = Listener(self._tunnels.enter, socket.create_server(("127.0.0.1", port)))
+                self._listener.listen()
             result = await process.run(
                 argv,
                 timeout_s=math.inf,
@@ -139,16 +151,22 @@ class Guest:
                 env={"HOME": home, **env},
                 output_limit=self._settings["output_limit"],
                 watch=self._watch,
+                start=self._start_command,
+                is_lasting=bool(self._private),
                 cwd=cwd,
                 preexec_fn=lambda: self._become(uid, groups),
             )
         finally:
-            await self._end_all()
-            if listener:
-                listener.close()
+            self._command = None
+            if not self._private:
+                await self._end_all()
         if self._disk.is_due() and self._disk.is_passed():
             result = process.stopped(result, "disk_mb")
         return result
+
+    def _start_command(self, argv: list[str], **options: Any) -> process.Subprocess:
+        self._command = process.Subprocess(argv, spares_group=bool(self._private), **options)
+        return self._command
 
     def _become(self, uid: int, groups: list[int]) -> None:
         with suppress(OSError):  # When memory runs out, the command is killed and not this process.
@@ -156,12 +174,16 @@ class Guest:
         with suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_FSIZE, (self._settings["disk_mb"] << 20,) * 2)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if self._private:
+            self._private.before_user_change()
         if uid or groups[0]:
             for stream in range(3):
                 os.fchown(stream, uid, groups[0])
             os.setgroups(groups)
             os.setgid(groups[0])
             os.setuid(uid)
+        if self._private:
+            self._private.after_user_change()
 
     async def _watch(self, child: process.Subprocess) -> str | None:
         with suppress(ChildProcessError):
@@ -169,19 +191,30 @@ class Guest:
                 ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             ) and ended.si_pid != child.pid:
                 os.waitpid(ended.si_pid, 0)
-        return "disk_mb" if self._disk.is_due() and self._disk.is_passed(Path("/proc")) else None
+        if self._disk.is_due() and self._disk.is_passed(Path("/proc")):
+            return "disk_mb"
+        return census(Path("/proc"), *limits) if (limits := self._settings["unenforced"]) else None
 
     async def stop(self) -> None:
+        if not self._private:
+            self.kill_all()
+        elif self._command:
+            self._command.kill_group()
+
+    def kill_all(self) -> None:
         with suppress(ProcessLookupError):
             os.kill(-1, signal.SIGKILL)
 
     async def _end_all(self) -> None:
-        await self.stop()
+        if listener := self._listener:
+            self._listener = None
+            listener.close()
+        self.kill_all()
         with suppress(ChildProcessError):
             while True:
                 if not os.waitpid(-1, os.WNOHANG)[0]:
                     await asyncio.sleep(0.001)
-                    await self.stop()
+                    self.kill_all()
 
     def give_back(self) -> None:
         """Leave what was written to host folders to their owner, and not to the container's root."""
@@ -201,7 +234,7 @@ async def _serve() -> None:
     transport, _ = await loop.connect_write_pipe(asyncio.Protocol, sys.stdout)
     guest = Guest(link := Link(transport.write))
     await pump(reader, link, "the host is gone")
-    await guest.stop()
+    guest.kill_all()
     guest.give_back()
     os._exit(0)
 
@@ -212,4 +245,5 @@ def main() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # The first process gets only the signals that it handles.
     os.umask(0o022)
+    raise_open_files()
     asyncio.run(_serve())

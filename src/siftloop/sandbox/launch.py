@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from siftloop.core.errors import SandboxError
 from siftloop.core.sandbox import Exit
@@ -29,7 +30,7 @@ channel, env, code = socket.socket(fileno=1), dict(os.environ), 0
 env.pop("LC_CTYPE", None)  # Python set it.
 ignored = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP
 while channel.send(b"%d" % code):
-    [(_, _, rights)] = channel.recvmsg(1, socket.CMSG_LEN(24), socket.MSG_CMSG_CLOEXEC)[1]
+    [(_, _, rights)] = channel.recvmsg(1, socket.CMSG_LEN(28), socket.MSG_CMSG_CLOEXEC)[1]
     words, *fds = memoryview(rights).cast("i")
     argv = [sys.argv[1], "--args", "3", "--json-status-fd", "4"]
     argv += os.pread(words, os.fstat(words).st_size, 0).split(b"\\0")
@@ -63,7 +64,11 @@ class Launcher:
         self.channel.setblocking(False)
         with closing(Output(4096)) as errors:
             with theirs:
-                streams = {"stdin": subprocess.PIPE, "stdout": theirs, "stderr": errors.writing}
+                streams: dict[str, Any] = {
+                    "stdin": subprocess.PIPE,
+                    "stdout": theirs,
+                    "stderr": errors.writing,
+                }
                 self._child = Subprocess(self._argv, env=self._env, cwd="/", **streams)
             try:
                 if not await asyncio.get_running_loop().sock_recv(self.channel, 16):
@@ -97,13 +102,18 @@ def _words_file(words: Sequence[str]) -> int:
 
 
 class BubblewrapRun:
-    """One run of bubblewrap. The options go through a file, so that tokens never show in `ps`."""
+    """One run of bubblewrap. The options go through a file, so that tokens never show in `ps`.
 
-    def __init__(self, launcher: Launcher, options: list[str]) -> None:
+    If it `may_last`, its first process can write the command's status to descriptor 5, and then live on.
+    """
+
+    def __init__(self, launcher: Launcher, options: list[str], may_last: bool = False) -> None:
         self._launcher, self._options = launcher, options
         self._loop = asyncio.get_running_loop()
         self._status = _nameless_file()
         self.ended: asyncio.Future[int] = self._loop.create_future()
+        self._exited: asyncio.Future[None] = self._loop.create_future()
+        self._pipe = os.pipe() if may_last else ()
 
     def start(self, argv: Sequence[str], stdin: int, stdout: int, stderr: int) -> "BubblewrapRun":
         if any("\0" in word for word in argv):
@@ -111,13 +121,26 @@ class BubblewrapRun:
         words, options = _words_file(argv), _words_file([*self._options, ""])
         try:
             socket.send_fds(
-                self._launcher.channel, [b"."], [words, stdin, stdout, stderr, options, self._status]
+                self._launcher.channel,
+                [b"."],
+                [words, stdin, stdout, stderr, options, self._status, *self._pipe[1:]],
             )
         finally:
             os.close(words)
             os.close(options)
         self._loop.add_reader(self._launcher.channel.fileno(), self._end)
+        if self._pipe:
+            self._loop.add_reader(self._pipe[0], self._hear_status, self._pipe[0])
         return self
+
+    def _hear_status(self, pipe: int) -> None:
+        self._loop.remove_reader(pipe)
+        if (code := os.read(pipe, 4).strip()).isdigit() and not self.ended.done():
+            self.ended.set_result(int(code))
+
+    @property
+    def is_lasting(self) -> bool:
+        return self.ended.done() and not self._exited.done()
 
     def _end(self) -> None:
         self._loop.remove_reader(self._launcher.channel.fileno())
@@ -125,10 +148,12 @@ class BubblewrapRun:
             code = int(self._launcher.channel.recv(16))
         except (OSError, ValueError):  # The launcher has died, and the box with it.
             code, self._launcher.is_lost = KILLED, True
-        self.ended.set_result(code if code >= 0 else 128 - code)
+        self._exited.set_result(None)
+        if not self.ended.done():
+            self.ended.set_result(code if code >= 0 else 128 - code)
 
     def has_run(self) -> bool:
-        return b"exit-code" in os.pread(self._status, 4096, 0)
+        return self.is_lasting or b"exit-code" in os.pread(self._status, 4096, 0)
 
     def _first_pid(self) -> int | None:
         found = re.search(rb'"child-pid": (\d+)\D', os.pread(self._status, 4096, 0))
@@ -143,11 +168,14 @@ class BubblewrapRun:
         return None
 
     async def kill(self) -> None:
-        while not self.ended.done():
+        while not self._exited.done():
             if pid := self._first_pid():
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-            await asyncio.wait([self.ended], timeout=None if pid else 0.002)
+            await asyncio.wait([self._exited], timeout=None if pid else 0.002)
 
     def close(self) -> None:
-        os.close(self._status)
+        if self._pipe:
+            self._loop.remove_reader(self._pipe[0])
+        for fd in self._status, *self._pipe:
+            os.close(fd)

@@ -1,6 +1,7 @@
 """Limits that are kept by watching: the disk always, memory and processes where there is no cgroup."""
 
 import os
+import resource
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from siftloop.core.errors import SandboxError
 from siftloop.sandbox import files
 
 _FULL_BELOW = 8 << 20
+_OPEN_FILES = 10_240
 
 
 class DiskFullError(SandboxError):
@@ -22,6 +24,16 @@ def host_errors() -> Iterator[None]:
         yield
     except OSError as error:
         raise SandboxError(f"The sandbox failed on this machine: {error}.") from error
+
+
+def raise_open_files() -> None:
+    """The usual 1,024, which Docker 29 also sets, is less than one agent's connections may take."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        if 0 < soft < _OPEN_FILES:
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (hard if 0 < hard < _OPEN_FILES else _OPEN_FILES, hard)
+            )
 
 
 class DiskWatch:

@@ -45,9 +45,13 @@ async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
 
 
 class Output:
-    """Collects a pipe, and keeps only its two ends past `limit` bytes."""
+    """Collects a pipe, and keeps only its two ends past `limit` bytes.
 
-    def __init__(self, limit: int) -> None:
+    One that `is_lasting` is read even after `close`, or a service would die when it next prints.
+    """
+
+    def __init__(self, limit: int, is_lasting: bool = False) -> None:
+        self._is_lasting = is_lasting
         self._half, self._cut = max(limit // 2, 1), 0
         self._head, self._tail = bytearray(), bytearray()
         self._reading, self.writing = os.pipe()
@@ -69,9 +73,20 @@ class Output:
         return bool(data)
 
     def close(self) -> None:
+        os.close(self.writing)
+        if self._is_lasting:
+            self._loop.add_reader(self._reading, self._discard)
+        else:
+            self._end()
+
+    def _discard(self) -> None:
+        with suppress(BlockingIOError):
+            if not os.read(self._reading, CHUNK):
+                self._end()
+
+    def _end(self) -> None:
         self._loop.remove_reader(self._reading)
         os.close(self._reading)
-        os.close(self.writing)
 
     def drain(self) -> bytes:
         for _ in range(32):  # More than a pipe holds, yet finite if a writer got away.
@@ -115,7 +130,8 @@ class Input:
 class Subprocess:
     """A process in a session of its own, so that the terminal and its Ctrl-C stay out of reach."""
 
-    def __init__(self, argv: Sequence[str], **options: Any) -> None:
+    def __init__(self, argv: Sequence[str], spares_group: bool = False, **options: Any) -> None:
+        self._spares_group = spares_group
         self.popen = subprocess.Popen(argv, start_new_session=True, **options)
         self.pid = self.popen.pid
         self._loop = asyncio.get_running_loop()
@@ -136,15 +152,18 @@ class Subprocess:
         if (code := self.popen.poll()) is None:
             self._loop.call_later(0.005, self._poll)
         else:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
+            if not self._spares_group:
+                self.kill_group()
             self.ended.set_result(code if code >= 0 else 128 - code)
 
     async def kill(self) -> None:
         if not self.ended.done():
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
+            self.kill_group()
             await asyncio.wait([self.ended])
+
+    def kill_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
 
 
 async def supervise(
@@ -179,13 +198,14 @@ async def run(
     excused_s: Callable[[], Awaitable[float]] | None = None,
     watch: Callable[[Any], Awaitable[str | None]] | None = None,
     start: Callable[..., Any] = Subprocess,
+    is_lasting: bool = False,
     **options: Any,
 ) -> Exit:
     """Run to the end, or until `watch` names a limit that is passed. `options` are those of `Popen`."""
     with (
         closing(Input(stdin)) as feed,
-        closing(Output(output_limit)) as out,
-        closing(Output(output_limit)) as err,
+        closing(Output(output_limit, is_lasting)) as out,
+        closing(Output(output_limit, is_lasting)) as err,
     ):
         try:
             child: Running = start(

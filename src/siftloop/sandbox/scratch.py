@@ -25,10 +25,19 @@ _PREFIX = "siftloop-box-"
 _JANITOR = 'read -r _ || exec "$0" -P -m siftloop.sandbox.scratch "$1"'
 
 
+def is_shared(path: Path) -> bool:
+    """Whether every container engine can mount it."""
+    return sys.platform == "linux" or path.is_relative_to(Path.home().resolve())
+
+
 def _parent() -> Path:
     """/tmp is often held in memory, so /var/tmp comes first unless the user chose."""
     on_disk = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
-    return Path("/var/tmp" if on_disk else os.environ.get("TMPDIR") or tempfile.gettempdir()).resolve()
+    usual = Path("/var/tmp" if on_disk else os.environ.get("TMPDIR") or tempfile.gettempdir()).resolve()
+    if is_shared(usual):
+        return usual
+    (own := Path.home().resolve() / ".cache/siftloop-tmp").mkdir(parents=True, exist_ok=True)
+    return own
 
 
 class Scratch:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 
 from siftloop.core.errors import GradingError, SandboxError, TooLargeError
+from siftloop.core.sandbox import UnavailableError
 from siftloop.core.tasks import Task
 
 _MOST_NAMED = 100
@@ -16,7 +17,8 @@ async def vet(
 ) -> dict[str, str]:
     """Why each task that fails its check does so, by id. One task runs on each core.
 
-    A sandbox's failure stops them all, unless tasks have their `own_images`, which may be to blame.
+    A sandbox's failure stops them all, unless tasks have their `own_images`, which may be to blame. An
+    image that is only out of reach for now stops them too.
     """
     slots, left_out = asyncio.Semaphore(min(os.cpu_count() or 1, _MOST_AT_ONCE)), {}
     faults = (GradingError, TooLargeError, *[SandboxError] * own_images)
@@ -25,6 +27,8 @@ async def vet(
         async with slots:
             try:
                 await check(task)
+            except UnavailableError:
+                raise
             except faults as error:
                 left_out[task.id] = str(error)
 

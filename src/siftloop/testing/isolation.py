@@ -8,8 +8,28 @@ import socket
 import pytest
 
 from siftloop.core.errors import InputError
-from siftloop.core.sandbox import AGENT, BoxSpec, Mount
+from siftloop.core.sandbox import AGENT, OUT, BoxSpec, File, Mount
 from siftloop.testing.boxes import CONNECT, SandboxFixtures, python, sh
+
+SERVICE = """
+import glob, os, socket, subprocess
+server = socket.create_server(("127.0.0.1", 0))
+with open("/out/port", "w") as port:
+    port.write(str(server.getsockname()[1]))
+connection, seen = server.accept()[0], False
+print("A service keeps its output." * 9999, flush=True)
+subprocess.run("umount -l /secret /logs/result; rmdir /secret; mv /logs/result /logs/moved", shell=True)
+for user in (None, 65534):
+    try:
+        user and (os.setgid(user), os.setuid(user))
+    except OSError:
+        pass
+    for root in ("", *glob.glob("/proc/*/root")):
+        seen |= os.path.exists(f"{root}/secret/answer")
+        subprocess.run(f"echo 1 >{root}/logs/result/forged", shell=True)
+connection.recv(5)
+connection.sendall(b"seen!" if seen else b"blind")
+"""
 
 
 class IsolationContract(SandboxFixtures):
@@ -59,6 +79,24 @@ class IsolationContract(SandboxFixtures):
             assert (await sh(box, "cat log")).stdout == b"none\ngateway\nopen\ngateway\nnone\n"
         server.close()
         assert reached == [b"", b"HELLO\n", b"HELLO\nother\n", b"HELLO\n", b""]
+
+    @pytest.mark.parametrize("tester", [None, "nobody"])
+    async def test_a_service_lives_on_but_cannot_reach_a_renewed_folder(self, sandbox, tester):
+        if not getattr(sandbox, "keeps_services", False):
+            pytest.skip("This sandbox keeps no services.")
+        spec = BoxSpec(writable=("/secret", "/logs", "/logs/result"), keeps_services=True)
+        async with sandbox.open(spec) as box:
+            await box.put(OUT, {"service.py": File(SERVICE.encode())})
+            start = "nohup python3 -S /out/service.py & until [ -s /out/port ]; do sleep 0.02; done; exit 3"
+            assert (await sh(box, start, network="gateway")).code == 3
+            assert (await sh(box, "sleep 60", timeout_s=0.1)).timed_out
+            for folder in ("/secret", "/logs/result"):
+                await box.clear(folder)
+            await box.put("/secret", {"answer": File(b"42")})
+            address = f"127.0.0.1:{(await box.get(OUT))['port'].data.decode()}"
+            script = 'cat /secret/answer; python3 -Sc "$1" "$2"; echo 0 >/logs/result/own'
+            assert (await sh(box, script, CONNECT, address, user=tester)).stdout == b"42blind\n"
+            assert await box.get("/logs/result") == {"own": File(b"0\n")}
 
     async def test_read_only_shows_a_toolchain_but_never_the_tasks(self, opener, tmp_path):
         (tool := tmp_path / "tools/bin/greet").parent.mkdir(parents=True)
