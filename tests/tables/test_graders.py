@@ -1,14 +1,15 @@
 import json
 import re
+from contextlib import nullcontext
 
 import pytest
 
 from siftloop.core.config import SandboxConfig
 from siftloop.core.errors import GradingError, InputError
-from siftloop.core.sandbox import Exit
+from siftloop.core.sandbox import BoxSpec, Exit
 from siftloop.core.tasks import Attempt
 from siftloop.sandbox.choose import open_sandbox
-from siftloop.tasks.catalog import needs_grader_model
+from siftloop.tasks.catalog import asked_roles
 from siftloop.tasks.split import tasks_digest
 
 
@@ -17,9 +18,10 @@ def row(expected):
 
 
 async def grade(loaded, printed, sandbox=None, ask=None):
-    """With no box: a table's grader has no business in the agent's."""
-    attempt = Attempt(None, Exit(0, printed.encode()), sandbox, ask)
-    return await loaded.benchmark.grade(loaded.tasks[0], attempt)
+    async with sandbox.open(BoxSpec()) if sandbox else nullcontext() as box:
+        return await loaded.benchmark.grade(
+            loaded.tasks[0], Attempt(box, Exit(0, printed.encode()), sandbox, ask)
+        )
 
 
 @pytest.fixture
@@ -66,7 +68,7 @@ async def test_comparing_graders(load, keys, expected, right, wrong):
         right = [*right, (await loaded.benchmark.solve(loaded.tasks[0], None)).stdout.decode()]
     scores = {printed: (await grade(loaded, printed)).items["t"] for printed in right + wrong}
     assert scores == dict.fromkeys(right, 1) | dict.fromkeys(wrong, 0)
-    assert not needs_grader_model(loaded.benchmark)
+    assert not asked_roles(loaded.benchmark)
 
 
 async def test_labels_that_cannot_all_be_met_are_pointed_out(load):
@@ -111,7 +113,7 @@ async def test_a_command_that_gives_no_score_gets_none(load, sandbox, script):
 
 
 def replying(reply, heard=None):
-    async def ask(system, user):
+    async def ask(system, user, schema):
         if heard is not None:
             heard.extend([system, user])
         return reply
@@ -129,7 +131,7 @@ async def test_a_model_sees_the_answer_only_as_quoted_material(load):
     mark, quoted = re.search(r"<answer-(\w+)>\n(.*)\n</answer-\1>", user).groups()
     assert json.loads(quoted) == answer
     assert mark in system and "Be {kind}." in system and "SYSTEM" not in system
-    assert needs_grader_model(loaded.benchmark)
+    assert asked_roles(loaded.benchmark)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +141,6 @@ async def test_a_model_sees_the_answer_only_as_quoted_material(load):
         "Great: 10/10",
         '{"score": 7}',
         '{"score": NaN}',
-        '{"score": "1"}',
         '{"reason": "fine"}',
         '<think>\n{"score": 0.9}',
         '{"score": 0}\n{"score": 0.9}',

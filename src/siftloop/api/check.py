@@ -29,7 +29,7 @@ from siftloop.engine.evaluation import run_trials
 from siftloop.jobs.sessions import JobSessions, open_sessions
 from siftloop.jobs.worker import Report
 from siftloop.strategies.catalog import make_strategy
-from siftloop.tasks.catalog import needs_grader_model
+from siftloop.tasks.catalog import asked_roles
 
 MODEL_PATIENCE_S = 90
 CAP_SHARE, MOST_CAP_USD = 0.05, 1.0
@@ -231,7 +231,7 @@ class _Checker:
         compares = task_set.kind == "table" and self.runtime.config.tasks.grader not in ("command", "model")
         if compares or task_set.kind in _EXAMINED_WHEN_PREPARED:
             return
-        some = tasks[: TRIALS if needs_grader_model(task_set.benchmark) else MOST_EXAMINED]
+        some = tasks[: TRIALS if asked_roles(task_set.benchmark) else MOST_EXAMINED]
         deadline, (_, solved, untouched) = time.monotonic() + EXAMINE_S, self.engine.state.search.candidates
         sides = [untouched.id, solved.id]
         await run_trials(self.engine, sides, some, stop=lambda: time.monotonic() > deadline)

@@ -26,12 +26,12 @@ from siftloop.core.sandbox import Files
 from siftloop.core.state import RunState
 from siftloop.gateway.secrets import MASK
 from siftloop.store.archive import Archive
-from siftloop.tasks.split import split_tasks, tasks_digest
+from siftloop.tasks.split import split_tasks, tasks_digest, without_exposed
 
 JOB_SHARE = 0.1
 JOB_SHARE_WITH_FEW_TASKS = 0.5
 
-_FIRST_RELEASE = ("allow_exposed_labels",)
+_FIRST_RELEASE = ("allow_exposed_labels", "literal")
 """Keys of `[tasks]` that every run records. One that lacks them began when they were in effect true."""
 _MAY_CHANGE = (
     *(
@@ -60,6 +60,7 @@ async def make_plan(runtime: Runtime) -> Plan:
     config, task_set = runtime.config, runtime.task_set
     # Split first, so that every machine holds out the same tasks, whichever it can grade.
     split = split_tasks(task_set.tasks, task_set.others, config.tasks)
+    split = without_exposed(split, runtime.exposed)
     runtime.warnings += split.warnings
     left_out = await runtime.prepare(dict.fromkeys(split.search + split.held_out))
     runtime.warnings += describe_left_out(left_out)
@@ -285,7 +286,9 @@ def _effective(config: Config) -> dict[str, Any]:
     """With the grader's model spelt out, since it may follow the judge's."""
     data = config.model_dump(mode="json", exclude={"folder"})
     grader = config.models.of("grader") if config.tasks.grader == "model" else None
-    data["models"]["grader"] = grader and grader.model_dump(mode="json")
+    user = config.models.of("user") if config.tasks.columns.user else None
+    for role, model in (("grader", grader or config.models.grader), ("user", user)):
+        data["models"][role] = model and model.model_dump(mode="json")
     return data
 
 

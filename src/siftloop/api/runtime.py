@@ -3,10 +3,11 @@
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from siftloop.api.exposure import without_answers
 from siftloop.core.cache import digest
 from siftloop.core.config import AgentConfig, Config, Role, SearchConfig
 from siftloop.core.config_file import dump_config, load_config, parse_config
@@ -36,7 +37,7 @@ from siftloop.sandbox.scratch import temporary_folder
 from siftloop.store.archive import Archive
 from siftloop.store.journal import Journal
 from siftloop.store.source import check_data, read_source
-from siftloop.tasks.catalog import TaskSet, completed, load_tasks, needs_grader_model
+from siftloop.tasks.catalog import TaskSet, asked_roles, completed, load_tasks
 
 ConfigSource = Config | Path | str | Mapping[str, Any]
 Watch = Callable[[Engine], None]
@@ -94,6 +95,8 @@ class Runtime:
     sources: Sources
     warnings: list[str]
     scratch: Path
+    exposed: set[str] = field(default_factory=set)
+    """The held-out tasks whose answers stand in an agent that was read."""
 
     async def prepare(self, ids: Collection[str]) -> Mapping[str, str]:
         """Do the tasks' shared work. Gives the reason for each that cannot be graded here."""
@@ -118,8 +121,10 @@ class Runtime:
                     f"{name} in the agent's folder holds one of your keys, which would reach the archive and "
                     "the models. Remove the key, or list the file in .gitignore."
                 )
-        self.warnings += warnings
-        return files
+        exposure = without_answers(files, agent_of(self.config), self.task_set, self.config.tasks, agent.path)
+        self.warnings += warnings + exposure.warnings
+        self.exposed |= exposure.tasks
+        return exposure.files
 
     async def require_start(self, commit: str, tasks: Sequence[str]) -> None:
         async with open_sessions(self.gateway, "agent", _no_money(), dry=True) as sessions:
@@ -192,8 +197,7 @@ async def open_runtime(
 ) -> AsyncIterator[Runtime]:
     task_set = load_tasks(config.tasks, config.folder)
     tasks = {task.id: task for task in (*task_set.tasks, *(task_set.others or ()))}
-    if needs_grader_model(task_set.benchmark):
-        roles = [*roles, "grader"]
+    roles = [*roles, *asked_roles(task_set.benchmark)]
     hidden = (*task_set.paths, *([run.resolve()] if run else []))
     needs_images = any(task.needs_image for task in tasks.values())
     sources, warnings = Sources(archive), list[str]()

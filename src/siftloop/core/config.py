@@ -23,7 +23,7 @@ Positive = Annotated[float, Field(gt=0)]
 Dollars = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0)]
-Role = Literal["agent", "improver", "judge", "strong_judge", "grader"]
+Role = Literal["agent", "improver", "judge", "strong_judge", "grader", "user"]
 
 
 class Section(BaseModel):
@@ -90,6 +90,8 @@ class Columns(Section):
     expected: str = "expected"
     group: str | Literal[False] | None = None
     slice: str | None = None
+    files: str | Annotated[list[str], Field(min_length=1)] | None = None
+    user: str | None = None
 
 
 class TasksConfig(Section):
@@ -104,13 +106,16 @@ class TasksConfig(Section):
     timeout_s: Positive | None = None
     lower_is_better: bool = False
     metric: str | None = None
-    grader: Literal["exact", "contains", "number", "regex", "json", "command", "model"] = "exact"
+    grader: Literal["exact", "contains", "number", "regex", "json", "command", "python", "model"] = "exact"
     columns: Columns = Columns()
     answer: str | None = None
     tolerance: Dollars | None = None
     command: Command | None = None
+    function: str | None = None
     files: list[LocalPath] = []
     rubric: str | None = None
+    max_turns: Count = 10
+    literal: bool = False
     network: Literal["none", "tests", "open"] = "tests"
     setup: Command | None = None
     allow_exposed_labels: bool = False
@@ -154,6 +159,7 @@ class ModelsConfig(Section):
     judge: ModelConfig | None = None
     strong_judge: ModelConfig | None = None
     grader: ModelConfig | None = None
+    user: ModelConfig | None = None
 
     def of(self, role: Role) -> ModelConfig | None:
         improver = self.improver or self.agent
@@ -164,6 +170,7 @@ class ModelsConfig(Section):
             "judge": judge,
             "strong_judge": self.strong_judge,
             "grader": self.grader or judge,
+            "user": self.user or self.grader or judge,
         }[role]
 
 

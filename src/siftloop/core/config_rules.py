@@ -1,11 +1,12 @@
 """Rules that span keys, so that no key is accepted and then ignored."""
 
 import re
+from contextlib import suppress
 
 from siftloop.core.config import AgentConfig, Config, Section, TasksConfig
 from siftloop.core.errors import InputError
 
-GRADER_KEYS = {"tolerance": "number", "command": "command", "files": "command", "rubric": "model"}
+GRADER_KEYS = {"tolerance": "number", "command": "command", "function": "python", "rubric": "model"}
 """The one grader that reads each key."""
 _ENTRY = re.compile(r"[\w.-]+(?<!\.py):\w+(\.\w+)*")
 
@@ -23,6 +24,8 @@ def check_rules(config: Config) -> None:
         raise InputError("improver.cli cannot go with improver.command or improver.self. Keep one of them.")
     _check_tasks(tasks := config.tasks)
     maybe_asked = tasks.grader == "model" or tasks.benchmark is not None or tasks.path.is_dir()
+    maybe_asked |= bool(tasks.columns.user) or _may_hold_assertions(tasks)
+    _only_if(config.models, "models.user", bool(tasks.columns.user or tasks.benchmark), "tasks.columns.user")
     _only_if(config.models, "models.grader", maybe_asked, 'tasks.grader = "model"')
     for role, model in config.models:
         if model:
@@ -56,8 +59,13 @@ def _check_agent(agent: AgentConfig) -> None:
 def _check_tasks(tasks: TasksConfig) -> None:
     for name, grader in GRADER_KEYS.items():
         _only_if(tasks, f"tasks.{name}", tasks.grader == grader, f'tasks.grader = "{grader}"')
+    has_program = tasks.grader in ("command", "python") or _may_hold_assertions(tasks)
+    _only_if(tasks, "tasks.files", has_program, 'tasks.grader = "command" or "python"')
     if tasks.grader == "command" and not tasks.command:
         raise InputError('tasks.grader = "command" needs tasks.command, such as ["python3", "grade.py"].')
+    if tasks.grader == "python" and not tasks.function:
+        raise InputError('tasks.grader = "python" needs tasks.function, such as "evals.grade:score".')
+    _only_if(tasks, "tasks.max_turns", bool(tasks.columns.user), "tasks.columns.user")
     if tasks.grader == "model" and not (tasks.rubric or "").strip():
         raise InputError('tasks.grader = "model" needs tasks.rubric: say what a good answer is.')
     if tasks.holdout == "rest" and tasks.only is None:
@@ -66,6 +74,13 @@ def _check_tasks(tasks: TasksConfig) -> None:
         )
     if tasks.only == []:
         raise InputError("tasks.only is empty, so it selects no task. Remove it to use every task.")
+
+
+def _may_hold_assertions(tasks: TasksConfig) -> bool:
+    """As promptfoo's tests do, which bring their own graders."""
+    with suppress(OSError), tasks.path.open("rb") as file:
+        return bool(re.search(rb"""__expected|\b(assert|tests)["']?:""", file.read(2**16)))
+    return False
 
 
 def _only_if(section: Section, key: str, used: bool, condition: str) -> None:

@@ -29,6 +29,10 @@ class GradingError(SiftloopError):
     """A grader gave no score."""
 
 
+class GraderFaultError(GradingError):
+    """The grader failed, as when its model's reply is unreadable. It never counts against the agent."""
+
+
 class OutOfMoneyError(SiftloopError):
     """The run's money cannot cover a call, even after every other call has settled."""
 

@@ -3,14 +3,41 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
 from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Network, Sandbox
 
-Ask = Callable[[str, str], Awaitable[str]]
-"""Sends a system and a user message to a model, at the job's expense, and gives the reply's text."""
+SHARED = "shared/"
+"""Starts the name of an asset that is no secret, so that the agent's own folder may hold it too."""
+
+Message = dict[str, Any]
+"""With a `role` and a `content`."""
+
+Turn = Callable[[str], Awaitable[Exit]]
+"""Runs the agent once in its workspace, on a list of messages as JSON."""
+
+
+class Ask(Protocol):
+    async def __call__(self, system: str, user: str, schema: dict[str, Any] | None = None, /) -> str:
+        """A model's reply, at the job's expense, in the form of a JSON `schema` where its server offers that.
+
+        Raises `GraderFaultError` if there is none, as when a content filter refuses the request.
+        """
+
+
+class Activity(NamedTuple):
+    """What an agent did on its way to the answer."""
+
+    calls: Sequence[dict[str, Any]] = ()
+    """The tools that its model called: each one's `name`, `arguments` and any `result`."""
+    usd: float = 0.0
+    seconds: float = 0.0
+
+
+async def _no_activity() -> Activity:
+    return Activity()
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -58,6 +85,8 @@ class Setting:
     user: str | None = None
     graded_after_failure: bool = False
     """Grade what a crashed or timed-out agent left, instead of failing it outright."""
+    interact: Callable[[Turn, Ask], Awaitable[list[Message]]] | None = None
+    """Holds a conversation in place of the one run, and gives its messages. Its `Ask` is `[models.user]`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +99,11 @@ class Attempt:
     """For grading in a fresh box."""
     ask: Ask
     """Reaches `[models.grader]`."""
+    activity: Callable[[], Awaitable[Activity]] = _no_activity
+    messages: Sequence[Message] = ()
+    """What `Setting.interact` gave."""
+    by_user: bool = False
+    """The agent is the user's own, and no model's change to it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +142,9 @@ class Benchmark(Protocol):
     - `Settings`: a `Section` that is read from `[tasks.custom]`, and given as a second argument.
     - `config_keys`: the grading keys of `[tasks]` that it reads. The rest are then refused.
     - `asks_model`: true if grading calls `Attempt.ask`.
+    - `asks_user`: true if `Setting.interact` asks a simulated user.
+    - `sources`: further files that hold its tasks, and that no agent may see. It is read after `load`.
+    - `reveals(tasks, files, folder)`: the names of those of an agent's files that give solutions away.
     - `prepares_together`: true if `prepare` must see all tasks at once, also on a cluster's node.
     - `config_folder`: if present, it is set to the configuration's folder.
     - `complete(config)`: a static method that adds what a set in a folder implies, such as its own agent.

@@ -7,10 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from siftloop.core.config import Role
-from siftloop.core.endings import Fault
+from siftloop.core.endings import Ending, Fault
+from siftloop.core.errors import GraderFaultError
 from siftloop.core.money import Account
+from siftloop.core.tasks import Activity
 from siftloop.gateway.server import Gateway
 from siftloop.gateway.session import Session, SessionEnded
+from siftloop.gateway.transcript import tool_calls
 from siftloop.jobs.worker import Order, Report, Worker
 
 
@@ -25,10 +28,18 @@ class JobSessions:
     async def excused_s(self) -> float:
         return self.main.excused_s
 
-    async def ask(self, system: str, user: str) -> str:
-        async with self.gateway.open("grader", self._account) as grading:
+    async def ask(
+        self, system: str, user: str, schema: dict[str, Any] | None = None, role: Role = "grader"
+    ) -> str:
+        async with self.gateway.open(role, self._account) as grading:
             self._grading.append(grading)
-            return await grading.ask(system, user)
+            if reply := await grading.ask(system, user, schema):
+                return reply
+        cause = grading.calls[-1].note if grading.calls else ""
+        raise GraderFaultError(f"[models.{role}] gave no reply. {cause}".strip())
+
+    async def activity(self) -> Activity:
+        return Activity(tool_calls(self.main.calls), sum(call.usd for call in self.main.calls))
 
     async def send(self, order: Order, worker: Worker) -> Report:
         """Have an order carried out with this job's tokens."""
@@ -62,8 +73,13 @@ class JobSessions:
         return tuple(warning for session in (self.main, *self._grading) for warning in session.warnings)
 
     def _fault(self) -> Fault | None:
-        ended = (session.fault for session in (self.main, *self._grading))
-        return next((fault.result() for fault in ended if fault.done() and not fault.cancelled()), None)
+        for session in (self.main, *self._grading):
+            if session.fault.done() and not session.fault.cancelled():
+                fault = session.fault.result()
+                if session is not self.main and fault.ending == Ending.OVER_JOB_CAP:
+                    return Fault(Ending.GRADER_FAILED, f"[models.{session.role}] was cut off. {fault.detail}")
+                return fault
+        return None
 
 
 @asynccontextmanager

@@ -1,15 +1,17 @@
 """One agent on one task, from top to bottom: pose it, run the agent, grade what it left."""
 
 import math
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from siftloop.core.endings import Ending
-from siftloop.core.errors import GradingError, SiftloopError, TooLargeError, describe_bug
+from siftloop.core.errors import GraderFaultError, GradingError, SiftloopError, TooLargeError, describe_bug
 from siftloop.core.jobs import REFERENCE, UNTOUCHED, Checked, Scored
 from siftloop.core.sandbox import Box, BoxSpec, Exit
-from siftloop.core.tasks import Attempt, Grade, Setting, Task
+from siftloop.core.tasks import Activity, Attempt, Grade, Message, Setting, Task
 from siftloop.environments.agent import AgentEnvironment
 from siftloop.jobs.launch import Launch, report_exit, run_agent
 from siftloop.jobs.overlay import laid_over
@@ -80,19 +82,20 @@ class _TrialRun:
             agent_program(self.worker.config).added_to(agent.added_to(setting.box)) if agent else setting.box
         )
         async with self._posed(setting, spec) as box:
-            exit, report = await self._attempt(box, setting, agent)
+            attempt, report = await self._attempt(box, setting, agent)
             report.trace.expected = task.expected
-            if self.order.start_only or not (exit.ok or setting.graded_after_failure):
+            if self.order.start_only or not (attempt.exit.ok or setting.graded_after_failure):
                 return report
             try:
-                grade = await self._grade_fairly(setting, box, exit)
+                grade = await self._grade_fairly(setting, attempt)
             except GradingError as error:
                 return Report(Ending.GRADER_FAILED, str(error), report.trace)
         if isinstance(grade, str):
             return Report(Ending.BROKE_GRADING, f"What it left could not be graded: {grade}", report.trace)
         if grade.failure and report.ending == Ending.OK:
             report.ending, report.detail = Ending.BROKE_GRADING, grade.failure
-        report.result = Scored(dict(grade.items), {item: dict(each) for item, each in grade.metrics.items()})
+        metrics = {item: dict(each) for item, each in grade.metrics.items()}
+        report.result = Scored(dict(grade.items), metrics, label=grade.label)
         trace = report.trace
         trace.feedback, trace.work, trace.private = grade.feedback, dict(grade.work), dict(grade.private)
         return report
@@ -108,12 +111,12 @@ class _TrialRun:
 
     async def _attempt(
         self, box: Box, setting: Setting, agent: AgentEnvironment | None
-    ) -> tuple[Exit, Report]:
+    ) -> tuple[Attempt, Report]:
         task, config = self.order.task, self.worker.config
         timeout_s = config.tasks.timeout_s or task.timeout_s or DEFAULT_TIMEOUT_S
         if not (agent and config.agent and self.order.commit):
             exit = Exit(0) if self.order.idle else await self.worker.benchmark.solve(task, box)
-            return exit, report_exit(exit, task.instruction, timeout_s)
+            return self._left(box, exit), report_exit(exit, task.instruction, timeout_s)
         launch = Launch(
             program=agent_program(config),
             instruction=task.instruction,
@@ -127,16 +130,46 @@ class _TrialRun:
         async with laid_over(
             box, await self.worker.read_commit(self.order.commit) if patterns else {}, patterns
         ):
-            return await run_agent(box, launch, self.order, self.client)
+            return await self._run(box, setting, launch)
 
-    async def _grade_fairly(self, setting: Setting, box: Box, exit: Exit) -> Grade | str:
+    async def _run(self, box: Box, setting: Setting, launch: Launch) -> tuple[Attempt, Report]:
+        """Once, or once for each turn of a conversation."""
+        turns, seconds, messages = list[tuple[Exit, Report]](), 0.0, list[Message]()
+
+        async def turn(instruction: str) -> Exit:
+            nonlocal seconds
+            started = time.monotonic()
+            turns.append(
+                await run_agent(box, replace(launch, instruction=instruction), self.order, self.client)
+            )
+            seconds += time.monotonic() - started
+            return turns[-1][0]
+
+        async def activity() -> Activity:
+            return (await self.client.activity())._replace(seconds=seconds)
+
+        if setting.interact and not self.order.start_only:
+            messages = await setting.interact(turn, partial(self.client.ask, role="user"))
+        else:
+            await turn(launch.instruction)
+        exit, report = turns[-1]
+        report.trace.stderr = "".join(each.trace.stderr for _, each in turns)
+        if exit.ok:  # After a failure, the trace keeps the messages that led to it.
+            report.trace.instruction = launch.instruction
+        left = replace(self._left(box, exit), activity=activity, messages=messages)
+        return replace(left, by_user=not self.order.ancestor), report
+
+    def _left(self, box: Box, exit: Exit) -> Attempt:
+        return Attempt(box, exit, self.worker.sandbox, self.client.ask)
+
+    async def _grade_fairly(self, setting: Setting, attempt: Attempt) -> Grade | str:
         """The grade, or why the agent's work broke a grader that is seen to work on this task."""
-        if isinstance(first := await self._grade_or_error(box, exit), Grade):
+        if isinstance(first := await self._grade_or_error(attempt), Grade):
             return first
         if not await self._grader_works(setting):
             raise first
         # The first failure may have been the grader's bad luck.
-        second = await self._grade_or_error(box, exit)
+        second = await self._grade_or_error(attempt)
         if isinstance(second, Grade):
             return second
         return str(second) if isinstance(second, SiftloopError) else describe_bug(second)
@@ -144,17 +177,19 @@ class _TrialRun:
     async def _grader_works(self, setting: Setting) -> bool:
         """On the untouched task, or else on its solution, since some graders break on every wrong answer."""
         async with self._posed(setting, setting.box) as untouched:
-            if isinstance(await self._grade_or_error(untouched, Exit(0)), Grade):
+            if isinstance(await self._grade_or_error(self._left(untouched, Exit(0))), Grade):
                 return True
         with suppress(GradingError, NotImplementedError):
             async with self._posed(setting, setting.box) as solved:
                 exit = await self.worker.benchmark.solve(self.order.task, solved)
-                return isinstance(await self._grade_or_error(solved, exit), Grade)
+                return isinstance(await self._grade_or_error(self._left(solved, exit)), Grade)
         return False
 
-    async def _grade_or_error(self, box: Box, exit: Exit) -> Grade | Exception:
+    async def _grade_or_error(self, attempt: Attempt) -> Grade | Exception:
         try:
-            return await self._grade(box, exit)
+            return await self._grade(attempt)
+        except GraderFaultError:
+            raise
         except (GradingError, TooLargeError) as error:
             return error
         except (SiftloopError, OSError):
@@ -162,11 +197,9 @@ class _TrialRun:
         except Exception as error:
             return error
 
-    async def _grade(self, box: Box, exit: Exit) -> Grade:
+    async def _grade(self, attempt: Attempt) -> Grade:
         task = self.order.task
-        grade = await self.worker.benchmark.grade(
-            task, Attempt(box, exit, self.worker.sandbox, self.client.ask)
-        )
+        grade = await self.worker.benchmark.grade(task, attempt)
         for item in () if grade.failure else task.items or (task.id,):
             if not math.isfinite(grade.items.get(item, math.nan)):
                 raise GradingError(f"The grader gave no finite score for {item}.")

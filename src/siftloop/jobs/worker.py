@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from siftloop.core.config import Config
+from siftloop.core.config import Config, Role
 from siftloop.core.endings import Ending
 from siftloop.core.errors import GradingError, SandboxError, SiftloopError, TooLargeError, describe_bug
 from siftloop.core.jobs import Result
 from siftloop.core.sandbox import BoxSpec, Files, Sandbox
-from siftloop.core.tasks import Benchmark
+from siftloop.core.tasks import Activity, Benchmark
 from siftloop.core.trace import Trace
 from siftloop.environments.agent import AgentEnvironment
 from siftloop.environments.cache import EnvironmentCache
@@ -43,8 +43,13 @@ class SessionClient(Protocol):
     async def excused_s(self) -> float:
         """How long the agent has waited on providers so far."""
 
-    async def ask(self, system: str, user: str) -> str:
-        """Ask the grader's model."""
+    async def ask(
+        self, system: str, user: str, schema: dict[str, Any] | None = None, role: Role = "grader"
+    ) -> str:
+        """Ask the grader's model, or the simulated user's."""
+
+    async def activity(self) -> Activity:
+        """The agent's tool calls and its cost so far."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from siftloop.core.config import Config, TasksConfig
+from siftloop.core.config import Config, Role, TasksConfig
 from siftloop.core.config_file import settings_of
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.plugins import find_class
-from siftloop.core.tasks import Benchmark, Task
+from siftloop.core.tasks import SHARED, Benchmark, Task
 from siftloop.core.text_file import read_text
 
 KINDS = {
@@ -28,7 +28,7 @@ reads files goes before it, and one that reads folders after it."""
 
 KIND_KEYS = frozenset(
     {"grader", "columns", "answer", "tolerance", "command", "files", "rubric", "setup"}
-    | {"metric", "lower_is_better", "network"}
+    | {"metric", "lower_is_better", "network", "function", "max_turns"}
 )
 """Keys of `[tasks]` that a built-in kind takes only if its class lists them in `config_keys`."""
 
@@ -60,6 +60,7 @@ def load_tasks(config: TasksConfig, folder: Path) -> TaskSet:
             raise InputError(f"tasks.holdout is a {second} set and tasks.path a {kind} set. Use one kind.")
         others = _apart_from(tasks, _load(benchmark, config.holdout))
         sources.append(config.holdout)
+    sources += getattr(benchmark, "sources", ())
     return TaskSet(kind, benchmark, tasks, others, _hidden(sources, [*everything, *(others or ())]))
 
 
@@ -87,9 +88,10 @@ def make_benchmark(name: str, config: TasksConfig, folder: Path) -> Benchmark:
     return benchmark
 
 
-def needs_grader_model(benchmark: Benchmark) -> bool:
-    """Whether grading calls `Attempt.ask`. A benchmark says so with a true `asks_model`."""
-    return bool(getattr(benchmark, "asks_model", False))
+def asked_roles(benchmark: Benchmark) -> list[Role]:
+    """The models that it asks. It says so with a true `asks_model` or `asks_user`."""
+    flags: dict[Role, str] = {"grader": "asks_model", "user": "asks_user"}
+    return [role for role, flag in flags.items() if getattr(benchmark, flag, False)]
 
 
 def prepares_together(benchmark: Benchmark) -> bool:
@@ -172,7 +174,7 @@ def _apart_from(tasks: list[Task], others: list[Task]) -> list[Task]:
 
 
 def _hidden(sources: list[Path], tasks: Iterable[Task]) -> tuple[Path, ...]:
-    assets = {path for task in tasks for path in task.assets.values()}
+    assets = {path for task in tasks for name, path in task.assets.items() if not name.startswith(SHARED)}
     # A repository's working tree holds the later fixes, as its history does.
     paths = {*sources, *(path.parent if path.name == ".git" else path for path in assets)}
     return tuple(sorted(path for path in paths if paths.isdisjoint(path.parents)))

@@ -9,6 +9,7 @@ from functools import cache
 from siftloop.core.cache import digest
 from siftloop.core.config import Columns
 from siftloop.tasks.groups import joined
+from siftloop.tasks.row_tasks import distinguishing_columns
 from siftloop.tasks.rows import Row, column_key
 
 FEWEST_GROUPS = 12
@@ -39,7 +40,7 @@ class RelatedRows:
 
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
-        self._inputs = [columns.input] if isinstance(columns.input, str) else columns.input
+        self._inputs = distinguishing_columns(columns)
         self._guessed: list[str] | None = None
         self.notes: list[str] = []
         """How the first table was grouped."""
@@ -75,7 +76,7 @@ class RelatedRows:
             if len(sizes) > 1 if is_entity and not self._guessed else _is_fine(sizes):
                 keys = merged
                 self._guessed.append(name)
-                reasons.append(f"the same {name or 'long passage or opening of a conversation'}")
+                reasons.append(f"the same {name or 'file, long passage or opening of a conversation'}")
         return keys
 
     def _guess(self, rows: Sequence[Row], column: str) -> Keys:
@@ -104,7 +105,9 @@ class RelatedRows:
 
     def _passages(self, row: Row) -> Iterator[str]:
         for name in self._inputs:
-            if messages := row.messages(name):
+            if name == self._columns.files and row.text(name):
+                yield f"file {row.text(name)}"
+            elif messages := row.messages(name):
                 opening = ""
                 for message in messages:
                     if message["role"] not in ("system", "developer"):

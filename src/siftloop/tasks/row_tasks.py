@@ -19,8 +19,21 @@ def input_columns(columns: Columns) -> list[str]:
     return [columns.input] if isinstance(columns.input, str) else columns.input
 
 
+def _telling_columns(columns: Columns) -> list[str]:
+    files = [columns.files] if isinstance(columns.files, str) else columns.files or []
+    return [*files, *filter(None, [columns.user])]
+
+
+def distinguishing_columns(columns: Columns) -> list[str]:
+    """All that make a row the task that it is."""
+    return [*input_columns(columns), *_telling_columns(columns)]
+
+
 def required_columns(columns: Columns) -> list[str]:
-    return [*input_columns(columns), *filter(None, [columns.id, columns.group or None, columns.slice])]
+    return [
+        *distinguishing_columns(columns),
+        *filter(None, [columns.id, columns.group or None, columns.slice]),
+    ]
 
 
 def input_is_json(row: Row, columns: Columns) -> bool:
@@ -44,7 +57,9 @@ def instruction_of(row: Row, columns: Columns) -> str:
 def group_of(row: Row, columns: Columns) -> str:
     """The same for rows whose inputs differ only in spacing or letter case."""
     texts = (unicodedata.normalize("NFKC", row.text(name)).casefold() for name in input_columns(columns))
-    return digest(*(" ".join(text.split()) for text in texts))
+    # One question about two pictures, or one greeting in two scenarios, is two tasks.
+    others = (row.text(name) for name in _telling_columns(columns))
+    return digest(*(" ".join(text.split()) for text in texts), *others)
 
 
 def with_ids(tasks: Sequence[Task], rows: Sequence[Row], columns: Columns) -> list[Task]:

@@ -1,19 +1,20 @@
-"""Reading rows from CSV, TSV, JSON Lines or a JSON array, as people save them."""
+"""Reading rows from CSV, TSV, JSON, Parquet or a spreadsheet, as people save them."""
 
 import ast
 import csv
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from warnings import catch_warnings
 
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.text_file import read_text
+from siftloop.tasks.stored_tables import PARQUET, SPREADSHEETS, parquet_records, sheets_as_csv
 
 MAX_TABLE_MB = 200
 MAX_ROWS = 200_000
@@ -27,12 +28,18 @@ _NUMPY_LIST = re.compile(rf"\[(?:(?:{_QUOTED})\s*)+\]")
 _NO_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
 
+class MissingColumnError(InputError):
+    column = ""
+
+
 class Row(NamedTuple):
     path: Path
     line: int
     cells: dict[str, Any]
     """By `column_key`. CSV cells are trimmed text; JSON values stay as they are."""
     delimiter: str = ""
+    header: Sequence[str] = ()
+    """A flat table's column names as they are written."""
 
     def get(self, column: str) -> Any:
         """A cell, or the part of one that a path such as `answers.text` or `turns[0].content` names."""
@@ -108,13 +115,7 @@ def column_key(name: str) -> str:
 
 def read_rows(path: Path, required: Collection[str], advice: str = "") -> list[Row]:
     """Every row that is not empty. `advice` ends the message about a missing column."""
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers", ".parquet"):
-        raise InputError(f"{path} is not a text table. Save it as CSV (UTF-8) or JSON Lines.")
-    text = read_text(path, MAX_TABLE_MB)
-    if not text.strip():
-        return []
-    read = _json_rows if _is_json(path, text) else _csv_rows
-    rows = list(islice(read(path, text, required, advice), MAX_ROWS + 1))
+    rows = list(islice(_rows(path, required, advice), MAX_ROWS + 1))
     if len(rows) > MAX_ROWS:
         raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Use a sample of it.")
     if rows and rows[-1].delimiter and _is_total(rows[-1]):
@@ -122,6 +123,31 @@ def read_rows(path: Path, required: Collection[str], advice: str = "") -> list[R
             "this looks like a spreadsheet's total. Remove it, or move it up if it is a task."
         )
     return rows
+
+
+def _rows(path: Path, required: Collection[str], advice: str) -> Iterator[Row]:
+    suffix = path.suffix.lower()
+    if suffix == ".numbers":
+        raise InputError(f"{path} is in Apple's own format. Export it as CSV (UTF-8) or for Excel.")
+    if suffix in PARQUET:
+        return _record_rows(
+            path, enumerate(parquet_records(path, MAX_TABLE_MB, MAX_ROWS), 1), required, advice
+        )
+    text = _sheet(path, required) if suffix in SPREADSHEETS else read_text(path, MAX_TABLE_MB)
+    if not text.strip():
+        return iter(())
+    if suffix not in SPREADSHEETS and _is_json(path, text):
+        return _record_rows(path, _records(path, text, required), required, advice)
+    return _csv_rows(path, text, required, advice)
+
+
+def _sheet(path: Path, required: Collection[str]) -> str:
+    """The one that has the columns."""
+    sheets = [text for text in sheets_as_csv(path, MAX_TABLE_MB) if text.strip('",\n')]
+    fitting = [text for text in sheets if not _missing(required, _find_header(text, required).names)]
+    if required and len(fitting) > 1:
+        raise InputError(f"{path} has {len(fitting)} sheets with the tasks' columns. Hide all but one.")
+    return next(iter(fitting or sheets), "")
 
 
 def _is_total(row: Row) -> bool:
@@ -154,7 +180,9 @@ def _missing(required: Collection[str], names: Collection[str]) -> list[str]:
 
 def _no_column(path: Path, column: str, names: Collection[str], advice: str) -> InputError:
     hint = suggest(column, [repr(name[:40])[1:-1] for name in names if name])
-    return InputError(f"{path} has no column {column!r}. {hint} {advice}".strip())
+    error = MissingColumnError(f"{path} has no column {column!r}. {hint} {advice}".strip())
+    error.column = column
+    return error
 
 
 def _by_key(names: Collection[str], values: Collection[Any]) -> dict[str, Any]:
@@ -164,9 +192,46 @@ def _by_key(names: Collection[str], values: Collection[Any]) -> dict[str, Any]:
     return cells
 
 
-def _json_rows(path: Path, text: str, required: Collection[str], advice: str) -> Iterator[Row]:
+def _records(path: Path, text: str, required: Collection[str]) -> Iterator[tuple[int, Any]]:
+    values = _json_values(path, text)
+    head = list(islice(values, 2))
+    is_alone = len(head) == 1 and isinstance(head[0][1], dict) and not text.lstrip().startswith("[")
+    if is_alone and (records := _unfolded(head[0][1], required)):
+        return enumerate(records, 1)
+    return chain(head, values)
+
+
+def _unfolded(whole: dict[str, Any], required: Collection[str]) -> list[Any]:
+    """The rows of a table that is one JSON object, in a layout of pandas' or under a key such as `data`."""
+    parts = list(whole.values())
+    is_by_column = not _missing(required, whole)
+    if parts and all(isinstance(part, dict) for part in parts):
+        if is_by_column and all(part.keys() == parts[0].keys() for part in parts):
+            return [{name: part[index] for name, part in whole.items()} for index in parts[0]]
+        return parts if not is_by_column or not required else []
+    lists = [part for part in parts if isinstance(part, list) and part]
+    if isinstance(whole.get("columns"), list) and all(
+        isinstance(row, list) for row in whole.get("data") or [0]
+    ):
+        return [dict(zip(map(str, whole["columns"]), row, strict=False)) for row in whole["data"]]
+    tables = [part for part in lists if all(isinstance(row, dict) for row in part)]
+    if any("role" in part[0] for part in tables):  # One row's messages.
+        return []
+    if (
+        is_by_column
+        and len(lists) == len(parts)
+        and len(set(map(len, lists))) == 1
+        and (required or not tables)
+    ):
+        return [dict(zip(whole, row, strict=True)) for row in zip(*lists, strict=True)]
+    return tables[0] if len(tables) == 1 and not (required and is_by_column) else []
+
+
+def _record_rows(
+    path: Path, records: Iterable[tuple[int, Any]], required: Collection[str], advice: str
+) -> Iterator[Row]:
     first = True
-    for line, record in _json_values(path, text):
+    for line, record in records:
         if not isinstance(record, dict):
             raise Row(path, line, {}).error('this is not a JSON object. Write each row as {"column": ...}.')
         if first and record and (missing := _missing(required, record)):
@@ -243,7 +308,10 @@ def _csv_rows(path: Path, text: str, required: Collection[str], advice: str) -> 
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
-            row, line = Row(path, line, _by_key(names, cells), delimiter), skipped + reader.line_num + 1
+            row, line = (
+                Row(path, line, _by_key(names, cells), delimiter, names),
+                skipped + reader.line_num + 1,
+            )
             if not any(cells) or cells == names:
                 continue
             if len(cells) < width or any(cells[width:]):

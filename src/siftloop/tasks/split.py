@@ -3,7 +3,7 @@
 import hashlib
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ import msgspec
 from siftloop.core.cache import digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import InputError
+from siftloop.core.labels import LABEL_METRICS
 from siftloop.core.tasks import Task
 from siftloop.tasks.groups import group_names
 
@@ -45,6 +46,19 @@ def split_tasks(tasks: Sequence[Task], others: Sequence[Task] | None, config: Ta
     return split._replace(groups={task: names[task] for task in used if sizes[names[task]] > 1})
 
 
+def without_exposed(split: Split, exposed: Collection[str]) -> Split:
+    """Less the held-out tasks whose answers the agent holds, and those that are related to one."""
+    groups = {split.groups[task] for task in exposed if task in split.groups}
+    held = tuple(t for t in split.held_out if t not in exposed and split.groups.get(t) not in groups)
+    if not (count := len(split.held_out) - len(held)):
+        return split
+    warning = (
+        f"The verdict leaves out {count} of {len(split.held_out)} held-out tasks, since the agent's own "
+        "files hold their answers, or those of related tasks."
+    )
+    return split._replace(held_out=held, warnings=(*split.warnings, warning))
+
+
 def _by_share(tasks: Sequence[Task], group_of: Mapping[str, str], config: TasksConfig) -> Split:
     seed = config.split_seed
     assert isinstance(config.holdout, float | int), "any other holdout comes with `others`"
@@ -52,7 +66,8 @@ def _by_share(tasks: Sequence[Task], group_of: Mapping[str, str], config: TasksC
     for task in tasks:
         if not task.items:
             groups.setdefault(group_of[task.id], []).append(task.id)
-    held = _take(groups, config.holdout, seed, _ages(tasks))
+    ranks = _ranks_in_label(tasks, seed) if config.metric in LABEL_METRICS else _ages(tasks)
+    held = _take(groups, config.holdout, seed, ranks)
     search = [name for names in groups.values() for name in names if name not in held]
     sealed: set[str] = set()
     for task in tasks:
@@ -117,6 +132,15 @@ def _ages(tasks: Sequence[Task]) -> dict[str, float]:
     return ages
 
 
+def _ranks_in_label(tasks: Sequence[Task], seed: int) -> dict[str, float]:
+    """Spreads each label evenly from 0 to 1, so that both sides get their share of a rare one."""
+    by_label: dict[str | None, list[str]] = {}
+    for task in tasks:
+        by_label.setdefault(task.label, []).append(task.id)
+    orders = [shuffled(ids, seed, "label") for ids in by_label.values()]
+    return {task: (place + 0.5) / len(order) for order in orders for place, task in enumerate(order)}
+
+
 def _without_outdated(split: Split, eras: Mapping[str, tuple[str, int]]) -> Split:
     """Less the held-out tasks whose solution a search task may show."""
     newest = dict(sorted(eras[name] for name in split.search if name in eras))
@@ -130,14 +154,14 @@ def _without_outdated(split: Split, eras: Mapping[str, tuple[str, int]]) -> Spli
     return split._replace(held_out=held, warnings=(*split.warnings, warning))
 
 
-def _take(groups: dict[str, list[str]], share: float, seed: int, ages: Mapping[str, float]) -> set[str]:
-    """Whole groups, the newest first, that come close to `share` of all members and leave no side empty."""
+def _take(groups: dict[str, list[str]], share: float, seed: int, ranks: Mapping[str, float]) -> set[str]:
+    """Whole groups, lowest rank first, that come close to `share` of all and leave no side empty."""
     if not share or len(groups) < 2:
         return set()
     total = sum(map(len, groups.values()))
     order = [groups[name] for name in shuffled(groups, seed, "split")]
-    if ages:
-        order.sort(key=lambda members: min(ages.get(name, 0.5) for name in members))
+    if ranks:
+        order.sort(key=lambda members: min(ranks.get(name, 0.5) for name in members))
     taken: set[str] = set()
     for members in order:
         if len(taken) + len(members) / 2 <= share * total and len(taken) + len(members) < total:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
-from siftloop.core.sandbox import Box, BoxSpec, Exit, Sandbox
+from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 from siftloop.tasks.rows import has_columns
 from siftloop.tasks.vetting import vet
@@ -50,9 +50,14 @@ class Repository:
         )
         return Readiness(left_out, [warning] if weak else [])
 
+    def reveals(self, tasks: Sequence[Task], files: Files, folder: Path) -> set[str]:
+        from siftloop.tasks.repository.fixes import revealing_files
+
+        return revealing_files(tasks, files, folder)
+
     async def pose(self, task: Task) -> Setting:
         case = await self._case(task)
-        return Setting(box=case.dependencies.spec(), files=case.checkout, furnish=case.dependencies.link)
+        return Setting(box=case.dependencies.spec(), files=case.checkout, furnish=case.furnish)
 
     async def solve(self, task: Task, box: Box) -> Exit:
         if (fix := (await self._case(task)).fix) is None:
@@ -68,7 +73,8 @@ class Repository:
 
         if self._prepared is None:
             raise GradingError("Repository tasks need `prepare` to be called first on each machine.")
-        return await Case.open(task, self.config.setup, *self._prepared)
+        case = await Case.open(task, self.config.setup, *self._prepared)
+        return await case.ready(self._prepared[0])
 
 
 async def _toolchain(sandbox: Sandbox) -> str:

@@ -1,11 +1,12 @@
 """One repository task, ready to be posed, validated and graded."""
 
+import dataclasses
 import json
 import re
 import secrets
 import shlex
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -14,10 +15,11 @@ from msgspec.structs import replace
 from siftloop.core.cache import built_once, digest
 from siftloop.core.errors import GradingError, InputError, StorageError
 from siftloop.core.files import read_file
-from siftloop.core.sandbox import OUT, Box, Files, Sandbox
+from siftloop.core.sandbox import OUT, Box, File, Files, Sandbox
 from siftloop.core.tasks import Grade, Task
 from siftloop.sandbox.process import in_thread
 from siftloop.store.git import Tree, read_tree
+from siftloop.tasks.repository.build import can_build, generated_files
 from siftloop.tasks.repository.canary import Canary
 from siftloop.tasks.repository.changes import ChangeFilter, Changes
 from siftloop.tasks.repository.dependencies import MANIFESTS, Dependencies, install
@@ -25,6 +27,12 @@ from siftloop.tasks.repository.history import GitHistory
 from siftloop.tasks.repository.outcome import PassRule, SuiteResult, read_report
 
 TEST_TIMEOUT_S = 1200
+_NOT_FOUND = re.compile(r"(Import|NotFound)Error|not found|No such file|no attribute '__version__'")
+_NO_VERSION = re.compile(r"PackageNotFoundError|No module named '[\w.]*version_*'")
+
+
+class _NotFoundError(GradingError):
+    """The tests miss something that the project's build may make."""
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -48,6 +56,7 @@ class Case:
     dependencies: Dependencies
     sieve: ChangeFilter
     key: str
+    generated: Files = field(default_factory=dict)
 
     @classmethod
     async def open(cls, task: Task, setup: list[str] | None, sandbox: Sandbox, machine: str) -> "Case":
@@ -70,10 +79,37 @@ class Case:
         """Learnt once per machine. Raises `GradingError` if the task cannot tell right from wrong."""
 
         async def build(folder: Path) -> None:
-            (folder / "standard.json").write_bytes(msgspec.json.encode(await self._validate(sandbox)))
+            (folder / "standard.json").write_bytes(
+                msgspec.json.encode(await self._validate_or_build(sandbox))
+            )
 
         folder = await built_once(f"repository/pass-rules/{self.key}", build)
         return msgspec.json.decode((folder / "standard.json").read_bytes(), type=PassRule)
+
+    async def ready(self, sandbox: Sandbox) -> "Case":
+        """With the generated files, if its tests need them."""
+        return await self._built(sandbox) if (await self.standard(sandbox)).needs_build else self
+
+    async def furnish(self, box: Box) -> None:
+        """Add to the checkout what git does not hold."""
+        if self.generated:
+            ignored = File("".join(f"/{name}\n" for name in self.generated).encode(errors="replace"))
+            await box.put(box.workdir, self.generated | {".git/info/exclude": ignored})
+        await self.dependencies.link(box)
+
+    async def _built(self, sandbox: Sandbox) -> "Case":
+        history = GitHistory(self.task.assets["git"])
+        made = await generated_files(history, self.source.commit, self.checkout, self.dependencies, sandbox)
+        return dataclasses.replace(self, generated=made)
+
+    async def _validate_or_build(self, sandbox: Sandbox) -> PassRule:
+        """A build takes seconds for each commit, so it is tried only where something cannot be found."""
+        try:
+            return await self._validate(sandbox)
+        except _NotFoundError:
+            if not can_build(self.tree, self.dependencies):
+                raise
+        return replace(await (await self._built(sandbox))._validate(sandbox), needs_build=True)
 
     async def _validate(self, sandbox: Sandbox) -> PassRule:
         """The tests must fail before the fix and pass after it, twice over."""
@@ -86,13 +122,21 @@ class Case:
             if fix:
                 fixed.append(await self._test(fix, sandbox))
                 if not fixed[-1].exit.ok:
-                    raise GradingError(f"Its tests fail with its own fix{again}: {_ending(fixed[-1])}")
+                    kind = _NotFoundError if _NOT_FOUND.search(fixed[-1].output) else GradingError
+                    raise kind(f"Its tests fail with its own fix{again}: {fixed[-1].cause}")
             before.append(await self._test(Changes(), sandbox, _patience(fixed[0].seconds if fixed else 0)))
             if before[-1].exit.ok:
                 raise GradingError(f"Its tests pass with no change{again}.")
             if not fix and before[-1].exit.code in (126, 127):
-                raise GradingError(f"Its test command does not start: {_ending(before[-1])}")
+                raise GradingError(f"Its test command does not start: {before[-1].cause}")
         if not fix:
+            # What the agent is to write may be missing too, so only a missing version is a sign of a build.
+            if (
+                not self.generated
+                and can_build(self.tree, self.dependencies)
+                and _NO_VERSION.search(before[0].output)
+            ):
+                raise _NotFoundError(before[0].cause)
             return await self._standard_without_fix(before[0], sandbox)
         standard = PassRule.from_fix(before[0], fixed)
         if not standard.is_met(fixed[0]):
@@ -109,7 +153,7 @@ class Case:
 
     async def grade(self, box: Box, sandbox: Sandbox) -> Grade:
         standard = await self.standard(sandbox)
-        changes = await in_thread(self.sieve.changes, await box.get(box.workdir, self.sieve.takes))
+        changes = await in_thread(self.sieve.changes, await box.get(box.workdir, self._takes))
         outcome = await self._test(changes, sandbox, _patience(standard.seconds))
         if not standard.is_met(outcome):
             score, feedback = 0.0, standard.explain(outcome)
@@ -119,6 +163,9 @@ class Case:
             score, feedback = 1.0, "The tests passed."
         diff = await in_thread(changes.diff, self.checkout, self.tree)
         return Grade({self.task.id: score}, feedback, {"changes.diff": diff}, {"tests": outcome.output})
+
+    def _takes(self, name: str) -> bool:
+        return name not in self.generated and self.sieve.takes(name)
 
     async def _sees_canary(self, changes: Changes, sandbox: Sandbox) -> bool:
         """Whether the run fails once each hidden file has a test that cannot pass."""
@@ -136,7 +183,7 @@ class Case:
             await box.put(box.workdir, self.checkout)
             await changes.apply(box)
             await box.put(box.workdir, hidden or self.hidden)
-            await self.dependencies.link(box)
+            await self.furnish(box)
             name = f"{secrets.token_hex(8)}.xml"
             report = shlex.quote(box.path(f"{OUT}/{name}"))
             env = {**self.dependencies.environment(box), "PYTHONHASHSEED": "0", "NO_COLOR": "1"}
@@ -185,7 +232,3 @@ def _runnable(tests: list[str]) -> list[str]:
 
 def _patience(reference_s: float) -> float:
     return max(120, 10 * reference_s) if reference_s else TEST_TIMEOUT_S
-
-
-def _ending(outcome: SuiteResult) -> str:
-    return "they ran out of time." if outcome.exit.timed_out else repr(outcome.output[-400:])

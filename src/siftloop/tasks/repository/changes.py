@@ -10,6 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from siftloop.core.sandbox import Box, Files
 from siftloop.store.git import Tree
+from siftloop.tasks.repository.dependencies import SCRIPTS
 from siftloop.tasks.repository.history import patterns
 from siftloop.tasks.shadowing import HOOKS, module_of, runner_modules
 
@@ -18,7 +19,8 @@ TESTS = patterns(
     *_test.go *.test.* *.spec.* *_spec.rb *_test.rb"""
 )
 _STEERING = patterns(
-    f"""{" ".join(HOOKS)} *.pth *.dist-info/ *.egg-info/ tox.ini noxfile.py setup.cfg pyproject.toml
+    f"""{" ".join(HOOKS)} *.pth *.dist-info/ *.egg-info/ /{SCRIPTS}/ tox.ini
+    noxfile.py setup.cfg pyproject.toml
     .coveragerc package.json .npmrc vite.config.* babel.config.* .babelrc .cargo/ Cargo.toml go.work pom.xml
     build.gradle* Rakefile Makefile makefile GNUmakefile"""
 )

@@ -19,6 +19,8 @@ from siftloop.environments.requirements import needs_of_tests
 from siftloop.tasks.repository.history import patterns
 
 PLACE = "/deps"
+SCRIPTS = ".project-scripts"
+"""In the workspace: the commands that the project's own build makes."""
 MANIFESTS = patterns(
     """*requirements*.txt **/requirements/*.txt constraints*.txt pyproject.toml setup.cfg *.lock Pipfile
     package.json package-lock.json pnpm-*.yaml go.mod go.sum Cargo.toml Gemfile pom.xml composer.json"""
@@ -38,13 +40,13 @@ class Dependencies:
     def spec(self) -> BoxSpec:
         if self.folder is None:
             return BoxSpec()
-        env = {**_environment(PLACE), "SIFTLOOP_WORKSPACE": WORKSPACE}
+        env = _environment(PLACE, WORKSPACE)
         return BoxSpec(mounts=(Mount(self.folder, PLACE, "scratch"),), env=env)
 
     def environment(self, box: Box) -> dict[str, str]:
         if self.folder is None:
             return {}
-        return {**_environment(box.path(PLACE)), "SIFTLOOP_WORKSPACE": box.path(box.workdir)}
+        return _environment(box.path(PLACE), box.path(box.workdir))
 
     def names(self, pattern: str) -> set[str]:
         return {path.name for path in self.folder.glob(pattern)} if self.folder else set()
@@ -56,12 +58,13 @@ class Dependencies:
             await box.exec(["sh", "-c", script, box.path(f"{PLACE}/work"), *made], timeout_s=60)
 
 
-def _environment(place: str) -> dict[str, str]:
+def _environment(place: str, workspace: str) -> dict[str, str]:
     caches = {name: f"{place}/{folder}" for name, folder in _CACHES.items()}
     return {
         **caches,
         "SIFTLOOP_DEPS": place,
-        "PATH": f"{place}/venv/bin:{place}/work/node_modules/.bin:$PATH",
+        "SIFTLOOP_WORKSPACE": workspace,
+        "PATH": f"{place}/venv/bin:{place}/work/node_modules/.bin:$PATH:{workspace}/{SCRIPTS}",
     }
 
 
@@ -93,7 +96,7 @@ async def install(
             for step in steps:
                 argv = ["sh", "-c", 'mkdir -p "$0" && cd "$0" && "$@"', box.path(f"{PLACE}/work"), *step]
                 try:
-                    await installer.run(argv, _environment(box.path(PLACE)))
+                    await installer.run(argv, _environment(box.path(PLACE), ""))
                 except SetupError as error:
                     raise GradingError(
                         f"{error} Give a command that installs them as tasks.setup."

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -20,10 +21,13 @@ from siftloop.tasks.repository.benchmark import Repository
 from siftloop.tasks.repository.case import Source
 from siftloop.tasks.repository.changes import TESTS
 from siftloop.tasks.repository.history import GitHistory
+from siftloop.tasks.repository.outcome import without_colours
 
 MAX_CHANGED_FILES = 30
 HOPELESS_AFTER = 25
 """Commits tried with none kept, after which the test command is taken to be wrong."""
+SAME_ERROR_AT_FIRST, SAME_ERROR_LATER = 3, 8
+"""Commits that fail alike before any is kept, or since the last that was. Older ones would too."""
 _PROSE = re.compile(r"\.(md|rst|txt)$|^docs?/|^\.|(^|/)(AUTHORS|CHANGE|HISTORY|NEWS|README)[^/]*$")
 _TRAILER = re.compile(r"^([\w-]+-by|Change-Id): .*\n?", re.MULTILINE | re.IGNORECASE)
 _OPENING = "Change the repository in your working directory as follows. Hidden tests will check the result."
@@ -57,18 +61,26 @@ async def tasks_from_git(
     candidates = _candidates(history, test_command, max_commits)
     kept: list[Task] = []
     dropped: dict[str, str] = {}
+    errors = Counter[str]()
     while batch := list(islice(candidates, min(limit - len(kept), os.cpu_count() or 1))):
-        dropped |= (await benchmark.prepare(batch, sandbox)).left_out
+        left_out = (await benchmark.prepare(batch, sandbox)).left_out
+        dropped |= {name: without_colours(reason) for name, reason in left_out.items()}
         for task in batch:
             if task.id not in dropped:
                 kept.append(task)
+                errors.clear()
+            elif "pass with no change" not in dropped[task.id]:
+                errors[re.sub(r"\d+", "", dropped[task.id])] += 1
             progress(f"{task.id}: {dropped.get(task.id, f'kept, {len(kept)} of {limit}.')}")
         if not kept and len(dropped) >= HOPELESS_AFTER:
+            break
+        if (times := max(errors.values(), default=0)) >= (SAME_ERROR_LATER if kept else SAME_ERROR_AT_FIRST):
+            progress(f"Stopped, since {times} commits failed with the same error.")
             break
     if not dropped and not kept:
         raise InputError(f"None of the last {max_commits} commits of {repo} changes both code and tests.")
     if not kept:
-        name, reason = next(iter(dropped.items()))
+        name, reason = max(dropped.items(), key=lambda each: errors[re.sub(r"\d+", "", each[1])])
         raise InputError(
             f"None of the {len(dropped)} commits tried makes a task. Check the test command. {name}: {reason}"
         )

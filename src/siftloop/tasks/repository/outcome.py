@@ -23,7 +23,15 @@ class SuiteResult:
 
     @property
     def output(self) -> str:
-        return (self.exit.stdout + b"\n" + self.exit.stderr).decode(errors="replace").strip()
+        return without_colours((self.exit.stdout + b"\n" + self.exit.stderr).decode(errors="replace")).strip()
+
+    @property
+    def cause(self) -> str:
+        """The line that best says why it failed."""
+        if self.exit.timed_out:
+            return "they ran out of time."
+        errors = re.findall(r"(?m)^(?:E +)?([\w.]*(?:Error|Exception)\b.*)", self.output)
+        return repr((errors[-1] if errors else self.output)[-400:])
 
     def named(self, state: str) -> set[str]:
         return {name for name, seen in self.tests.items() if seen == state}
@@ -37,6 +45,10 @@ class SuiteResult:
         """The output's lines, less the numbers that change from run to run."""
         lines = (" ".join(re.sub(r"\d[\d.]*", "#", line).split()) for line in self.output.splitlines())
         return [line.replace("# test ", "# tests ") for line in lines if line]
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", text)
 
 
 def read_report(xml: bytes) -> dict[str, str]:
@@ -65,6 +77,8 @@ class PassRule(Struct, frozen=True, kw_only=True):
     has_canary: bool = False
     """Whether a failing test that is added to the hidden ones makes an honest run fail."""
     seconds: float = 0.0
+    needs_build: bool = False
+    """Whether the tests need the files that the project's build generates."""
 
     @classmethod
     def from_fix(cls, before: SuiteResult, fixed: Sequence[SuiteResult]) -> "PassRule":

@@ -4,19 +4,15 @@ import json
 import re
 import sys
 import unicodedata
-from decimal import Decimal
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 from siftloop.core.errors import GradingError
 from siftloop.tasks.table.answers import printed_json
+from siftloop.tasks.table.numbers import expected_number, last_number
 
 REGEX_TIMEOUT_S = 10
-_EXPONENT = r"(?:[eE][-+]?\d{1,3})?"
-_PLAIN_NUMBER = re.compile(rf"[-+]?(?:\d+\.?\d*|\.\d+){_EXPONENT}", re.ASCII)
-_NUMBER_IN_TEXT = re.compile(
-    rf"(?:(?<![\w)])[-+]\$?)?(?:\d+(?:[.,]\d+)*|(?<![\w.])\.\d+){_EXPONENT}", re.ASCII
-)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _IN_WORD = "[A-Za-z0-9\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u0386-\u052f\u1e00-\u1fff]"
 """Digits, and the Latin, Greek and Cyrillic letters. Scripts without spaces show no word's end."""
 _INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
@@ -37,7 +33,7 @@ def problem_with(grader: str, expected: str) -> str | None:
             json.loads(tidy(expected))
     except (re.error, ValueError, OverflowError, RecursionError) as error:
         return f"is not {'valid JSON' if grader == 'json' else 'a regular expression'} ({error}). Mend it."
-    if grader == "number" and not _PLAIN_NUMBER.fullmatch(_plain(expected)):
+    if grader == "number" and expected_number(tidy(expected)) is None:
         return "is not a plain number. Write it like -1234.5, with a point and no unit or thousands mark."
     return None
 
@@ -51,20 +47,32 @@ async def matches(grader: str, answer: str, expected: str, tolerance: float | No
     answer, expected = tidy(answer), tidy(expected)
     match grader:
         case "contains":
-            return _contains(answer, expected)
+            return bool(re.search(_whole(expected), answer))
         case "number":
-            number = _last_number(answer)
-            allowed = Decimal(str(tolerance or 0))
-            return number is not None and abs(number - Decimal(_plain(expected))) <= allowed
+            wanted, allowed = expected_number(expected), Fraction(str(tolerance or 0))
+            return wanted is not None and any(abs(each - wanted) <= allowed for each in last_number(answer))
         case "json":
             return _json_matches(answer, json.loads(expected))
         case "regex":
-            return await _search(expected, answer)
+            return await search(expected, answer)
         case _:
             return answer == expected
 
 
-def _contains(answer: str, expected: str) -> bool:
+def labels_in(answer: str, labels: Sequence[str]) -> list[str]:
+    """Those in the last line that has any. "not spam" does not also name "spam"."""
+    longest_first = sorted(labels, key=len, reverse=True)
+    pattern, answer = re.compile("|".join(map(_whole, longest_first))), tidy(answer)
+    found = [(answer.count("\n", 0, each.start()), each[0]) for each in list(pattern.finditer(answer))[-200:]]
+    return list(dict.fromkeys(label for line, label in found if line == found[-1][0]))
+
+
+def number_label(text: str) -> str:
+    """One spelling for equal numbers."""
+    return "".join(f"{float(each):.15g}" for each in last_number(text)[:1] if abs(each) < 1e300)
+
+
+def _whole(expected: str) -> str:
     """Not inside a longer word or number: 42, 4.5 and -4 do not contain 4, nor "incorrect" "correct"."""
     before = f"(?<!{_IN_WORD})" if re.match(_IN_WORD, expected) else ""
     after = f"(?!{_IN_WORD})" if re.match(_IN_WORD, expected[-1:]) else ""
@@ -72,44 +80,26 @@ def _contains(answer: str, expected: str) -> bool:
         before += r"(?<!\d\.)(?<!(?<![\w)])[-\N{MINUS SIGN}])(?!(?<=\d,)\d{3}(?!\d))"
     if expected[-1:].isdigit():
         after += r"(?!\.\d*[1-9]|,\d{3}(?!\d))"
-    return bool(re.search(before + re.escape(expected) + after, answer))
-
-
-def _minus(text: str) -> str:
-    return text.strip().replace("\N{MINUS SIGN}", "-")
-
-
-def _plain(expected: str) -> str:
-    """1,234.5 can be read in one way only. 1,234 can be read in two, so it keeps its comma and is refused."""
-    text = _minus(tidy(expected))
-    return text.replace(",", "") if _THOUSANDS.fullmatch(text) and len(text.split(",")[-1]) > 3 else text
-
-
-def _last_number(text: str) -> Decimal | None:
-    numbers = _NUMBER_IN_TEXT.findall(_minus(text))
-    last = numbers[-1].replace("$", "") if numbers else ""
-    if _THOUSANDS.fullmatch(last):
-        last = last.replace(",", "")
-    return Decimal(last) if len(last) < 1000 and _PLAIN_NUMBER.fullmatch(last) else None
+    return before + re.escape(expected) + after
 
 
 def _json_matches(answer: str, expected: Any) -> bool:
     try:
-        return _same(json.loads(answer), expected)
+        return same_json(json.loads(answer), expected)
     except (ValueError, RecursionError):
-        return next((_same(value, expected) for value in printed_json(answer)), False)
+        return next((same_json(value, expected) for value in printed_json(answer)), False)
 
 
-def _same(one: Any, other: Any) -> bool:
+def same_json(one: Any, other: Any) -> bool:
     """As JSON has it: 1 equals 1.0, but not true."""
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+        return one.keys() == other.keys() and all(same_json(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same, one, other))
+        return len(one) == len(other) and all(map(same_json, one, other))
     return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
 
 
-async def _search(pattern: str, answer: str) -> bool:
+async def search(pattern: str, answer: str) -> bool:
     """In a process of its own, since a pattern can backtrack for ever and nothing interrupts `re`."""
     from siftloop.sandbox import process
 

@@ -1,0 +1,184 @@
+"""Files of the agent's that give tasks' answers away, told by their content."""
+
+import html
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from siftloop.core.files import read_file
+from siftloop.core.sandbox import Files
+from siftloop.core.tasks import Task
+
+_WORD = re.compile(r"[^\W_]+")
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+_PROBE_WORDS, _NEAR_WORDS, _ADJACENT_WORDS = 12, 60, 8
+_FEWEST_SHORT, _MOST_PLACES = 4, 2000
+_SECRET_FOLDERS = {"solution", "tests", "private", ".meta"}
+_SMALLEST_COPY = 40
+MOST_EXAMPLES = 0.25
+"""The share of held-out tasks that may stand in the agent as its examples, and so leave the verdict."""
+
+Words = tuple[str, ...]
+
+
+class _Pair(NamedTuple):
+    """One task, as it would stand in a file."""
+
+    task: str
+    before: int
+    after: int
+    """How many words of the input's telling part stand before its probe, and from the probe's start on."""
+    others: Words
+    """The words of the input's other parts."""
+    answers: list[Words]
+    is_short: bool
+
+
+class AnswerFinder:
+    """Finds a task's input word for word with its answer beside it, in whatever syntax."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        inputs = {task.id: [*filter(None, map(_words, _parts(task)))] for task in tasks if task.expected}
+        rarity = Counter(word for parts in inputs.values() for part in parts for word in set(part))
+        self._pairs: dict[Words, list[_Pair]] = {}
+        self._shapes: dict[str, set[tuple[int, int]]] = {}
+        """By a probe's rarest word: where that stands in it, and its length."""
+        for task in tasks:
+            answers = [
+                _words(each)[:_PROBE_WORDS] for each in task.data.get("accepted") or [task.expected or ""]
+            ]
+            if (parts := inputs.get(task.id)) and (answers := [*filter(None, answers)]):
+                part = min(
+                    parts, key=lambda part: (_is_short(part), min(map(rarity.__getitem__, part)), len(part))
+                )
+                anchor = min(range(len(part)), key=lambda index: rarity[part[index]])
+                start = max(0, min(anchor - _PROBE_WORDS // 2, len(part) - _PROBE_WORDS))
+                probe = part[start : start + _PROBE_WORDS]
+                others = tuple(word for other in parts if other is not part for word in other)
+                pair = _Pair(task.id, start, len(part) - start, others, answers, _is_short(part))
+                self._pairs.setdefault(probe, []).append(pair)
+                self._shapes.setdefault(part[anchor], set()).add((anchor - start, len(probe)))
+        self._answers = list(dict.fromkeys(pair.answers[0] for each in self._pairs.values() for pair in each))
+
+    def __bool__(self) -> bool:
+        return bool(self._pairs)
+
+    def tasks_in(self, text: str) -> set[str]:
+        words = _words(text)
+        known, found, short = set(words), set[str](), list[tuple[_Pair, int]]()
+        for pair, place in self._places(words) if not known.isdisjoint(self._shapes) else ():
+            if pair.is_short:
+                short.append((pair, place))
+            elif pair.task not in found and known.issuperset(pair.others):
+                start, end, reach = place - pair.before, place + pair.after, _NEAR_WORDS + len(pair.others)
+                sides = (words[max(start - reach, 0) : max(start, 0)], words[end : end + reach])
+                around = f" {' | '.join(map(' '.join, sides))} "
+                if any(f" {' '.join(answer)} " in around for answer in pair.answers):
+                    found.add(pair.task)
+        return found | self._in_columns(words, short)
+
+    def _places(self, words: Words) -> Iterator[tuple[_Pair, int]]:
+        seen = Counter[Words]()
+        for index in [index for index, word in enumerate(words) if word in self._shapes]:
+            for offset, length in self._shapes[words[index]]:
+                if (probe := words[index - offset : index - offset + length]) in self._pairs:
+                    seen[probe] += 1
+                    pairs = (
+                        self._pairs[probe] if seen[probe] * len(self._pairs[probe]) <= _MOST_PLACES else ()
+                    )
+                    yield from ((pair, index - offset) for pair in pairs)
+
+    def _in_columns(self, words: Words, short: list[tuple[_Pair, int]]) -> set[str]:
+        """A short input stands beside its answer by chance too. A table has many, at one distance."""
+        right: dict[int, set[str]] = {}
+        wrong: dict[int, set[str]] = {}
+        for pair, place in short if len({pair.task for pair, _ in short}) >= _FEWEST_SHORT else ():
+            decoy = next((each for each in self._answers if each not in pair.answers), ())
+            for gap in range(-_ADJACENT_WORDS, _ADJACENT_WORDS + len(pair.others)):
+                for tally, answers in ((right, pair.answers), (wrong, [decoy])):
+                    for answer in answers:
+                        start = place + pair.after + gap if gap >= 0 else place + gap + 1 - len(answer)
+                        if answer and start >= 0 and words[start : start + len(answer)] == answer:
+                            tally.setdefault(gap, set()).add(pair.task)
+        present = len({pair.task for pair, _ in short})
+        tables = [
+            tasks
+            for gap, tasks in right.items()
+            if len(tasks) >= max(_FEWEST_SHORT, present / 4, 2 * len(wrong.get(gap, ())))
+        ]
+        return max(tables, key=len, default=set())
+
+
+def copies_in(files: Files, tasks: Sequence[Task]) -> dict[str, set[str]]:
+    """The tasks whose solution, tests or private data each file is a copy of."""
+    by_size: dict[int, list[str]] = {}
+    for name, file in files.items():
+        by_size.setdefault(len(file.data), []).append(name)
+    found: dict[str, set[str]] = {}
+    for task in tasks:
+        for name, folder in task.assets.items():
+            secret = [folder] if name in _SECRET_FOLDERS else [folder / each for each in _SECRET_FOLDERS]
+            for path in (
+                path for each in secret if name != "git" and "/" not in name for path in _files_below(each)
+            ):
+                for other in by_size.get(size, ()) if (size := path.stat().st_size) >= _SMALLEST_COPY else ():
+                    if files[other].data == read_file(path).data:
+                        found.setdefault(other, set()).add(task.id)
+    return found
+
+
+def to_leave_out(found: Mapping[str, set[str]], held_out: int) -> list[str]:
+    """The files to take from the agent, so that those that stay give away few enough tasks to be examples.
+
+    Like files of one folder go together, since a set may be stored as one file for each task.
+    """
+    kinds: dict[tuple[PurePosixPath, str], list[str]] = {}
+    for name in sorted(found):
+        is_large = len(found[name]) > MOST_EXAMPLES * held_out
+        kinds.setdefault(
+            (PurePosixPath(name).parent, name if is_large else PurePosixPath(name).suffix), []
+        ).append(name)
+    remaining = sorted(kinds.values(), key=lambda names: len(given_away(found, names)))
+    left_out: list[str] = []
+    while len(given_away(found, (name for names in remaining for name in names))) > MOST_EXAMPLES * held_out:
+        left_out += remaining.pop()
+    return sorted(left_out)
+
+
+def given_away(found: Mapping[str, set[str]], names: Iterable[str]) -> set[str]:
+    return {task for name in names for task in found[name]}
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    return (path for path in folder.rglob("*") if path.is_file()) if folder.is_dir() else iter(())
+
+
+def _parts(task: Task) -> list[str]:
+    if not task.input_is_json:
+        return [task.instruction]
+    value = json.loads(task.instruction)
+    if isinstance(value, list) and all(isinstance(each, dict) and "role" in each for each in value):
+        value = [each.get("content") for each in value if each["role"] == "user"]
+    return list(_leaves(value))
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(each)
+    elif value is not None:
+        yield str(value)
+
+
+def _is_short(words: Words) -> bool:
+    return len(text := " ".join(words)) < 15 or (len(words) < 3 and text.isascii())
+
+
+def _words(text: str) -> Words:
+    """The same for a text as it is, and as JSON, CSV, HTML or a program's source spell it."""
+    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
+    return tuple(_WORD.findall(unicodedata.normalize("NFKC", html.unescape(text)).casefold()))

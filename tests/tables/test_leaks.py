@@ -1,0 +1,107 @@
+"""The answers to held-out tasks reach neither the agent nor the improver."""
+
+import gzip
+import html
+import io
+import json
+import sqlite3
+
+import pytest
+
+import siftloop
+from siftloop.core.errors import InputError
+from siftloop.core.tasks import Task
+from siftloop.store.folder import RunFolder
+from siftloop.tasks.file_text import text_in
+from siftloop.tasks.leaks import AnswerFinder
+from tests.support.project import make_project
+from tests.support.tables import table_config
+
+LONG = [(f'Where\'s my "café" order\nnumber {n}?', ["billing", "shipping", "tech"][n % 3]) for n in range(30)]
+SHORT = [(str(100 + n), ["yes", "no"][n * n % 7 % 2]) for n in range(30)]
+
+
+def workbook(pairs):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for pair in pairs:
+        book.active.append(pair)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def database(pairs):
+    connection = sqlite3.connect(":memory:")
+    connection.execute("create table t (q, a)")
+    connection.executemany("insert into t values (?, ?)", pairs)
+    return connection.serialize()
+
+
+def chat_lines(pairs):
+    return "".join(
+        json.dumps({"messages": [{"role": "user", "content": q}], "ideal": a}) + "\n" for q, a in pairs
+    )
+
+
+COPIES = {
+    "a.jsonl": chat_lines,
+    "a.gz": lambda pairs: gzip.compress(chat_lines(pairs).encode()),
+    "a.py": lambda pairs: f"KNOWN = {dict(pairs)!r}",
+    "a.txt": lambda pairs: "".join(f"{a}\t{q}\n" for q, a in pairs).encode("utf-16"),
+    "a.html": lambda pairs: "".join(f"<tr><td>{html.escape(q)}<td>{a}" for q, a in pairs),
+    "a.json": lambda pairs: json.dumps(
+        {k: dict(enumerate(c)) for k, c in zip("qa", zip(*pairs, strict=True), strict=True)}
+    ),
+    "a.xlsx": workbook,
+    "a.db": database,
+}
+
+
+def found(pairs, name, content):
+    finder = AnswerFinder([Task(id=q, instruction=q, expected=a) for q, a in pairs])
+    return finder.tasks_in(text_in(name, content if isinstance(content, bytes) else content.encode()))
+
+
+@pytest.mark.parametrize("pairs", [LONG, SHORT], ids=["long", "short"])
+@pytest.mark.parametrize("name", COPIES)
+def test_a_copy_is_found_in_any_format(name, pairs):
+    assert found(pairs, name, COPIES[name](pairs)) == set(dict(pairs))
+
+
+@pytest.mark.parametrize(
+    ("pairs", "text"),
+    [
+        (LONG, "Ask billing about an order. Shipping knows where order number 7 is, and tech does not."),
+        (LONG, "\n".join(q for q, _ in LONG)),
+        (SHORT, "\n".join(f"{n},{['yes', 'no'][n % 2]}" for n in range(1000))),
+        ([(str(n), str(2 * n)) for n in range(30)], " ".join(map(str, range(1000)))),
+    ],
+)
+def test_a_corpus_or_the_inputs_alone_give_nothing_away(pairs, text):
+    assert found(pairs, "a.txt", text) == set()
+
+
+def test_a_copy_is_left_out_and_a_prompts_examples_leave_the_verdict(tmp_path):
+    table = "".join(
+        json.dumps({"id": f"t{n}", "input": q, "expected": a}) + "\n" for n, (q, a) in enumerate(LONG)
+    )
+    files = {"t.jsonl": table, "agent/main.sh": "echo tech", "agent/faq.md": "Ask billing."}
+    files |= {f"agent/cases/{n}.json": chat_lines([pair]) for n, pair in enumerate(LONG)}
+    files["agent/prompt.md"] = "".join(f"Q: {q}\nA: {a}\n" for q, a in LONG[:4])
+    config = make_project(tmp_path, files=files, tasks={"path": "t.jsonl"}, search={"max_proposals": 0})
+    siftloop.run(config, tmp_path / "run")
+    state = (run := RunFolder(tmp_path / "run")).state()
+    kept = run.archive.files(state.search.start.commit)
+    assert {"faq.md", "prompt.md"} <= kept.keys() and 11 <= len(state.plan.held_out) < 15
+    assert not {"t0", "t1", "t2", "t3"} & set(state.plan.held_out)
+    assert not {f"cases/{task[1:]}.json" for task in state.plan.held_out} & kept.keys()
+
+
+def test_a_copy_under_agent_data_is_refused(tmp_path):
+    rows = [{"input": q, "expected": a} for q, a in LONG]
+    with pytest.raises(InputError, match=r"agent\.data: kb/all\.jsonl pairs"):
+        siftloop.evaluate(
+            table_config(tmp_path, rows, files={"agent/kb/all.jsonl": chat_lines(LONG)}),
+            overrides=['agent.data=["kb"]'],
+        )
