@@ -12,7 +12,8 @@ WAGE = 0.01
 """With no time limit, all of a run's time is taken to be worth this share of its money."""
 MOST_TRIALS_PER_JOB = 100
 """No proposal or vote counts as dearer than so many trials. Free trials would otherwise never end."""
-TRIALS_SHARE, MOST_ALLOWANCE = 0.4, 1000
+DEAR_SHARE, CHEAP_SHARE, BASE_TRIALS, MOST_ALLOWANCE = 0.45, 0.18, 3, 1000
+"""Of a proposal's price, what its child's trials may cost. The first few tell the most."""
 FIRST_SHARE, USUAL_PROPOSAL_USD = 0.05, 0.25
 """Until a proposal has been paid for, one is taken to cost this share of the budget, or the usual price."""
 PATIENCE = 10
@@ -77,7 +78,8 @@ class Prices:
     @property
     def allowance(self) -> float:
         """The trials on shown tasks that one child is worth."""
-        return min(TRIALS_SHARE * max(self.trials_per_proposal - 1, 0), MOST_ALLOWANCE)
+        trials = self.trials_per_proposal
+        return min(DEAR_SHARE * max(trials - 1, 0), BASE_TRIALS + CHEAP_SHARE * trials, MOST_ALLOWANCE)
 
     def room_for_children(self, trials: int, then: int = 1) -> bool:
         """One more can be proposed, it and those on their way can each have `trials`, and `then` are left."""

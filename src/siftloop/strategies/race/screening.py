@@ -16,7 +16,7 @@ FEWEST_PASSES, PASSES_SHARE = 2, 0.25
 AIMED_SHARE = 0.25
 FEWEST_AUDITED, MOST_AUDITED, AUDITED_SHARE = 16, 200, 1.0
 """An audit's unshown tasks. The share is of one child's trials."""
-AUDITS_SHARE = 0.3
+AUDITS_SHARE = 0.25
 """What audits may take, as a share of all children's trials."""
 FIRST_BATCH = 4
 
