@@ -55,8 +55,9 @@ ${SIFTLOOP_PLAIN:+project_doc_max_bytes = 0}
 model_providers.siftloop = { name = "siftloop", base_url = "$OPENAI_BASE_URL", env_key = "OPENAI_API_KEY" }
 projects."$(pwd -P)".trust_level = "$trust"
 END
+[ $trust = trusted ] && grep -qs hooks .codex/hooks.json .codex/config.toml && has_hooks=1
 exec "$@" exec --model "$SIFTLOOP_MODEL" --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox \\
-    -c web_search=disabled -
+    ${has_hooks:+--dangerously-bypass-hook-trust} -c web_search=disabled -
 """
 
 _GEMINI_CLI = """\
@@ -64,7 +65,7 @@ export GEMINI_CLI_HOME="$HOME" GEMINI_CLI_TRUST_WORKSPACE=true
 export GEMINI_CLI_NO_RELAUNCH=true GEMINI_SANDBOX=false
 unset GOOGLE_API_KEY
 mkdir -p "$HOME/.gemini"
-[ "$SIFTLOOP_PLAIN" ] && plain='"context": {"fileName": "none.md"}, "hooksConfig": {"enabled": false},'
+[ "$SIFTLOOP_PLAIN" ] && plain='"hooksConfig": {"enabled": false},'
 [ "$SIFTLOOP_EVIDENCE" ] && patience='"shell": {"inactivityTimeout": 3600},'
 cat >"$HOME/.gemini/settings.json" <<END
 {

@@ -1,0 +1,126 @@
+"""The real Claude Code, Codex and Gemini CLI, found on the PATH, against a scripted model."""
+
+import json
+import os
+import re
+import tomllib
+
+import pytest
+
+import siftloop
+from siftloop.core.clis import CLIS
+from siftloop.store.folder import RunFolder
+from tests.support import clients
+from tests.support.coding import TEST_COMMAND, commit, git, make_repository, shell
+from tests.support.podman import podman  # noqa: F401
+from tests.support.project import cli, make_project
+from tests.support.provider import KEY, Provider, text_of
+
+pytestmark = pytest.mark.heavy
+MODELS = {"claude-code": "claude-haiku-4-5", "codex": "scripted", "gemini-cli": "gemini-3-flash-preview"}
+SKILLS = {"claude-code": ".claude/skills", "codex": ".agents/skills", "gemini-cli": ".gemini/skills"}
+HOOKS = {
+    "claude-code": ".claude/settings.json",
+    "codex": ".codex/hooks.json",
+    "gemini-cli": ".gemini/settings.json",
+}
+RULE = "New functions go at the end of calc.py."
+
+
+@pytest.fixture(autouse=True)
+def installed(monkeypatch):
+    assert clients.shown()
+    monkeypatch.setenv("PATH", f"{clients.HOME}/bin:{os.environ['PATH']}")
+
+
+def model_for(name, provider):
+    return provider.model(MODELS[name], CLIS[name].api)
+
+
+@pytest.mark.parametrize(("name", "kind"), [*((name, "bubblewrap") for name in CLIS), ("codex", "podman")])
+def test_each_has_the_candidates_instructions_skills_and_hooks(tmp_path, request, name, kind):
+    hook = {"type": "command", "command": "echo 42-from-the-hook > /tmp/hooked"}
+    files = {
+        f"agent/{CLIS[name].overlay[0]}": "Speak like a heron.\n",
+        f"agent/{SKILLS[name]}/wading/SKILL.md": "---\nname: wading\ndescription: In water.\n---\nGo.\n",
+        f"agent/{HOOKS[name]}": json.dumps({"hooks": {"SessionStart": [{"hooks": [hook]}]}}),
+        "agent/CLAUDE.local.md": "My own secret habit.\n",
+        "tasks.csv": "id,input,expected\na,Say it.,42\nb,Say it.,42\n",
+    }
+    image = {"image": request.getfixturevalue("podman").image} if kind == "podman" else {}
+    with Provider(lambda body: shell(body, "cat /tmp/hooked", "42")) as provider:
+        project = make_project(
+            tmp_path,
+            files=files,
+            agent={"command": None, "cli": name},
+            models={"agent": model_for(name, provider)},
+            search={"workers": 1},
+            sandbox={"kind": kind, **image},
+        )
+        result = siftloop.evaluate(project)
+    assert result.score == 1 and "refused" not in str(result.warnings)
+    first, second, again, _ = provider.requests
+    assert "Speak like a heron." in str(first) and "wading" in str(first) and "secret habit" not in str(first)
+    assert "42-from-the-hook" in str(second)
+    # Only Codex has ids that cannot be fixed, and they are outside the text.
+    assert text_of(first) == text_of(again) if name == "codex" else first == again
+
+
+@pytest.mark.parametrize("name", CLIS)
+def test_each_can_be_the_improver_and_try_its_work(tmp_path, name):
+    edit = 'echo 99 > skill.txt; siftloop-try --all; echo "level $LEVEL"; ls /evidence/record'
+    with Provider(lambda body: shell(body, edit, "Raise the skill.")) as provider:
+        project = make_project(
+            tmp_path,
+            files={f"agent/{CLIS[name].overlay[0]}": "Speak like a heron.\n"},
+            agent={"overlay": [CLIS[name].overlay[0]]},
+            improver={"command": None, "cli": name, "env": {"LEVEL": "high"}},
+            models={"improver": model_for(name, provider)},
+            search={"strategy": "race", "max_proposals": 1, "judge": False},
+        )
+        run = siftloop.run(project, out=tmp_path / "run")
+    child = RunFolder(run.path).state().search.candidates[1]
+    assert (child.rationale, run.verdict.outcome) == ("Raise the skill.", "better")
+    told = json.dumps(provider.requests[-1])
+    assert "Mean score 1 on" in told and "level high" in told and "index.csv" in told
+    # The brief quotes the instructions once. Only Gemini CLI cannot be kept from loading them as its own.
+    assert told.count("Speak like a heron.") == 1 + (name == "gemini-cli")
+
+
+def coder(body):
+    """As the improver it writes a rule down. As the agent it finds the right file only by that rule."""
+    text = text_of(body)
+    if "ranking" in text and "Add times_" not in text:
+        return json.dumps({"reasoning": "Either.", "ranking": ["A", "B"]})
+    if "siftloop-try" in text:
+        return shell(body, f"echo '{RULE}' >> AGENTS.md", "Say where new functions go.")
+    [n] = set(re.findall(r"Add times_(\d+)", text))
+    return shell(
+        body, f"echo 'def times_{n}(x): return x * {n}' >> {'calc.py' if RULE in text else 'new.py'}"
+    )
+
+
+def test_a_repository_goes_from_init_to_a_branch_with_better_instructions(tmp_path):
+    repository = make_repository(tmp_path / "calc", 14, {"AGENTS.md": "An early draft.\n"})
+    commit(repository, "Guide the agents", {"AGENTS.md": "Keep changes small.\n"})
+    with Provider(coder, key=KEY) as provider:
+
+        def run(*args):
+            done = cli(*args, cwd=repository, env={"OPENAI_API_KEY": KEY})
+            assert done.returncode == 0, done.stdout + done.stderr
+            return done.stdout
+
+        assert "siftloop tasks from-git . --test" in run(
+            "init", "--model", "local", "--base-url", provider.url
+        )
+        config = repository / "siftloop.toml"
+        assert tomllib.loads(config.read_text())["agent"]["cli"] == "codex"
+        edited = config.read_text().replace("max_proposals = 20", "max_proposals = 1")
+        config.write_text(f'{edited}[improver]\ncli = "codex"\n')
+        run("tasks", "from-git", ".", "--test", TEST_COMMAND)
+        verdict = json.loads(run("run", "--json"))["verdict"]
+        run("export", "runs/run-1", "--branch", "better-instructions")
+    assert (verdict["outcome"], verdict["gain"]) == ("better", 1)
+    assert git(repository, "diff", "--name-only", "main", "better-instructions") == "AGENTS.md"
+    assert git(repository, "show", "better-instructions:AGENTS.md") == f"Keep changes small.\n{RULE}"
+    assert "early draft" not in json.dumps(provider.requests)
