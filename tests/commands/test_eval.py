@@ -24,7 +24,8 @@ def test_failures_are_shown_and_kept_but_held_out_ones_only_on_request(tmp_path,
     assert siftloop.open_run("kept").conclusion == "Score 0.0000 on 8 of 8 tasks."
     for flags, shown in (((), 4), (("--show-held-out",), 8)):
         assert len(re.findall(r"Answered +no idea\n +Expected +\d", command("eval", *flags).stdout)) == shown
-    assert command("eval", "--out", "kept").returncode == 2
+    assert command("status", "kept").stdout.startswith("An evaluation, finished. Score 0.0000")
+    assert command("eval", "--out", "kept").returncode == command("resume", "kept").returncode == 2
 
 
 def test_a_limit_takes_search_tasks_first(tmp_path, command):

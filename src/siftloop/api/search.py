@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -14,13 +13,13 @@ from threadpoolctl import threadpool_limits
 
 from siftloop.api import planning
 from siftloop.api.blocking import Interrupts, run_blocking
+from siftloop.api.changes import ignored_edits
 from siftloop.api.runtime import ConfigSource, Runtime, Watch, agent_of, as_config, open_runtime
 from siftloop.api.status import Run, summarise
 from siftloop.api.versions import archived, read_versions, reopens_for_added
 from siftloop.core.config import Config, Role
 from siftloop.core.errors import InputError
-from siftloop.core.events import Began, Limits, Plan, Resumed
-from siftloop.core.files import size_of
+from siftloop.core.events import Limits, Plan, Resumed
 from siftloop.core.sandbox import Files
 from siftloop.core.state import RunState
 from siftloop.core.strategy import Strategy, rewrites_start
@@ -108,16 +107,10 @@ async def _run(
         files, improver, limits, plan = await free_checks(runtime, strategy)
         versions = read_versions(runtime, own, files)
         with folder.creating() as journal:
-            commit = folder.archive.commit("start", files, "The starting agent")
-            date = datetime.now(UTC).isoformat(timespec="seconds")
-            journal.append(
-                began := Began(
-                    0.0, plan, limits, commit, planning.record_config(runtime), date, size_of(files)
-                )
-            )
+            journal.append(began := planning.begin(runtime, folder.archive, files, plan, limits))
             engine = _engine(runtime, RunState(began), folder, journal, goal, improver)
             for path, version in versions.items():
-                engine.record(archived(folder, version, path, "", commit))
+                engine.record(archived(folder, version, path, "", began.commit))
             await _drive(runtime, folder, engine, strategy, watch, interrupts)
     return summarise(folder, engine.state)
 
@@ -128,6 +121,8 @@ async def _resume(
     with folder.writing() as journal:
         folder.inbox.drain(folder.state().steering, folder.state().seconds, journal.append, journal.commit)
         state = folder.state()
+        if state.plan.kind != "search":
+            raise InputError(f"{folder.path} holds an evaluation, which cannot be resumed. Run `eval` again.")
         if state.state == "finished" and not (overrides or state.added_late):
             return summarise(folder, state)
         state.config = planning.follow_project(state.config, folder.path)
@@ -140,7 +135,7 @@ async def _resume(
                 state, config, planning.make_limits(runtime, len(runtime.task_set.tasks))
             )
             planning.require_an_end(runtime, limits)
-            if limits.budget_usd < (spent := max(state.spent_usd, state.allowed_usd)) - 1e-9:
+            if limits.budget_usd < (spent := max(state.used_usd, state.allowed_usd)) - 1e-9:
                 raise InputError(
                     f"The run has spent ${spent:.2f}. --budget is the new total: give at least that."
                 )
@@ -148,6 +143,8 @@ async def _resume(
             if state.state == "finished" and not more:
                 return summarise(folder, state)
             await planning.require_same_tasks(state, runtime)
+            edits = list(ignored_edits(state, runtime, folder.archive))
+            runtime.warnings += edits
             improver = choose_improver(config, runtime.hidden)
             if (
                 config.improver.is_external

@@ -35,6 +35,7 @@ class Run(Struct, frozen=True, kw_only=True):
     """A snapshot: call `open_run` again for a newer one."""
 
     path: Path
+    kind: Literal["search", "evaluation", "check"]
     state: Literal["running", "paused", "interrupted", "finished"]
     reason: str | None
     """Why it is paused."""
@@ -90,6 +91,7 @@ def summarise(folder: RunFolder, state: RunState, *, died: bool = False) -> Run:
         spent_by["interrupted"] = spent_by.get("interrupted", 0.0) + unsettled
     return Run(
         path=folder.path.absolute(),
+        kind=state.plan.kind,
         state="interrupted" if died else state.state,
         reason=state.reason if state.state == "paused" else None,
         limits_reached=_limits_reached(state),

@@ -28,6 +28,7 @@ def execute(args: Namespace) -> int:
     from siftloop.cli.summary import EXIT_STATUS
     from siftloop.core.errors import InputError
     from siftloop.report.markdown import comparison_markdown, comparison_sentences
+    from siftloop.report.words import verdict_parts
 
     if args.json and args.markdown:
         raise InputError("--json and --markdown both take standard output. Choose one.")
@@ -52,7 +53,7 @@ def execute(args: Namespace) -> int:
     elif args.markdown:
         say(comparison_markdown(result, args.before or "agent.path", args.after or "agent.path"))
     else:
-        tell(*comparison_sentences(result, args.after or "the new agent"))
+        tell(*comparison_sentences(result, args.after or "the new agent"), *verdict_parts(result.verdict))
     failed = args.fail_if_worse and (
         result.verdict.outcome in ("worse", "unconfirmed") or result.verdict.unmet
     )

@@ -29,14 +29,23 @@ def _resume(args: Namespace) -> int:
     from siftloop.demo.configure import stand_in_again
     from siftloop.engine.loop import Engine
 
+    went_on = False
+
     def each_turn(engine: Engine) -> None:
-        if not gc.isenabled():
+        nonlocal went_on
+        if not went_on:
+            went_on = True
             gc.freeze()
             gc.enable()
         watch(engine)
 
     with stand_in_again(args.run) as stand_in, progress() as watch:
         result = resume(args.run, overrides=[*stand_in, *options.overrides(args)], watch=each_turn)
+    if not went_on:
+        note(
+            "The run has finished, so nothing was done. A higher --budget or limit reopens it. An edited "
+            "agent enters it with `siftloop add`, and new tasks need a new run."
+        )
     if stand_in:
         note(PRETEND)
     return print_summary(result, as_json=args.json)

@@ -1,6 +1,7 @@
 """How a run stands, in words: what was gained, what it cost and what to type next."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -13,14 +14,18 @@ from siftloop.report.words import (
     SPENT_ON,
     count,
     duration,
+    evaluation_sentence,
     money,
     spending,
     verdict_details,
+    verdict_parts,
     verdict_sentence,
 )
 from siftloop.store.folder import RunFolder
 
 EXIT_STATUS = {"finished": 0, "running": 0, "paused": PAUSED, "interrupted": INTERRUPTED}
+NEARLY_SPENT = 0.7
+"""Of the budget. A quarter may be kept for the next verdict, which leaves the search next to nothing."""
 
 
 def print_summary(run: Run, *, as_json: bool = False, quick: bool = False) -> int:
@@ -34,6 +39,8 @@ def print_summary(run: Run, *, as_json: bool = False, quick: bool = False) -> in
 
 
 def _standing(run: Run) -> list[str]:
+    if run.kind != "search":
+        return [evaluation_sentence(run.state, run.conclusion), *filter(None, [run.reason])]
     rejected = sum(candidate.state == "rejected" for candidate in run.candidates[1:])
     children = count(len(run.candidates) - 1, "candidate")
     trials = sum(candidate.trials for candidate in run.candidates)
@@ -51,7 +58,12 @@ def _standing(run: Run) -> list[str]:
     if others := [f"{pick} by {rule}" for rule, pick in run.other_picks.items()]:
         lines.append(f"Picks: {', '.join(others)}.")
     if run.verdict:
-        return [*lines, verdict_sentence(run.verdict, run.best), *verdict_details(run.verdict)]
+        return [
+            *lines,
+            verdict_sentence(run.verdict, run.best),
+            *verdict_details(run.verdict),
+            *verdict_parts(run.verdict),
+        ]
     return [*lines, *([run.reason] if run.reason else []), f"{run.best} leads so far; that is not confirmed."]
 
 
@@ -90,15 +102,30 @@ def _next_steps(run: Run) -> list[str]:
     path = _typed(run)
     if run.state == "running":
         steps = [f"view {path}"]
+    elif run.kind != "search":
+        steps = [f"show {path} {START}", f"report {path}"]
     elif run.state != "finished":
-        steps = [f"resume {path}"]
+        steps = [
+            " ".join(
+                [f"resume {path}", *re.findall(r"(?<=Resume with )--budget [\d.e-]*\d", run.reason or "")]
+            )
+        ]
     elif run.best == START or (run.verdict and run.verdict.outcome == "worse"):
         steps = [f"report {path}"]
     else:
         steps = [f"export {path} better-agent", f"report {path}"]
     if run.state == "finished" and _untried(run):
         steps.append(f"resume {path}")
-    elif run.state == "finished" and run.limits_reached:
-        doubled = " ".join(f"--set {key}={2 * value}" for key, value in run.limits_reached.items())
-        steps.append(f"resume {path} {doubled}")
+    elif run.state == "finished" and (more := _more(run)):
+        steps.append(f"resume {path} {more}")
     return ["Next:", *(f"  siftloop {step}" for step in steps)]
+
+
+def _more(run: Run) -> str:
+    """What a resume must be given to do anything, if it has something left to do."""
+    is_open = bool(run.verdict and run.verdict.outcome in ("inconclusive", "unconfirmed"))
+    is_spent = run.spent_usd + run.unconfirmed_usd > NEARLY_SPENT * run.budget_usd > 0
+    if run.conclusion or not (run.limits_reached or (is_open and is_spent)):
+        return ""
+    limits = [f"--set {key}={2 * value}" for key, value in run.limits_reached.items()]
+    return " ".join([f"--budget {2 * run.budget_usd:g}"] * is_spent + limits)

@@ -3,7 +3,7 @@
 import re
 
 from siftloop.api.compare import Comparison
-from siftloop.report.words import count, money, verdict_details, verdict_sentence
+from siftloop.report.words import count, money, score_pair, verdict_details, verdict_rows, verdict_sentence
 
 NO_FIGURES = {
     "unchanged": "Unchanged: both sides have the same source and settings, so nothing was run.",
@@ -30,7 +30,8 @@ def comparison_markdown(result: Comparison, before: str, after: str) -> str:
     if any(result.models):
         rows.append(("Model", *(_code(name or "none") for name in result.models)))
     if verdict.before_score is not None and verdict.after_score is not None:
-        rows.append(("Score", *_figures(verdict.before_score, verdict.after_score)))
+        rows.append(("Score", *score_pair(verdict.before_score, verdict.after_score)))
+    rows += [(_text(name), old, new) for name, old, new in verdict_rows(verdict)]
     table = ["| | Before | After |", "| --- | --- | --- |", *(f"| {' | '.join(row)} |" for row in rows)]
     rest += [f"Stopped before the end. {result.reason}"] if result.reason else []
     rest += [f"{count(len(result.warnings), 'warning')}: see the job's log."] if result.warnings else []
@@ -41,11 +42,6 @@ def comparison_markdown(result: Comparison, before: str, after: str) -> str:
         "\n".join(f"- {_text(line)}" for line in rest),
     ]
     return "\n\n".join(parts)
-
-
-def _figures(before: float, after: float) -> tuple[str, str]:
-    style = ".1%" if 0 <= before <= 1 and 0 <= after <= 1 else ".4g"
-    return format(before, style), format(after, style)
 
 
 def _text(text: str) -> str:

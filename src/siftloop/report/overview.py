@@ -62,6 +62,8 @@ def overview(run: Run, state: RunState) -> dict[str, Any]:
 
 
 def sentence(run: Run, state: RunState) -> str:
+    if run.kind != "search":
+        return words.evaluation_sentence(run.state, run.conclusion)
     if run.verdict:
         return words.verdict_sentence(run.verdict, run.best)
     if run.state == "running" and not state.searching:
@@ -73,6 +75,8 @@ def sentence(run: Run, state: RunState) -> str:
 
 def _unfinished(run: Run) -> list[str]:
     lines = [run.reason] if run.reason else []
+    if run.kind != "search":
+        return [*lines, "Tasks that a search would hold out stay sealed, unless eval had --show-held-out."]
     if run.state != "running":
         lines.append("The command siftloop resume goes on from here.")
     return [*lines, "Held-out results stay sealed until the verdict."]

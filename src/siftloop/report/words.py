@@ -4,6 +4,7 @@ from siftloop.core.events import Verdict
 from siftloop.core.search import Candidate
 from siftloop.core.state import RunState
 
+MOST_ROWS = 12
 SPENT_ON = {
     "propose": "proposals",
     "judge": "judging",
@@ -81,7 +82,7 @@ def verdict_sentence(verdict: Verdict, best: str = "the new agent", noun: str = 
 
 def verdict_details(verdict: Verdict) -> list[str]:
     lines = [verdict.reason] if verdict.reason else []
-    if verdict.outcome == "inconclusive":
+    if verdict.outcome == "inconclusive" and not verdict.unmet:
         lines.append("The interval includes zero: chance could explain this, so no gain is claimed.")
     if verdict.groups and verdict.groups < verdict.tasks:
         lines.append(f"Related tasks count as one: these form {count(verdict.groups, 'group')}.")
@@ -101,6 +102,36 @@ def verdict_details(verdict: Verdict) -> list[str]:
             f"is at most {100 * verdict.total_error:g}%."
         )
     return lines
+
+
+def verdict_rows(verdict: Verdict) -> list[tuple[str, str, str]]:
+    """Each metric, then the slices that fared worst: its name, and its figure before and after."""
+    sign = 1 if ((verdict.after_score or 0) - (verdict.before_score or 0)) * (verdict.gain or 0) >= 0 else -1
+    slices = sorted(verdict.slices.items(), key=lambda each: sign * (each[1]["after"] - each[1]["before"]))
+    rows = [
+        (
+            f"Metric {name}",
+            *("none" if own[side] is None else f"{own[side]:.4g}" for side in ("before", "after")),
+        )
+        for name, own in list(verdict.metrics.items())[:MOST_ROWS]
+    ]
+    rows += [(f"Slice {name}", *score_pair(own["before"], own["after"])) for name, own in slices[:MOST_ROWS]]
+    return [(" ".join(name.split())[:80], before, after) for name, before, after in rows]
+
+
+def verdict_parts(verdict: Verdict) -> list[str]:
+    lines = [f"{name}: {before} before, {after} after." for name, before, after in verdict_rows(verdict)]
+    more = max(len(verdict.metrics), len(verdict.slices)) > MOST_ROWS
+    return lines + ["The other metrics and slices are in --json."] * more
+
+
+def score_pair(before: float, after: float) -> tuple[str, str]:
+    style = ".1%" if 0 <= before <= 1 and 0 <= after <= 1 else ".4g"
+    return format(before, style), format(after, style)
+
+
+def evaluation_sentence(state: str, score: str | None) -> str:
+    return f"An evaluation, {state}. {score or ''}".strip()
 
 
 def _places(usd: float) -> int:

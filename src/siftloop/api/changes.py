@@ -1,0 +1,54 @@
+"""What the user has edited since a run began, and a resume does not take up."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+
+from siftloop.api.planning import flat_settings
+from siftloop.api.runtime import Runtime, agent_of, as_config
+from siftloop.core.config_file import FILE_NAME, dump_config
+from siftloop.core.errors import InputError
+from siftloop.core.state import RunState
+from siftloop.store.archive import Archive
+
+MOST_NAMED = 5
+
+
+def ignored_edits(state: RunState, runtime: Runtime, archive: Archive) -> Iterator[str]:
+    """A warning for each: the agent's files, the tasks and the configuration."""
+    with suppress(InputError):  # A run needs none of these to go on.
+        files = runtime.read_agent()
+        start, *added = (
+            archive.files(str(each.commit))
+            for each in state.search.candidates
+            if each.added or not each.parent
+        )
+        if files != start and files not in added:
+            names = (name for name in files.keys() | start.keys() if files.get(name) != start.get(name))
+            yield (
+                f"The agent at {agent_of(runtime.config).path} has changed since the run began "
+                f"({_some(names)}). The run goes on from its own copy. To enter the new version as a "
+                "candidate, use `siftloop add`."
+            )
+    planned = {*state.plan.tasks, *state.plan.held_out}
+    if (new := len(runtime.tasks) - (state.plan.tasks_read or len(planned))) > 0:
+        yield (
+            f"{runtime.config.tasks.path} now has {new:,} more than this run's tasks. The run keeps its own, "
+            "so that its scores stay comparable. To use the new ones, start a new run."
+        )
+    file = runtime.config.folder / FILE_NAME
+    with suppress(InputError, OSError, ValueError):
+        if file.stat().st_mtime > datetime.fromisoformat(state.date).timestamp() + 1:
+            used, on_file = (
+                dict(flat_settings(dump_config(each))) for each in (runtime.config, as_config(file))
+            )
+            if keys := [".".join(key) for key, value in on_file.items() if used.get(key) != value]:
+                yield (
+                    f"{file} was edited after the run began, and differs from it in {_some(keys)}. A resume "
+                    "takes its configuration from the run: give a change with --set."
+                )
+
+
+def _some(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    return ", ".join(ordered[:MOST_NAMED]) + (", ..." if len(ordered) > MOST_NAMED else "")
