@@ -76,7 +76,7 @@ def codex(tmp_path, monkeypatch):
     return {"name": "m", "base_url": "http://127.0.0.1:9/v1", "price": {"input": 0, "output": 0}}
 
 
-def test_an_installed_tool_is_found_and_its_instructions_are_improved(tmp_path, codex):
+def test_an_installed_tool_is_found_and_the_branch_changes_the_file_behind_a_link(tmp_path, codex):
     folder = make_repository(tmp_path / "repository", 0, {"docs/guide.md": "Be brief.\n"})
     (folder / "AGENTS.md").symlink_to("docs/guide.md")
     commit(folder, "Link")
@@ -91,6 +91,7 @@ def test_an_installed_tool_is_found_and_its_instructions_are_improved(tmp_path, 
     run = siftloop.run(project, out=tmp_path / "run")
     assert run.verdict.outcome == "better"
     assert cli("export", run.path, "--branch", "better").returncode == 0
+    assert git(folder, "diff", "--name-only", "main", "better") == "docs/guide.md"
     told = git(folder, "log", "-1", "--format=%B", "better")
     assert "Codex" in told and "`.agents/**`" in told and "{agent}" not in told and "any file" not in told
 

@@ -53,6 +53,8 @@ class Gateway:
         self._services = {
             name: Service(name, given, self._secrets) for name, given in config.services.items()
         }
+        for name, value in config.improver.env.items():
+            self._secrets.variable(name, value)
         if agent := config.agent:
             for name, value in agent.env.items():
                 self._secrets.variable(name, value)

@@ -60,7 +60,8 @@ def _make_etc(etc: Path) -> Binds:
     for name in _ETC_OF_LINKS:
         with suppress(FileNotFoundError):
             _copy_links(Path("/etc", name), etc / name)
-    (etc / "passwd").write_text(f"box:x:{os.getuid()}:{os.getgid()}::{HOME}:/bin/sh\n")
+    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"  # Codex runs a model's commands in it.
+    (etc / "passwd").write_text(f"box:x:{os.getuid()}:{os.getgid()}::{HOME}:{shell}\n")
     (etc / "group").write_text(f"box:x:{os.getgid()}:\n")
     (etc / "nsswitch.conf").write_text("hosts: files dns\n")
     with (etc / "hosts").open("a") as hosts:

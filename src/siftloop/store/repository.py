@@ -66,6 +66,7 @@ class UserRepository:
         version holds are left alone.
         """
         self._require_new_branch(name)
+        versions = self._behind_links(versions)
         identity = {} if self._ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT") else NOBODY
         with tempfile.TemporaryDirectory(prefix="siftloop-") as scratch:
             start = Path(scratch, "0")
@@ -86,6 +87,17 @@ class UserRepository:
                 commits += 1
         self._git("branch", "--no-track", "--", name, str(tips[-1]))
         return base, commits
+
+    def _behind_links(self, versions: Sequence[Version]) -> list[Version]:
+        """A file held only through a link, as CLAUDE.md may lead to AGENTS.md, gets its real name."""
+        folder, names = self.root / self.place, {name for version in versions for name in version.files}
+        places = ((name, (folder / name).resolve()) for name in names)
+        real = {name: path.relative_to(folder).as_posix() for name, path in places if folder in path.parents}
+        renamed = {name: target for name, target in real.items() if target not in names}
+        return [
+            version._replace(files={renamed.get(name, name): file for name, file in version.files.items()})
+            for version in versions
+        ]
 
     def _require_new_branch(self, name: str) -> None:
         if self._ask("check-ref-format", "--branch", name) != name:
