@@ -29,7 +29,7 @@ def search_with_added(strategy, after_jobs, skill=8):
 
 
 @pytest.mark.parametrize("after_jobs", [0, 45])
-@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "race"])
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_a_much_better_version_or_its_heir_is_picked(name, after_jobs):
     strategy = strategy_named(name)
     state, mine = search_with_added(strategy, after_jobs)

@@ -17,7 +17,7 @@ from siftloop.core.state import RunState
 from siftloop.environments.installer import SetupError
 from siftloop.environments.python import PLACE
 from siftloop.environments.requirements import PROJECT, REQUIREMENTS, needs_of
-from siftloop.jobs.evidence import ShownTrial, trial_folders
+from siftloop.jobs.evidence import ShownTrial, summaries, trial_folders
 from siftloop.jobs.program import describe_launch, named_in
 
 MOST_LISTED_FILES = 60
@@ -139,6 +139,7 @@ class Brief:
         job, notes = self.job, [f"- {each.text.strip()}" for each in self.state.notes]
         sections = [
             self._role(),
+            self._conditions(),
             self._source(),
             self._evidence(),
             job.record
@@ -169,6 +170,14 @@ class Brief:
             grading=self.goal.grading,
         ).strip()
 
+    def _conditions(self) -> str:
+        search = self.state.search
+        if not (conditions := ", ".join(map(str, search.goal.conditions))):
+            return ""
+        broken = search.broken_condition(search.by_id[self.job.parent])
+        now = f" This version does not: {broken}. Mend that first." if broken else ""
+        return f"Whatever its score, its means over the tasks must meet these: {conditions}.{now}"
+
     def _source(self) -> str:
         """The files that changed last come first, then those that the command names, then the smallest."""
         assert self.config.agent
@@ -181,7 +190,7 @@ class Brief:
             is_central = name in self.changed_last or name in command
             is_prose_or_code = b"\0" not in data and not name.endswith((".lock", ".jsonl", ".csv", "LICENSE"))
             if is_prose_or_code and len(data) <= (room if is_central else room - SOURCE_CHARS // 2):
-                parts.append(f"{name}:\n{fenced(data.decode(errors='replace'))}")
+                parts.append(f"{name}:\n{fenced(data.decode(errors='replace').rstrip())}")
                 room -= len(data) + 200
             else:
                 listed.append(f"- {name} ({len(data):,} bytes)")
@@ -196,7 +205,10 @@ class Brief:
         full = self.state.search.highest
         folders = list(trial_folders(self.trials).items())[:MOST_LISTED_TRIALS]
         failures = {
-            folder: each for folder, each in folders if self.state.search.fell_short(each.measurement.score)
+            folder: each
+            for folder, each in folders
+            if self.state.search.fell_short(each.measurement.score)
+            or self.state.search.goal.unmet(each.measurement.metrics)
         }
         passes = [each for folder, each in folders if folder not in failures]
         parts = [
@@ -207,18 +219,18 @@ class Brief:
         if len(counted := self.parents_trials or self.trials) > 4:
             parts.append(render_failures(digest_failures([each.graded for each in counted], full)))
         room = min(FAILURES_CHARS // max(len(failures), 1), MOST_FAILURE_CHARS)
-        parts += (self._failure(folder, each, room) for folder, each in failures.items())
+        for (folder, each), text in zip(failures.items(), summaries([*failures.values()], room), strict=True):
+            parts.append(f"{self._heading(each, folder if room > 1000 else '')}\n{text}")
         if passes:
             room = min(PASSES_CHARS // len(passes), MOST_PASS_CHARS)
             parts.append("\n".join(["These passed:", *(_pass(each, room) for each in passes)]))
         return "\n\n".join(filter(None, parts))
 
-    def _failure(self, folder: str, trial: ShownTrial, room: int) -> str:
+    def _heading(self, trial: ShownTrial, folder: str) -> str:
         own = trial.measurement
         whose = "" if own.candidate == self.job.parent else f", run by {own.candidate}, another version"
-        place = f", in {EVIDENCE}/{folder}" if room > 1000 else ""
-        body = textwrap.indent("\n".join(trial.summary(room)), "  ")
-        return f"{own.task} (score {trial.score:.4g}{whose}{place})\n{body}"
+        place = folder and f", in {EVIDENCE}/{folder}"
+        return f"{own.task} (score {trial.score:.4g}{whose}{place})"
 
     def _attempts(self) -> str:
         lines = [

@@ -8,6 +8,7 @@ attempts/      their diffs
 """
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -63,7 +64,7 @@ class ShownTrial:
         }
         return {name: shorten(text, MOST_CHARS) for name, text in texts.items()}
 
-    def summary(self, room: int) -> list[str]:
+    def summary(self, room: int, feedback: bool) -> list[str]:
         """The task, the answer and what was wrong with it, in about `room` characters."""
         trace, graded = self.trace, self.graded
         parts = {
@@ -71,7 +72,7 @@ class ShownTrial:
             "answered": graded.answer,
             "expected": trace.expected or "",
             "ended": self.detail,
-            "grader": trace.feedback,
+            "grader": trace.feedback if feedback else "",
             "metrics": self._metrics(),
             "stderr": "" if self.detail else trace.stderr.strip().rpartition("\n")[2][:200],
         }
@@ -96,6 +97,13 @@ class ShownTrial:
 
     def _metrics(self) -> str:
         return ", ".join(f"{name} {value:.4g}" for name, value in self.metrics.items())
+
+
+def summaries(trials: Sequence[ShownTrial], room: int) -> list[str]:
+    """Indented. Feedback that is the same beside every expected answer says nothing, and is left out."""
+    tells = len({each.trace.feedback for each in trials if each.trace.feedback}) > 1 or len(trials) == 1
+    parts = (each.summary(room, tells or each.trace.expected is None) for each in trials)
+    return [textwrap.indent("\n".join(lines), "  ") for lines in parts]
 
 
 def trial_folders(trials: Sequence[ShownTrial]) -> dict[str, ShownTrial]:
@@ -140,6 +148,8 @@ def describe_attempt(attempt: Candidate, parent: Candidate, state: RunState) -> 
     if unshown := [gain for task, gain in gains.items() if task not in shown]:
         wins, losses = sum(gain > 0 for gain in unshown), sum(gain < 0 for gain in unshown)
         facts.append(f"of {len(unshown)} unshown tasks it won {wins} and lost {losses}")
+    if broken := state.search.broken_condition(attempt):
+        facts.append(broken)
     if attempt.usd_per_trial:
         facts.append(f"${attempt.usd_per_trial:.3g} per task")
     if votes := [v for v in state.search.votes if v.winner and attempt.id in (v.first, v.second)]:

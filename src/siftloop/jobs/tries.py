@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import textwrap
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -16,7 +15,7 @@ from siftloop.core.files import files_digest
 from siftloop.core.jobs import Propose, Scored, Trial, Try
 from siftloop.core.sandbox import Box, File, Files
 from siftloop.core.state import JobRecord, RunState
-from siftloop.jobs.evidence import ShownTrial, plain_name, scores_by_task
+from siftloop.jobs.evidence import ShownTrial, plain_name, scores_by_task, summaries
 from siftloop.jobs.guard import RejectedError, UnchangedError, vet_child
 from siftloop.jobs.launch import IMPROVER
 from siftloop.store.folder import RunFolder
@@ -156,7 +155,11 @@ class Tries:
         orient, full = state.objective.orient, state.search.highest
         with self._run.reading() as journal:
             trials = [ShownTrial.read(state.measurement(record), state, journal) for record in records]
-        results, files, lines, detailed = [], dict[str, str](), [], 0
+        failures = [each for each in trials if each.measurement.score < full][:DETAILED_FAILURES]
+        details = dict(
+            zip((each.measurement.job for each in failures), summaries(failures, DETAIL_CHARS), strict=True)
+        )
+        results, files, lines = [], dict[str, str](), []
         for trial in trials:
             own = trial.measurement
             name, parent = f"{own.job}-{plain_name(own.task)}", before.get(own.task)
@@ -166,8 +169,7 @@ class Tries:
             if own.score < full or not asked.failures:
                 beside = "not run" if theirs is None else f"{theirs:.4g}"
                 lines.append(f"{own.task}: {trial.score:.4g} (parent {beside}) {folder}")
-            if own.score < full and (detailed := detailed + 1) <= DETAILED_FAILURES:
-                lines += (textwrap.indent(part, "  ") for part in trial.summary(DETAIL_CHARS))
+            lines += [details[own.job]] if own.job in details else []
         return {"results": results, "files": files, "text": "\n".join([*lines, _totals(trials, before)])}
 
 

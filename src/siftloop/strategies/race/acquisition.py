@@ -40,7 +40,8 @@ class Acquisition:
         self._mean, self._covariance = belief.moments()
         self._judges: list[Judge | None] = [None, *context.state.judges]
         means, seated = self._mean.tolist(), map(context.state.by_id.__getitem__, belief.seats)
-        self.ranking = sorted(filter(context.is_contender, seated), key=lambda c: -means[belief.skill(c.id)])
+        ranking = sorted(filter(context.is_contender, seated), key=lambda c: -means[belief.skill(c.id)])
+        self.ranking = [each for each in ranking if not context.state.broken_condition(each)] or ranking
 
     @cached_property
     def proposal(self) -> Prospect:

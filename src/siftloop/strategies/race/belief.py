@@ -188,6 +188,7 @@ class Belief:
         while ancestor.id not in self.seats and ancestor.parent:
             ancestor, steps = ancestor.parent, steps + 1
         self.seats[name] = self._free_seat(keep=(state.start.id, ancestor.id))
+        steps = priors.USERS_STEPS if state.by_id[name] in state.added else steps
         self._inherit(name, ancestor.id, steps, self._merged_gain(state.by_id[name]))
         if known := self._retired.pop(name, None):
             self._mixture.see_value([self.skill(name)], np.ones(1), *known)

@@ -126,18 +126,12 @@ class Evidence:
         aims, parent = self._context.results.aims, self._parent
         # Each kind gets its share, with the parent's own failures before its ancestors'.
         ranked = sorted(
-            (
-                aims[trial.task] // STUBBORN,
-                trial.candidate != parent.id,
-                (place + 1) / len(group),
-                trial.job,
-                trial,
-            )
+            (aims[trial.task] // STUBBORN, trial.candidate != parent.id, (place + 1) / len(group), trial.job)
             for group in ours
             for place, trial in enumerate(sorted(group, key=lambda trial: aims[trial.task]))
         )
         chosen = {row[-1] for row in ranked[: self._wanted]}
-        return [trial for group in ours for trial in group if trial in chosen]
+        return [trial for group in ours for trial in group if trial.job in chosen]
 
     def _sort(self) -> None:
         context = self._context
@@ -145,9 +139,12 @@ class Evidence:
         self.passes: list[Measurement] = []
         self._new: list[str] = []
         self._doubtful: list[Measurement] = []
+        is_broken = context.state.broken_condition(self._parent)
         for task in self.tasks:
             if not (cell := context.results.known(self._parent, task)):
                 self._new.append(task)
+            elif is_broken and context.state.goal.unmet(cell.trials[-1].metrics):
+                self.failures.append(cell.trials[-1])
             elif not context.state.fell_short(cell.score):
                 self.passes.append(cell.trials[-1])
             elif context.results.may_be_mended(cell.worst, self._parent, context.state):

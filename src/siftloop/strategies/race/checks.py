@@ -9,6 +9,7 @@ AUDIT_SHARE = 0.1
 """At least this share of the spending goes to trials that count. Without them no judge is found out."""
 START_SHARE = 0.15
 """The start's share of all such trials, until it has run each task."""
+OWED_TRIALS = 12, 30
 SUSPICIOUS_STREAK = 12
 FLAWLESS_TRIALS = 30, 100
 """A candidate cannot be bettered once it has passed every task, in at least and at most so many trials."""
@@ -27,6 +28,14 @@ def screen(context: DecisionContext) -> Decision | None:
             if trial := context.least_run(child, context.unshown):
                 return trial
     return None
+
+
+def owed_to_the_user(context: DecisionContext) -> Trial | None:
+    """The user's own version is never left to a judge or a first impression."""
+    least, most = OWED_TRIALS
+    owed = min(max(len(context.state.start.trials), least), most, len(context.unshown))
+    short = (each for each in context.state.added if context.is_contender(each) and len(each.runs) < owed)
+    return next((context.least_run(each, context.unshown) for each in short), None)
 
 
 def due_for_audit(context: DecisionContext, leader: Candidate) -> Candidate | None:
@@ -48,7 +57,11 @@ def flawless(context: DecisionContext, leader: Candidate) -> Candidate | None:
     state = context.state
     if state.highest > 1 or context.history.streak < min(SUSPICIOUS_STREAK, len(state.tasks)):
         return None
-    perfect = (c for c in (state.start, leader) if c.trials and c.total_score >= len(c.trials))
+    perfect = (
+        c
+        for c in (state.start, leader)
+        if c.trials and c.total_score >= len(c.trials) and not state.broken_condition(c)
+    )
     return next(filter(context.is_contender, perfect), None)
 
 

@@ -54,7 +54,7 @@ def conclusion(context: DecisionContext, line: Line) -> str:
     """Why nothing more is worth proposing, if that is so."""
     state, head = context.state, line.head
     cells = [context.results.own(head).get(task) for task in context.split.order]
-    if all(cell and not state.fell_short(cell.score) for cell in cells):
+    if all(cell and not state.fell_short(cell.score) for cell in cells) and not state.broken_condition(head):
         return FLAWLESS.format(head.id)
     if line.stalls >= max(PATIENCE, state.proposals // 2):
         return f"{line.stalls} children in a row gained nothing, though the approach was changed."

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from siftloop.core.search import Candidate
+from siftloop.core.search import Candidate, SearchState
 from siftloop.strategies.race.context import DecisionContext
 
-CHEAPER = 0.97
+CHEAPER, NEARER = 0.97, 0.8
 CARRY_OVER = 0.3
 """The least share of its wins on shown tasks that an honest change is expected to repeat on others."""
 CAUTION = 10
@@ -71,6 +71,8 @@ class Pair:
     seen: Difference
     """On the tasks that either may have learnt."""
     unseen: Difference
+    by_conditions: int
+    """1 or -1 where one of them is clearly nearer to meeting the user's conditions, which come first."""
 
     @classmethod
     def of(cls, context: DecisionContext, one: Candidate, other: Candidate) -> "Pair":
@@ -80,11 +82,16 @@ class Pair:
         # Only a candidate's own trials vouch for it.
         shared = results.own(one).keys() & results.own(other).keys() & context.split.place.keys()
         unseen = sorted(task for task in shared if not state.has_seen(newer, task))
-        return cls(one, other, difference(context, one, other, seen), difference(context, one, other, unseen))
+        own, theirs = (_violation(state, each) for each in (one, other))
+        nearer = (own < NEARER * theirs) - (theirs < NEARER * own)
+        on_seen, on_unseen = (difference(context, one, other, tasks) for tasks in (seen, unseen))
+        return cls(one, other, on_seen, on_unseen, nearer)
 
     @property
     def gain(self) -> float:
         """In tasks. It guides breeding, so wins on shown tasks count, though for less."""
+        if self.by_conditions:
+            return self.by_conditions * math.inf
         seen = 0.0 if self.memorises else self.seen.expected_net
         return self.unseen.net + (seen / 2 if seen > 0 else seen)
 
@@ -105,9 +112,23 @@ class Pair:
     @property
     def is_better(self) -> bool:
         """The rule of the pick: the unshown tasks decide, and the shown ones only break a tie."""
+        if self.by_conditions:
+            return self.by_conditions > 0
         if self.unseen.net:
             return self.unseen.net > 0
         # The user's own agent gives way only to a gain that carries over.
         if self.gain > 0 and (self.other.parent or not self.unseen.failed):
             return True
         return self.gain >= 0 and bool(self.unseen.tasks) and self.is_leaner
+
+
+def _violation(state: SearchState, candidate: Candidate) -> float:
+    """How far its trials are from meeting the conditions, as shares of their bounds."""
+    means = candidate.metrics if state.broken_condition(candidate) else None
+    broken = [
+        each for each in state.goal.conditions if means is not None and each.shortfall(means.get(each.metric))
+    ]
+    gaps = (
+        abs((means or {}).get(each.metric, math.inf) - each.bound) / (abs(each.bound) or 1) for each in broken
+    )
+    return sum(max(gap, 1e-9) for gap in gaps)

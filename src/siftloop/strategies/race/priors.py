@@ -40,6 +40,8 @@ JUDGES = {
 STRONG_JUDGE = JudgeKind(1.05, 0.9)
 PULL = 0.09
 """The better an agent, the likelier a patch is to hurt: a child loses this share of its parent's gain."""
+USERS_STEPS = 6
+"""The user's own version may be as far from the start as so many patches."""
 LEAN_SD = 0.35
 """How far a judge may favour children as such, as a share of its spread."""
 ORDER_SD = 0.7

@@ -39,7 +39,7 @@ def screen_child(context: DecisionContext, line: Line, child: Candidate) -> Deci
         return step
     if context.results.is_blind(child):
         return Ruling(child.id, "It has stopped reading the task: it has one answer or one request for all.")
-    if pair.seen.expected_net >= 0 and _is_due_for_audit(context, line, child):
+    if (pair.seen.expected_net >= 0 or pair.by_conditions > 0) and _is_due_for_audit(context, line, child):
         if step := audit(context, child, line.pick):
             return step
         if _is_waiting(context, child, line.pick):

@@ -101,7 +101,7 @@ def _leanest(context: DecisionContext, leader: Candidate, ranking: list[Candidat
 
 def _race(context: DecisionContext, worth: Acquisition) -> StrategyJob | None:
     """Look at each new child, ask what is worth asking about the leader, and otherwise build on it."""
-    if job := _first_look(context, worth):
+    if job := checks.owed_to_the_user(context) or _first_look(context, worth):
         return job
     if not worth.ranking or context.prices.is_crowded("judge"):
         return None
