@@ -1,6 +1,8 @@
 """The coordinator and a real node process, with no Ray between them."""
 
+import asyncio
 import pickle
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +10,8 @@ import pytest
 import siftloop
 from siftloop.cluster.blobs import FolderHashes
 from siftloop.cluster.fleet import Fleet
+from siftloop.cluster.node import StallClock
+from siftloop.cluster.opener import require_token
 from siftloop.cluster.remote import Machine, RemoteNode
 from siftloop.core.errors import SandboxError
 from siftloop.core.tasks import Task
@@ -97,3 +101,37 @@ async def test_an_answer_that_cannot_be_sent_is_an_error_and_no_hang():
     far.offer(odd)
     with pytest.raises(SandboxError, match="cannot be sent"):
         await near.call("odd")
+
+
+async def test_a_stall_of_the_link_is_not_counted_against_an_agent():
+    async def ping():
+        pass
+
+    waiting = []
+    near, far = Link(waiting.append), Link(lambda data: near.feed(data))
+    far.offer(ping)
+    with (clock := StallClock(near)).watching():
+        await asyncio.sleep(0.8)
+        far.feed(waiting.pop())
+        await asyncio.sleep(0.01)
+    stalled_s = clock.seconds
+    await asyncio.sleep(0.05)
+    assert clock.seconds == stalled_s > 0.2
+    near.close("done")
+
+
+@pytest.mark.parametrize(
+    ("mode", "address", "outcome"),
+    [("token", "10.0.0.5", 0), ("", "10.0.0.5", None), ("disabled", "10.0.0.5", 1), ("", "127.0.0.1", 1)],
+)
+async def test_a_cluster_without_a_token_is_joined_only_by_choice(monkeypatch, mode, address, outcome):
+    async def machines():
+        return [("only", address, 1, 1024)]
+
+    monkeypatch.setenv("RAY_AUTH_MODE", mode)
+    far = Link(lambda data: near.feed(data))
+    near, warnings = Link(far.feed), []
+    far.offer(machines)
+    with pytest.raises(siftloop.InputError, match="RAY_AUTH_TOKEN") if outcome is None else nullcontext():
+        await require_token(near, warnings.append)
+    assert len(warnings) == (outcome or 0)

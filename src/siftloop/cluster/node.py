@@ -1,9 +1,11 @@
 """The process that works on a node: a `LocalWorker` whose orders and files come over a link."""
 
 import asyncio
+import math
 import os
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
@@ -18,8 +20,11 @@ from siftloop.jobs.worker import LocalWorker, Order, Report, SessionClient
 from siftloop.sandbox.choose import open_sandbox
 from siftloop.sandbox.scratch import temporary_folder
 from siftloop.tasks.catalog import make_benchmark
-from siftloop.transport.rpc import Link, serve_parent
+from siftloop.transport.rpc import Link, LinkLost, serve_parent
 from siftloop.transport.tunnel import Tunnels
+
+_USUAL_S = 0.5
+"""Between two probes of the link, and the longest answer that is no stall."""
 
 
 class NodeConfig(NamedTuple):
@@ -40,12 +45,50 @@ def code_digest(package: Path = Path(__file__).parents[1]) -> str:
     return digest(*(part for name in kept for part in (str(name), package / name)))
 
 
+class StallClock:
+    """How long the link has been stalled in all. It probes only while a job runs."""
+
+    def __init__(self, link: Link) -> None:
+        self._link, self._jobs = link, 0
+        self._past_s, self._asked_at = 0.0, math.inf
+        self._probing: asyncio.Task[None] | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self._past_s + max(time.monotonic() - self._asked_at - _USUAL_S, 0)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        self._jobs += 1
+        if not self._probing or self._probing.done():
+            self._probing = asyncio.create_task(self._probe())
+        try:
+            yield
+        finally:
+            self._jobs -= 1
+
+    async def _probe(self) -> None:
+        with suppress(LinkLost):
+            while self._jobs:
+                self._asked_at = time.monotonic()
+                await self._link.call("ping")
+                self._past_s, self._asked_at = self.seconds, math.inf
+                await asyncio.sleep(_USUAL_S)
+
+
 @dataclass(frozen=True, slots=True)
 class _RemoteSession:
     """Forwards every method of `SessionClient`."""
 
     link: Link
     job: int
+    stalls: StallClock
+    stalled_before_s: float
+
+    async def excused_s(self) -> float:
+        """An agent's model calls wait while the link stalls, through no fault of its own."""
+        waited_s: float = await self.__getattr__("excused_s")()
+        return waited_s + self.stalls.seconds - self.stalled_before_s
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
         return lambda *args, **options: self.link.call("session", self.job, name, args, options)
@@ -54,7 +97,7 @@ class _RemoteSession:
 class Node:
     def __init__(self, link: Link, closing: AsyncExitStack) -> None:
         self._link, self._closing = link, closing
-        self._tunnels = Tunnels(link)
+        self._tunnels, self._stalls = Tunnels(link), StallClock(link)
         self._workers: dict[Path | None, LocalWorker] = {}
         self._cores = asyncio.Semaphore(os.cpu_count() or 1)
         link.offer(self.code, self.make_room, self.open, self.prepare, self.perform)
@@ -92,8 +135,9 @@ class Node:
             for name, value in values.items()
             if isinstance(value, HashedFiles)
         }
-        session = cast(SessionClient, _RemoteSession(self._link, job))
-        return await self._worker(data).perform(replace(order, **files), session)
+        session = cast(SessionClient, _RemoteSession(self._link, job, self._stalls, self._stalls.seconds))
+        with self._stalls.watching():
+            return await self._worker(data).perform(replace(order, **files), session)
 
     def _worker(self, data: Path | None) -> LocalWorker:
         """`data` holds `agent.data`, and then stands in for the agent's folder."""

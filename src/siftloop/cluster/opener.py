@@ -14,6 +14,7 @@ from siftloop.cluster.process import LinkedProcess
 from siftloop.core.errors import InputError, SiftloopError
 from siftloop.core.extras import install_command
 from siftloop.jobs.worker import Worker, WorkerConfig
+from siftloop.transport.http import is_loopback
 from siftloop.transport.rpc import Link, pump
 
 _PASSED_ON = ("RAY_", "PYTHON", "PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "LANG", "LC_")
@@ -33,11 +34,7 @@ async def ray_worker(given: WorkerConfig) -> AsyncIterator[Worker]:
         driver = Link(child.writer.write)
         _run_beside(stack, pump(child.reader, driver, "Ray ended the connection"))
         await _connect(driver, given.config.search.address or "auto", patience_s, child)
-        if os.environ.get("RAY_AUTH_MODE", "").lower() != "token":
-            given.warn(
-                "RAY_AUTH_MODE is not token, so whoever reaches Ray's ports may be able to run code on this "
-                "machine and read your keys. Set it for every node, and here."
-            )
+        await require_token(driver, given.warn)
         yield await stack.enter_async_context(cluster_worker(driver, given, patience_s))
 
 
@@ -64,6 +61,20 @@ async def _connect(driver: Link, address: str, patience_s: float, child: LinkedP
         ) from None
     finally:
         alarm.cancel()
+
+
+async def require_token(driver: Link, warn: Callable[[str], None]) -> None:
+    if (mode := os.environ.get("RAY_AUTH_MODE", "").lower()) == "token":
+        return
+    risk = "RAY_AUTH_MODE is not token, so whoever reaches Ray's ports can run code here and read your keys."
+    if mode != "disabled" and not all(
+        is_loopback(address) for _, address, *_ in await driver.call("machines")
+    ):
+        raise InputError(
+            f"{risk} Set it and RAY_AUTH_TOKEN for every node, and here. If the cluster is shut off "
+            "in another way, set RAY_AUTH_MODE=disabled."
+        )
+    warn(f"{risk} Set it for every node, and here.")
 
 
 def _environment(scrub: Callable[[bytes], bytes]) -> dict[str, str]:

@@ -51,7 +51,7 @@ class RemoteNode:
         self._commits: set[str | None] = set()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._sessions: dict[int, SessionClient] = {}
-        self.link.offer(self.read_commit, self.session)
+        self.link.offer(self.read_commit, self.session, self.ping)
 
     async def open(self) -> None:
         if await self.link.call("code") != code_digest():
@@ -130,6 +130,9 @@ class RemoteNode:
         if commit not in self._commits:
             raise SandboxError("The node asked for a candidate that no job of its own names.")
         return await self._blobs.files(await self._given.read_commit(commit))
+
+    async def ping(self) -> None:
+        pass
 
     async def session(self, job: int, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         if name.startswith("_") or not hasattr(SessionClient, name):
