@@ -86,3 +86,8 @@ def test_run_makes_the_free_checks(tmp_path):
         siftloop.run(overrides=['tasks.only=["b"]', "tasks.holdout=0"])
     make_project(tmp_path, rows=2, search=search, tasks=GRADER, files={"grade.sh": "echo 0"})
     assert "no better than an empty one" in " ".join(siftloop.run().warnings)
+
+
+def test_an_agent_that_crashes_on_most_tasks_still_starts(tmp_path):
+    make_project(tmp_path, rows=16, files={"agent/main.sh": 'read -r q; [ "$q" = 15+1 ] && echo 16'})
+    assert siftloop.evaluate().score == 1 / 16

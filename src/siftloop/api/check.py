@@ -202,6 +202,9 @@ class _Checker:
         count, scores = len(self.scored), {trial.score for trial in self.scored}
         sure = count >= min(TRIALS_IF_ALL_ALIKE, len(self.plan.tasks))
         findings = self.problems if sure else self.runtime.warnings
+        search = self.engine.state.search
+        if self.plan.conditions and (why := search.broken_condition(search.start)):
+            self.runtime.warnings.append(f"The starting agent breaks search.require in these trials: {why}.")
         broken = [trial for trial in self.scored if trial.ending != Ending.OK]
         if broken:
             tasks, detail = [trial.task for trial in broken], self._outcomes[broken[0].job].detail

@@ -1,5 +1,6 @@
 """The parts that every live job needs, wired from a configuration."""
 
+import random
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -127,8 +128,10 @@ class Runtime:
         return exposure.files
 
     async def require_start(self, commit: str, tasks: Sequence[str]) -> None:
+        # A set is often sorted by kind, and the agent may crash on all of the first kind.
+        in_any_order = random.Random(0).sample(tasks, min(len(tasks), START_CHECK_TASKS))
         async with open_sessions(self.gateway, "agent", _no_money(), dry=True) as sessions:
-            some = [self.tasks[task] for task in tasks[:START_CHECK_TASKS]]
+            some = [self.tasks[task] for task in in_any_order]
             report = await check_start(commit, some, self.worker, sessions)
         self.warnings += sessions.warnings
         if POLICIES[report.ending].then != "count":

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 from siftloop.core.clis import CLIS, CliName
-from siftloop.core.objective import Objective
+from siftloop.core.objective import Condition, Objective
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
@@ -15,6 +15,12 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
         return (folder / path.expanduser()).resolve()
     except (OSError, RuntimeError) as error:  # an unknown ~user, or a loop of links
         raise ValueError(f"{error} Write the path in full") from error
+
+
+def _readable(conditions: dict[str, str]) -> dict[str, str]:
+    for metric, text in conditions.items():
+        Condition.parse(metric, text)
+    return conditions
 
 
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
@@ -46,6 +52,7 @@ class SearchConfig(Section):
     seed: Seed = 0
     objective: Literal["score", "cost"] = "score"
     tolerance: Dollars = 0.02
+    require: Annotated[dict[str, str], AfterValidator(_readable)] = {}
     executor: str = "local"
     address: str | None = None
 
@@ -219,4 +226,6 @@ class Config(Section):
 
     @property
     def objective(self) -> Objective:
-        return Objective(self.search.objective, self.tasks.lower_is_better, self.search.tolerance)
+        search = self.search
+        conditions = tuple(Condition.parse(metric, text) for metric, text in search.require.items())
+        return Objective(search.objective, self.tasks.lower_is_better, search.tolerance, conditions)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from siftloop.core.config import Role
-from siftloop.core.endings import POLICIES
+from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import Compare, Job, Merge, Prepare, Propose, Scored, Trial, Try
 from siftloop.core.money import Account
@@ -22,6 +22,7 @@ from siftloop.jobs.sessions import JobSessions, open_sessions
 from siftloop.jobs.trial import START_CHECK_TASKS, TrialOrder, check_start, run_trial
 from siftloop.jobs.worker import ReadCommit, Report, Worker
 
+STEADY_TRIALS = 8
 HEARTBEAT_S = 0.25
 GATHER_S = 0.015
 """Jobs that end within this of the last batch share the next one, and so one sync of the journal."""
@@ -61,7 +62,7 @@ class JobRunner:
                 order = TrialOrder(commit=commit, ancestor=ancestor, task=self.tasks[job.task])
                 return await run_trial(order, self.worker, sessions)
             case Prepare():
-                tasks = [self.tasks[task] for task in self.search.tasks[:START_CHECK_TASKS]]
+                tasks = [self.tasks[task] for task in self._tasks_to_start_on(job.candidate)]
                 commit, ancestor = self._commit(job.candidate), self._ancestor(job.candidate)
                 return await check_start(commit, tasks, self.worker, sessions, ancestor)
             case Propose():
@@ -85,6 +86,14 @@ class JobRunner:
                 assert self.proposer
                 first, second = [await self.read_commit(self._commit(id)) for id in (job.first, job.second)]
                 return await run_comparison(job, first, second, self.proposer.goal, sessions)
+
+    def _tasks_to_start_on(self, candidate: str) -> list[str]:
+        """Where its parent never crashed, a few crashes are enough to show that a child is broken."""
+        parent = self.search.by_id[candidate].parent
+        trials = parent.trials if parent else []
+        if len(trials) < STEADY_TRIALS or any(trial.ending == Ending.CRASHED for trial in trials):
+            return self.search.tasks[:START_CHECK_TASKS]
+        return list(dict.fromkeys(trial.task for trial in trials))[:3]
 
     def _commit(self, candidate: str) -> str:
         commit = self.search.by_id[candidate].commit

@@ -22,8 +22,8 @@ from siftloop.jobs.worker import LocalWorker, Order, Report, SessionClient, Work
 DEFAULT_TIMEOUT_S = 600.0
 START_CHECK_S = 20.0
 """An agent may crash after slow imports."""
-START_CHECK_TASKS = 3
-"""A sound agent may crash on one task, so it is broken only if it crashes on all of these."""
+START_CHECK_TASKS, FEWEST_START_CHECKS, START_CHECKS_S = 40, 12, 30.0
+"""A sound agent may crash on many tasks. A broken one crashes on all of these, or all that fit the time."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,11 +52,13 @@ async def check_start(
     commit: str, tasks: Sequence[Task], worker: Worker, sessions: JobSessions, ancestor: str | None = None
 ) -> Report:
     """Free, in a dry session: an agent has started once it calls its model, finishes or keeps running."""
-    report = Report()
-    for task in tasks[:START_CHECK_TASKS]:
+    report, deadline = Report(), time.monotonic() + START_CHECKS_S
+    for tried, task in enumerate(tasks[:START_CHECK_TASKS], 1):
         order = TrialOrder(commit=commit, ancestor=ancestor, task=task, start_only=True)
         report = await sessions.send(order, worker)
         if report.ending not in (Ending.CRASHED, Ending.GRADER_FAILED):
+            break
+        if tried >= FEWEST_START_CHECKS and time.monotonic() > deadline:
             break
     if report.ending in (Ending.TIMED_OUT, Ending.GRADER_FAILED):
         report = Report(trace=report.trace)
