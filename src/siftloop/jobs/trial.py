@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import msgspec
+
 from siftloop.core.endings import Ending
 from siftloop.core.errors import GraderFaultError, GradingError, SiftloopError, TooLargeError, describe_bug
 from siftloop.core.jobs import REFERENCE, UNTOUCHED, Checked, Scored
@@ -45,6 +47,12 @@ async def run_trial(order: TrialOrder, worker: Worker, sessions: JobSessions) ->
     # A trial that was cut short, as at its cap, brings no trace of its own.
     report.trace.instruction = report.trace.instruction or order.task.instruction
     report.trace.expected = order.task.expected
+    if isinstance(report.result, Scored) and report.result.seconds:
+        # Waiting for money, or after a provider's refusal, is not the agent's slowness.
+        held_up = max(sessions.main.excused_s - sum(call.seconds for call in report.trace.calls), 0.0)
+        report.result = msgspec.structs.replace(
+            report.result, seconds=max(report.result.seconds - held_up, 0.0)
+        )
     return report if report.result else replace(report, result=Scored())
 
 
@@ -97,7 +105,9 @@ class _TrialRun:
         if grade.failure and report.ending == Ending.OK:
             report.ending, report.detail = Ending.BROKE_GRADING, grade.failure
         metrics = {item: dict(each) for item, each in grade.metrics.items()}
-        report.result = Scored(dict(grade.items), metrics, label=grade.label)
+        is_timed = "seconds" in self.worker.config.search.require
+        seconds = (await attempt.activity()).seconds if is_timed else None
+        report.result = Scored(dict(grade.items), metrics, label=grade.label, seconds=seconds)
         trace = report.trace
         trace.feedback, trace.work, trace.private = grade.feedback, dict(grade.work), dict(grade.private)
         return report
