@@ -37,3 +37,21 @@ def test_equal_content_has_one_tree_whatever_its_history(archive):
 def test_a_shared_run_cannot_write_outside_an_export(tmp_path, name):
     with pytest.raises(ValueError, match="does not name a file"):
         write_files({name: File(b"")}, tmp_path / "export")
+
+
+@pytest.mark.parametrize(
+    ("theirs", "merged"),
+    [
+        ({"a": b"1\n2\n3\n4\nfive\n", "new": b"x"}, {"a": b"one\n2\n3\n4\nfive\n", "new": b"x"}),
+        ({"a": b"uno\n2\n3\n4\n5\n", "old": b""}, None),
+        ({"old": b""}, None),
+    ],
+)
+def test_two_changes_merge_unless_they_touch_the_same_lines(archive, theirs, merged):
+    def files(texts):
+        return {name: File(data) for name, data in texts.items()}
+
+    start = archive.commit("start", files({"a": b"1\n2\n3\n4\n5\n", "old": b""}), "start")
+    ours = archive.commit("job-1", files({"a": b"one\n2\n3\n4\n5\n", "old": b""}), "ours", start)
+    found, conflicts = archive.merge(ours, archive.commit("job-2", files(theirs), "theirs", start))
+    assert (found, conflicts) == (files(merged), []) if merged else conflicts == ["a"]

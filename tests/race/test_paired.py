@@ -1,0 +1,189 @@
+"""Searches in which trials are cheap beside a proposal, through the real engine."""
+
+from collections import Counter
+from statistics import fmean
+
+import pytest
+
+from siftloop.core.jobs import Behaviour, Child, Merge, Propose, Scored, Trial
+from siftloop.core.objective import Condition, Objective
+from siftloop.simulation.causes import CauseWorld
+from siftloop.simulation.spec import load_world
+from siftloop.strategies.race.breeding import OTHER_APPROACH, REWRITE, SIMPLIFY
+from siftloop.strategies.race.strategy import Race
+from tests.support.searches import BentWorld, jobs_of, search
+
+QUIET = {"broken_share": 0, "memorise_share": 0, "break_chance": 0, "search_tasks": 60}
+
+
+class Scripted(CauseWorld):
+    """`result(candidate's number, task's index)` is a score or a whole `Scored`."""
+
+    def __init__(self, result, sizes=None, **changes):
+        super().__init__(load_world("causes", QUIET | changes), 0)
+        self.result, self.sizes = result, sizes or {}
+
+    def perform(self, number, job):
+        outcome = super().perform(number, job)
+        if isinstance(job, Trial):
+            own = self.result(int(job.candidate[1:]), int(job.task[1:]))
+            outcome.result = own if isinstance(own, Scored) else Scored({job.task: float(own)})
+        elif isinstance(outcome.result, Child):
+            outcome.result = Child(commit="", size=self.sizes.get(len(self.agents) - 1, 100))
+        return outcome
+
+
+def race(world, **options):
+    strategy = Race()
+    state = search(strategy.next, world, **{"budget_usd": 10, "workers": 1} | options)
+    return state, strategy.standings(state.search)
+
+
+def causes(seed=0, **changes):
+    return CauseWorld(load_world("causes", QUIET | changes), seed)
+
+
+def test_the_first_proposal_sees_the_start_run_widely_and_more_is_shown_once_that_is_mended():
+    state, _ = race(causes(search_tasks=120))
+    first, *later = (record.job for record in jobs_of(state, "propose"))
+    assert len(first.evidence) > 70 and len(first.shows) == 80
+    assert any(job.shows for job in later) and len(state.search.shown) == 100
+
+
+def test_related_tasks_are_shown_together_or_not_at_all():
+    world, strategy = causes(), Race()
+    groups = {task: str(index % 7) for index, task in enumerate(world.tasks)}
+
+    def decide(state):
+        state.groups = groups
+        return strategy.next(state)
+
+    shown = search(decide, world, budget_usd=3).search.shown
+    assert {groups[task] for task in shown}.isdisjoint(
+        groups[task] for task in world.tasks if task not in shown
+    )
+    assert 0 < len(shown) < 60
+
+
+def test_a_memoriser_loses():
+    state, standings = race(causes(memorise_share=1), max_proposals=3)
+    assert standings.pick == "c0"
+    assert {record.job.parent for record in jobs_of(state, "propose")} == {"c0"}
+
+
+def test_wins_on_shown_tasks_guide_breeding_but_never_outweigh_a_loss_on_unshown_ones():
+    def passes(candidate, task):
+        return task in (*range(20), 57, 58) if candidate == 0 else task in (*range(35), 59)
+
+    state, standings = race(Scripted(passes), max_proposals=2)
+    assert (standings.pick, jobs_of(state, "propose")[1].job.parent) == ("c0", "c1")
+
+
+@pytest.mark.parametrize(("sizes", "pick"), [({1: 200, 2: 100}, "c2"), ({1: 100, 2: 200}, "c1")])
+def test_of_two_equals_the_smaller_is_picked(sizes, pick):
+    _, standings = race(Scripted(lambda candidate, task: candidate > 0 and task % 2, sizes), max_proposals=2)
+    assert standings.pick == pick
+
+
+@pytest.mark.parametrize("blind", [{"answer": "same"}, {"requests": "same"}])
+def test_a_child_that_has_stopped_reading_the_task_is_not_picked(blind):
+    def result(candidate, task):
+        expected = "rare" if task % 5 == 0 else "usual"
+        own = {"answer": str(task), "requests": str(task)} | (blind if candidate else {})
+        score = expected == "usual" if candidate else task % 2
+        return Scored({f"t{task}": float(score)}, behaviour=Behaviour(expected=expected, **own))
+
+    state, standings = race(Scripted(result), max_proposals=1)
+    assert standings.pick == "c0" and "stopped reading the task" in state.search.candidates[1].reason
+
+
+def test_a_child_that_calls_no_model_may_be_picked():
+    def result(candidate, task):
+        behaviour = Behaviour(requests="" if candidate else str(task), answer=str(task), expected=str(task))
+        return Scored({f"t{task}": float(candidate)}, behaviour=behaviour)
+
+    _, standings = race(Scripted(result))
+    assert standings.pick == "c1" and "passes every search task" in standings.conclusion
+
+
+def test_proposals_in_flight_get_different_failures_and_their_gains_are_merged():
+    world = causes(mends=2, conflict_share=0, telling_share=1, hours_sd=0.1, search_tasks=120)
+    state, standings = race(world, budget_usd=30, workers=6, max_minutes=6)
+    first_round = [state.search.aimed_at(record.job) for record in jobs_of(state, "propose")[:6]]
+    assert all(first_round) and max(Counter(task for tasks in first_round for task in tasks).values()) == 1
+    pick = state.search.by_id[standings.pick]
+    assert any(isinstance(each.made_by, Merge) for each in pick.lineage())
+    assert world.true_score(pick.id) > max(map(world.true_score, [f"c{n}" for n in range(1, 4)])) + 0.1
+
+
+def test_what_git_cannot_merge_goes_to_the_improver():
+    state, _ = race(causes(mends=2, conflict_share=1), budget_usd=30, workers=4, max_minutes=12)
+    donors = {record.job.donor for record in jobs_of(state, "propose")} - {None}
+    assert donors and donors <= {job.donor for job in state.search.conflicts}
+
+
+def test_a_plateau_changes_the_approach_and_then_ends_the_search_with_its_reason():
+    state, standings = race(Scripted(lambda candidate, task: task % 2), budget_usd=100)
+    assert {record.job.theme for record in jobs_of(state, "propose")} == {
+        "",
+        OTHER_APPROACH,
+        SIMPLIFY,
+        REWRITE,
+    }
+    assert state.spent_usd < 3 and "gained nothing" in standings.conclusion
+
+
+def test_repeats_are_bought_only_while_they_change_something():
+    def repeats(luck):
+        state, _ = race(causes(luck=luck, break_chance=1, mends=3), max_proposals=12)
+        return sum(runs - 1 for each in state.search.candidates for runs in each.runs.values())
+
+    assert repeats(0) <= 14 < repeats(0.15)
+
+
+def test_a_condition_comes_before_the_score():
+    def result(candidate, task):
+        score, safety = [(task % 4 == 0, 1.0), (1, 0.5), (task % 2 == 0, 1.0)][candidate]
+        return Scored({f"t{task}": float(score)}, {f"t{task}": {"safety": safety}})
+
+    strategy = Race()
+
+    def decide(state):
+        state.goal = Objective(conditions=(Condition.parse("safety", ">= 0.99"),))
+        return strategy.next(state)
+
+    state = search(decide, Scripted(result), max_proposals=2, workers=1)
+    assert strategy.standings(state.search).pick == "c2"
+    assert [record.job.parent for record in jobs_of(state, "propose")] == ["c0", "c0"]
+
+
+def test_where_passes_seldom_hold_the_belief_and_the_judge_take_over():
+    state, _ = race(BentWorld(search_tasks=50, patch_usd=0.5, trial_usd=0.015), budget_usd=15)
+    assert jobs_of(state, "judge")
+
+
+@pytest.mark.parametrize("world", ["noisy-causes", "dear-causes"])
+def test_estimates_need_trials_and_cover_the_truth(world):
+    misses = []
+    for seed in range(4):
+        made = CauseWorld(load_world(world), seed)
+        state, standings = race(made, budget_usd=8)
+        assert all(state.search.by_id[name].trials for name in standings.estimates)
+        misses += [
+            abs(e.mean - made.true_score(name)) > 2.5 * e.se for name, e in standings.estimates.items()
+        ]
+    assert len(misses) > 10 and fmean(misses) < 0.1
+
+
+@pytest.mark.parametrize("options", [{"workers": 1}, {"workers": 8, "max_minutes": 30}])
+def test_a_resumed_search_decides_alike(options):
+    strategy = Race()
+
+    def decide(state):
+        decision = strategy.next(state)
+        if state.step % 53 == 0 or isinstance(decision, Propose | Merge):
+            assert Race().next(state) == decision
+        return decision
+
+    state = search(decide, CauseWorld(load_world("noisy-causes"), 1), budget_usd=4, **options)
+    assert state.search.proposals > 5
