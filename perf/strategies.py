@@ -26,6 +26,11 @@ from siftloop.simulation.spec import load_world
 WORLDS = {name: load_world(name) for name in ("paper", "hard", "weak-judge", "blind-judge")}
 RIVAL_WORLDS = {name: WORLDS[name] for name in ("paper", "hard")}
 """The other two differ from `paper` only in the judge, which the rivals do not use."""
+CAUSE_WORLDS = {
+    name: (load_world(name), budget)
+    for name, budget in (("causes", 2), ("noisy-causes", 20), ("dear-causes", 50))
+}
+"""With the rivals' budget."""
 EVERY = (1, 3, 6, 12)
 READINGS = {
     "faint prior": {"virtual_wins": 0.02},
@@ -110,6 +115,47 @@ def rivals(run, args):
                 ]
             )
     table(["World", "Rival", "Its score", "race $75", "Lead", ""], rows)
+
+
+def causes(run, args):
+    """Worlds of hidden causes: race with half the money, against each rival tuned in hindsight"""
+    rows = []
+    for name, (world, budget) in CAUSE_WORLDS.items():
+        half, whole = run(races(world, [budget / 2, budget])).values()
+        grids = (
+            [
+                case(world, "sift", budget, evaluate_every=every, **READINGS["average ranks"])
+                for every in EVERY
+            ],
+            [
+                case(world, "gepa", budget, minibatch=size, selection=way)
+                for size, way in product((3, 8, 20, 50, world.search_tasks), ("pareto", "current_best"))
+            ],
+            [case(world, "hill-climber", budget, tasks=n) for n in (8, 15, 30, 60, world.search_tasks)],
+        )
+        for grid in grids:
+            leaders = [each for each, _ in best_of(run(grid, run.seeds[:12]))[:2]]
+            each, rival = best_of(run(leaders))[0]
+            gap = half["score"] - rival["score"]
+            scores = [cell(figures["score"]) for figures in (rival, half, whole)]
+            rows.append([name, label(each), *scores, cell(gap), met(gap.mean() >= 0)])
+    table(["World", "Rival", "Its score", "race, half", "race, the same", "Lead at half", ""], rows)
+
+
+def hurry(run, args):
+    """Worlds of hidden causes: 16 workers, with an eighth of the time that one takes"""
+    rows = []
+    for name, (world, budget) in CAUSE_WORLDS.items():
+        [alone] = run(races(world, [budget / 2])).values()
+        minutes = round(60 * alone["hours"].mean() / 8, 1)
+        wide = case(world, "race", budget / 2, 16)
+        cases = [wide, *(replace(wide, max_minutes=minutes, budget=usd) for usd in (budget / 2, budget))]
+        rows.append([name, f"1 worker, ${budget / 2:g}", *timed(alone), cell(alone["spent_usd"], 1), ""])
+        for each, figures in run(cases).items():
+            limit = f", max_minutes = {minutes}" if each.max_minutes else ""
+            facts = [*timed(figures), cell(figures["spent_usd"], 1), cell(figures["score"] - alone["score"])]
+            rows.append([name, f"16 workers, ${each.budget:g}{limit}", *facts])
+    table(["World", "race", "Score", "Hours", "Spent ($)", "Lead"], rows)
 
 
 def drawn(run, args):
@@ -285,7 +331,7 @@ def cell(values, scale=100):
 
 
 def timed(figures):
-    return cell(figures["score"]), cell(figures["hours"], 1)
+    return cell(figures["score"]), f"{figures['hours'].mean():.3g}"
 
 
 def met(condition):
@@ -300,7 +346,7 @@ def table(headings, rows):
 
 SECTIONS = {
     each.__name__: each
-    for each in (agreement, baselines, floor, rivals, drawn, matrices, workers, overlap, speed)
+    for each in (agreement, baselines, floor, rivals, causes, hurry, drawn, matrices, workers, overlap, speed)
 }
 
 

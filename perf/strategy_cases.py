@@ -81,8 +81,11 @@ def _play(item):
 
         return play_gepa(each.arena, Setup(**dict(each.settings)), each.budget, seed)
     table = {each.strategy: dict(each.settings)} if each.settings else {}
+    strategy = each.strategy
+    if strategy == "hill-climber":
+        strategy, table = "hill_climber:HillClimber", {"custom": dict(each.settings)}
     search = SearchConfig(
-        strategy=each.strategy, workers=each.workers, judge=each.judge, max_minutes=each.max_minutes, **table
+        strategy=strategy, workers=each.workers, judge=each.judge, max_minutes=each.max_minutes, **table
     )
     arena = _matrix(each.arena) if isinstance(each.arena, Path) else each.arena
     return play(Entry(arena, search, each.budget, seed))
@@ -110,6 +113,8 @@ def _key(each):
 def _source(strategy):
     if strategy == "gepa":
         return digest(version("gepa"), _code(Path(__file__).with_name("gepa_rival.py")))
+    if strategy == "hill-climber":
+        return digest(_code(Path(__file__).with_name("hill_climber.py")))
     own = SOURCE / "strategies" / strategy.replace("-", "_")
     files = sorted(own.glob("*.py")) or [own.with_suffix(".py")]
     if strategy == "sift":

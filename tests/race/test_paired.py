@@ -138,7 +138,7 @@ def test_repeats_are_bought_only_while_they_change_something():
         state, _ = race(causes(luck=luck, break_chance=1, mends=3), max_proposals=12)
         return sum(runs - 1 for each in state.search.candidates for runs in each.runs.values())
 
-    assert repeats(0) <= 14 < repeats(0.15)
+    assert repeats(0) <= 14 < repeats(0.08)
 
 
 def test_a_condition_comes_before_the_score():

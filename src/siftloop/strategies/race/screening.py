@@ -1,5 +1,6 @@
 """Screening one child in the paired search: what it aimed at, what it might break, then the unshown tasks."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 
@@ -123,8 +124,12 @@ def _confirm(context: DecisionContext, pair: Pair, found: Difference) -> Trial |
     """Run both again where they differ, unless the answer is clear or repeats are known to tell nothing."""
     if found.is_clear and found.net > 0:
         return None
-    repeats = context.results.repeats_tell
-    for task in islice(chain(found.lost, found.won), max(FIRST_BATCH, int(context.prices.allowance / 2))):
+    results, repeats = context.results, context.results.repeats_tell
+    # A loss that is like no other is the likeliest to be luck. Until luck is seen, one will do.
+    alike = Counter(results.symptoms.get(task) for task in found.lost)
+    lost = sorted(found.lost, key=lambda task: alike[results.symptoms.get(task)])
+    most = max(FIRST_BATCH, int(context.prices.allowance / 2)) if results.changes else 1
+    for task in islice(chain(lost, found.won), most):
         for each in (pair.other, pair.one):
             # With no run of its own, the parent may have lost this task already.
             if each.runs.get(task, 0) < (2 if repeats else task in found.lost):
