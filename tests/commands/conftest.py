@@ -37,3 +37,9 @@ def git(tmp_path):
 
     run("init", "--quiet", "--initial-branch=main")
     return run
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    """Otherwise `init` would ask the real provider of a made-up key for its models."""
+    monkeypatch.setenv("SIFTLOOP_OFFLINE", "1")

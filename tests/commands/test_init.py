@@ -20,7 +20,7 @@ def test_a_new_project_runs_as_it_is(command, monkeypatch):
         assert "To do" not in command("init", "new").stdout
         task = min(Path("new/tasks/python/exercises/practice").iterdir()).name
         result = command("eval", "new", "--set", f'tasks.only=["python/{task}"]', "--json")
-    assert json.loads(result.stdout)["score"] == 0 and provider.requests[0]["model"] == "gpt-5-mini"
+    assert json.loads(result.stdout)["score"] == 0 and provider.requests[0]["model"] == "gpt-6-luna"
     assert KEY not in Path("new/siftloop.toml").read_text()
 
 

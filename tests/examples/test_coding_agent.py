@@ -35,7 +35,7 @@ def make_history(repo, commits):
 def claude(body):
     """As a coder it succeeds only when advised, and only with a tool that it has to install first."""
     text, turn = text_of(body), len(body["messages"]) // 2
-    if body["model"] == "claude-haiku-4-5":
+    if body["model"] == "claude-haiku-5-5":
         return "shop.py"
     if "source of an agent" in text:
         edit = Reply(tools=[("shell", {"command": f"echo '{ADVICE}' >> prompt.md"})])
@@ -72,7 +72,7 @@ def test_a_search_on_past_commits(example, search, tmp_path):
     verdict = status["verdict"]
     assert (status["best"], verdict["before_score"], verdict["after_score"]) == ("c1", 0, 1), status
     assert len(index.downloads) >= verdict["tasks"] == 2
-    assert {body["model"] for body in provider.requests} == {"claude-sonnet-4-5", "claude-haiku-4-5"}
+    assert {body["model"] for body in provider.requests} == {"claude-sonnet-5-5", "claude-haiku-5-5"}
     assert any("our review bot" in text_of(body) for body in provider.requests)
     assert cli("export", "run", "best", cwd=folder).returncode == 0
     assert ADVICE in (folder / "best/prompt.md").read_text()

@@ -11,7 +11,7 @@ from tests.support.provider import KEY, Provider, Reply, text_of
 
 pytestmark = pytest.mark.heavy
 CRM_TOKEN = "crm-0123456789abcdef"
-SWITCH = """sed -i 's/"gpt-4.1"/"gpt-4.1-mini"/' src/models.ts"""
+SWITCH = """sed -i 's/"gpt-6.2-sol"/"gpt-6-luna"/' src/models.ts"""
 
 
 class Crm(BaseHTTPRequestHandler):
@@ -49,7 +49,7 @@ def test_cheaper_only_if_the_score_holds(example, search, crm, small_is_as_good)
             is_first = len(body["messages"]) < 3
             return Reply(tools=[("shell", {"command": SWITCH})]) if is_first else "Use the small model."
         assert "Plan: gold" in text and "A solved ticket." in text
-        return queues[text.splitlines()[-1]] if small_is_as_good or body["model"] == "gpt-4.1" else "billing"
+        return queues[text.splitlines()[-1]] if small_is_as_good or body["model"] == "gpt-6.2-sol" else "billing"
 
     with Provider(azure, key=KEY) as provider:
         env = {"AZURE_OPENAI_ENDPOINT": provider.root, "AZURE_OPENAI_API_KEY": KEY, "CRM_TOKEN": CRM_TOKEN}
@@ -65,7 +65,7 @@ def test_cheaper_only_if_the_score_holds(example, search, crm, small_is_as_good)
     verdict, (start, child) = status["verdict"], status["candidates"]
     assert start["score"] == 1 and child["trials"], status
     used = {path.split("/")[3] for path in provider.paths}
-    assert used == {"gpt-4.1", "gpt-4.1-mini", "text-embedding-3-small"}
+    assert used == {"gpt-6.2-sol", "gpt-6-luna", "text-embedding-3-small"}
     if small_is_as_good:
         assert (verdict["outcome"], verdict["after_score"]) == ("cheaper", 1), status
         assert verdict["after_usd_per_task"] < verdict["before_usd_per_task"] / 3

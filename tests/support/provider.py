@@ -94,6 +94,8 @@ class Provider:
         self.requests = []
         """Every body received, failed ones too. `paths` and `headers` run beside it."""
         self.paths, self.headers = [], []
+        self.listed = []
+        """What it answers to a GET of its models."""
         self.bill_usd = 0.0
         self.billed_calls = 0
 
@@ -129,6 +131,8 @@ class Provider:
             task.cancel()
 
     async def _handle(self, request):
+        if request.method == "GET":
+            return web.json_response({"data": self.listed})
         data = await request.content.read()
         body = json.loads(data)
         self.requests.append(body)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from siftloop.api.guess import Guess, find_tasks
 from siftloop.api.guess_agent import LOOKED_FOR, command_for_tasks, find_agent, instructions_for
+from siftloop.api.guess_model import MODEL_BY_KEY, served_instead
 from siftloop.core.clis import CLIS, CliName
 from siftloop.core.config_file import FILE_NAME, load_config
 from siftloop.core.errors import InputError
@@ -27,15 +28,6 @@ from siftloop.transport.http import is_loopback
 
 BUDGET_USD = 10
 FREE_PROPOSALS = 20
-MODEL_BY_KEY: dict[str, dict[str, str]] = {
-    "OPENAI_API_KEY": {"name": "gpt-5-mini"},
-    "ANTHROPIC_API_KEY": {"name": "claude-haiku-4-5"},
-    "GEMINI_API_KEY": {"name": "gemini-2.5-flash"},
-    "DEEPSEEK_API_KEY": {"name": "deepseek-chat"},
-    "XAI_API_KEY": {"name": "grok-4-fast"},
-    "AZURE_OPENAI_API_KEY": {"name": "gpt-5-mini", "api": "azure"},
-    "OPENROUTER_API_KEY": {"name": "openai/gpt-5-mini", "base_url": "https://openrouter.ai/api/v1"},
-}
 NO_KEY = (
     "No API key is set, so this cannot run yet. Set OPENAI_API_KEY, or name another model under "
     "[models.agent]: the file shows how for a local one. `siftloop demo` needs no key."
@@ -60,6 +52,7 @@ _ASSIGNED = re.compile(
 )
 """It reads past a quoted value, whose lines may look like names and are secret."""
 _ADDRESS = re.compile(r"(OPENAI|ANTHROPIC|GOOGLE_GEMINI)_(BASE_URL|API_BASE)|AZURE_OPENAI_ENDPOINT")
+_USES_GEMINI = re.compile(r"google[._/]genai|from google import genai")
 _LOCAL_MODEL = """\
 # For a model on this machine, give its name above, set search.max_proposals, and add:
 # base_url = "http://127.0.0.1:11434/v1"
@@ -142,21 +135,15 @@ def _variables(*folders: Path) -> list[str]:
 def _choose_model(
     agent: Guess | None, name: str | None, url: str | None, environ: Mapping[str, str]
 ) -> Guess:
-    named = agent.models if agent else []
-    keys = [key for key in MODEL_BY_KEY if environ.get(key)]
-    source = agent.source.lower() if agent else ""
-    if "anthropic" in source and "openai" not in source:
-        keys = ["ANTHROPIC_API_KEY"]
-    if cli := agent and CLIS.get(agent.table.get("cli", "")):
-        keys = [cli.key_variable]
+    named, source = (agent.models, agent.source.lower()) if agent else ([], "")
+    cli = agent and CLIS.get(agent.table.get("cli", ""))
     table: dict[str, Any]
-    if name:
-        table, why = {"name": name}, "as you asked"
-    elif named and "embedding" not in named[0]:
-        table, why = {"name": named[0]}, "which the agent's code names"
-    else:
-        key = keys[0] if keys else "OPENAI_API_KEY"
+    is_default = not name and not (named and "embedding" not in named[0])
+    if is_default:
+        key = cli.key_variable if cli else _likeliest_key(source, environ)
         table, why = dict(MODEL_BY_KEY[key]), f"since {key} is set" if environ.get(key) else "as a default"
+    else:
+        table, why = {"name": name or named[0]}, "as you asked" if name else "which the agent's code names"
     if "azureopenai" in source:
         table["api"] = "azure"
     # The official SDKs follow these variables, and the key may be meant for that address alone.
@@ -167,18 +154,27 @@ def _choose_model(
         if environ.get(f"{maker}_API_KEY"):
             table["api_key_env"] = f"{maker}_API_KEY"
     if url:
-        host = checked_url(url, "The model's base URL").host or ""
         table["base_url"] = url
-        if is_loopback(host) and not known_tariff(table["name"], url):
-            table["price"], why = (
-                {"input": 0, "output": 0},
-                f"{why}. Guessed: it is free, being on this machine",
-            )
     if cli and cli.api != "openai":
         table["api"] = cli.api
+    elif _USES_GEMINI.search(source) and table["name"].startswith("gemini"):
+        table["api"] = "gemini"
+    is_local = url and is_loopback(checked_url(url, "The model's base URL").host or "")
+    if is_default and (served := served_instead(table, environ)):
+        table["name"], why = served, f"which the provider lists, while it does not list {table['name']}"
+    if url and is_local and not known_tariff(table["name"], url):
+        table["price"], why = {"input": 0, "output": 0}, f"{why}. Guessed: it is free, being on this machine"
     if also := [other for other in named if other != table["name"] and not name]:
         table["also"], why = also, f"{why}. It may also call {', '.join(also)}"
     return Guess(table, f"{table['name']}, {why}.")
+
+
+def _likeliest_key(source: str, environ: Mapping[str, str]) -> str:
+    if "openai" not in source and "anthropic" in source:
+        return "ANTHROPIC_API_KEY"
+    if "openai" not in source and _USES_GEMINI.search(source):
+        return "GEMINI_API_KEY"
+    return next((key for key in MODEL_BY_KEY if environ.get(key)), "OPENAI_API_KEY")
 
 
 def _to_do(path: Path, tasks: Guess) -> list[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from coder import tools
 
-MODEL = "claude-sonnet-4-5"
+MODEL = "claude-sonnet-5-5"
 PROMPT = (Path(__file__).parents[1] / "prompt.md").read_text(encoding="utf-8")
 
 
@@ -13,7 +13,7 @@ def resolve(client, ticket, hints):
     messages = [{"role": "user", "content": f"{ticket}\n\nStart with these files:\n{hints}"}]
     for _ in range(int(os.environ.get("CODER_MAX_STEPS", "10"))):
         reply = client.messages.create(
-            model=MODEL, max_tokens=4000, system=PROMPT, tools=tools.DESCRIPTIONS, messages=messages
+            model=MODEL, max_tokens=16000, system=PROMPT, tools=tools.DESCRIPTIONS, messages=messages
         )
         calls = [block for block in reply.content if block.type == "tool_use"]
         if not calls:

@@ -2,7 +2,7 @@
 
 from coder.tools import run
 
-MODEL = "claude-haiku-4-5"
+MODEL = "claude-haiku-5-5"
 
 
 def likely_files(client, ticket):
@@ -10,6 +10,6 @@ def likely_files(client, ticket):
         f"Name up to five files that this ticket concerns.\n\n{ticket}\n\nFiles:\n{run('git ls-files')}"
     )
     reply = client.messages.create(
-        model=MODEL, max_tokens=200, messages=[{"role": "user", "content": question}]
+        model=MODEL, max_tokens=2000, messages=[{"role": "user", "content": question}]
     )
     return "".join(block.text for block in reply.content if block.type == "text")

@@ -1,6 +1,6 @@
 import { AzureOpenAI } from "openai";
 
-const CHAT = "gpt-4.1";
+const CHAT = "gpt-6.2-sol";
 const EMBEDDINGS = "text-embedding-3-small";
 const client = new AzureOpenAI();
 
@@ -12,7 +12,7 @@ export async function embed(input: string[]): Promise<number[][]> {
 export async function ask(system: string, user: string): Promise<string> {
   const reply = await client.chat.completions.create({
     model: CHAT,
-    max_tokens: 10,
+    max_completion_tokens: 2000,
     messages: [
       { role: "system", content: system },
       { role: "user", content: user },

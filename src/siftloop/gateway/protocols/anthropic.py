@@ -12,6 +12,7 @@ from siftloop.gateway.protocols.base import Api, Billed, ModelRequest, Provider,
 from siftloop.gateway.protocols.stream import Stream, grow
 
 _HOME = "https://api.anthropic.com"
+_VERSION = {"anthropic-version": "2023-06-01"}
 _PRICED_BETAS = ("context-1m", "fast-mode")
 _PLAIN_PARTS = re.compile(
     r"text|message|(redacted_)?thinking|search_result|tool_(use|result|reference|addition|removal)"
@@ -143,6 +144,9 @@ class Anthropic(Api):
     def url(self, model: Endpoint, request: ModelRequest) -> str:
         return f"{model.base_url.removesuffix('/v1')}/v1/{request.route.name}"
 
+    def model_list(self, model: Endpoint) -> tuple[str, dict[str, str]]:
+        return f"{model.base_url.removesuffix('/v1')}/v1/models?limit=1000", _VERSION
+
     def headers(self, sent: Mapping[str, str], request: ModelRequest) -> dict[str, str]:
         wanted = re.findall(r"[a-z\d-]+", sent.get("anthropic-beta", "").lower())
         betas = ",".join(beta for beta in wanted if not beta.startswith(_PRICED_BETAS))
@@ -151,7 +155,7 @@ class Anthropic(Api):
             for beta in wanted
             if beta.startswith(_PRICED_BETAS)
         ]
-        return {"anthropic-version": "2023-06-01"} | ({"anthropic-beta": betas} if betas else {})
+        return _VERSION | ({"anthropic-beta": betas} if betas else {})
 
     def variables(self, root: str, token: str, model: Endpoint | None) -> dict[str, str]:
         return {"ANTHROPIC_BASE_URL": root, "ANTHROPIC_API_BASE": root, "ANTHROPIC_API_KEY": token}

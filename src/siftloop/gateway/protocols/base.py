@@ -236,6 +236,10 @@ class Api(ABC):
     @abstractmethod
     def url(self, model: Endpoint, request: ModelRequest) -> str: ...
 
+    def model_list(self, model: Endpoint) -> tuple[str, dict[str, str]] | None:
+        """The address at which the provider lists its models, and the headers that it wants besides a key."""
+        return None
+
     def headers(self, sent: Mapping[str, str], request: ModelRequest) -> dict[str, str]:
         """What the provider gets of the caller's headers."""
         return {}

@@ -236,9 +236,11 @@ class Gemini(Api):
         return host == _HOST and "openai" not in path
 
     def url(self, model: Endpoint, request: ModelRequest) -> str:
-        root = model.base_url if re.search(r"/v1\w*(/|$)", model.base_url) else f"{model.base_url}/v1beta"
         query = "?alt=sse" if request.route is STREAM else ""
-        return f"{root}/models/{quote(model.name, '')}:{request.route.name}{query}"
+        return f"{_models_at(model)}/{quote(model.name, '')}:{request.route.name}{query}"
+
+    def model_list(self, model: Endpoint) -> tuple[str, dict[str, str]]:
+        return f"{_models_at(model)}?pageSize=1000", {}
 
     def variables(self, root: str, token: str, model: Endpoint | None) -> dict[str, str]:
         addresses = {"GOOGLE_GEMINI_BASE_URL": root, "GEMINI_API_BASE": f"{root}/v1beta"}
@@ -250,6 +252,11 @@ class Gemini(Api):
             "systemInstruction": {"parts": [{"text": system}]} if system else None,
             _CONFIG: schema and {"responseMimeType": "application/json", "responseJsonSchema": schema},
         }
+
+
+def _models_at(model: Endpoint) -> str:
+    has_version = re.search(r"/v1\w*(/|$)", model.base_url)
+    return f"{model.base_url}/models" if has_version else f"{model.base_url}/v1beta/models"
 
 
 APIS = (Gemini(),)

@@ -303,6 +303,10 @@ class OpenAI(Api):
     def url(self, model: Endpoint, request: ModelRequest) -> str:
         return f"{model.base_url}/{request.route.name}"
 
+    def model_list(self, model: Endpoint) -> tuple[str, dict[str, str]] | None:
+        # Azure lists what could be deployed, which no call can name.
+        return None if model.api == "azure" else (f"{model.base_url}/models", {})
+
     def variables(self, root: str, token: str, model: Endpoint | None) -> dict[str, str]:
         env = {"OPENAI_BASE_URL": f"{root}/v1", "OPENAI_API_BASE": f"{root}/v1", "OPENAI_API_KEY": token}
         return env | ({"SIFTLOOP_RESPONSES": "1"} if model and _is_openai(model) else {})
