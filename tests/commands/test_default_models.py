@@ -20,7 +20,8 @@ NAMED = re.compile(r"""name ?= ?"?((?:gpt|claude|gemini|deepseek|grok)-[\w.-]*\w
 
 def end_of(name):
     """When a model ends, by the price data and by the SDKs. Raises LookupError if it has no price."""
-    _, model = get_snapshot().find_provider_model(name.rpartition("/")[2], None, None, None)
+    seller = "openai" if "embedding" in name else None
+    _, model = get_snapshot().find_provider_model(name.rpartition("/")[2], None, seller, None)
     days = ["2000-01-01"] * bool(model.deprecated)
     days += re.findall(r"(?i)(?:its retirement|shut down) on (\d{4}-\d\d-\d\d)", model.price_comments or "")
     for entry in inspect.getsource(chat_model).split("\n- ")[1:]:

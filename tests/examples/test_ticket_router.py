@@ -49,7 +49,9 @@ def test_cheaper_only_if_the_score_holds(example, search, crm, small_is_as_good)
             is_first = len(body["messages"]) < 3
             return Reply(tools=[("shell", {"command": SWITCH})]) if is_first else "Use the small model."
         assert "Plan: gold" in text and "A solved ticket." in text
-        return queues[text.splitlines()[-1]] if small_is_as_good or body["model"] == "gpt-6.2-sol" else "billing"
+        return (
+            queues[text.splitlines()[-1]] if small_is_as_good or body["model"] == "gpt-6.2-sol" else "billing"
+        )
 
     with Provider(azure, key=KEY) as provider:
         env = {"AZURE_OPENAI_ENDPOINT": provider.root, "AZURE_OPENAI_API_KEY": KEY, "CRM_TOKEN": CRM_TOKEN}

@@ -30,7 +30,12 @@ def test_a_stray_refusal_does_not_slow_a_run_to_a_crawl(states):
 
 @pytest.mark.parametrize(
     ("message", "seconds"),
-    [("Please retry in 12.5s.", 12.5), ("Try again in 1m30s", 90), ("try again in 820ms.", 0.82), ("Later.", 0)],
+    [
+        ("Please retry in 12.5s.", 12.5),
+        ("Try again in 1m30s", 90),
+        ("try again in 820ms.", 0.82),
+        ("Later.", 0),
+    ],
 )
 def test_a_wait_is_read_from_an_errors_words(message, seconds):
     assert stated_wait({}, {"error": {"message": message}}) == pytest.approx(seconds)

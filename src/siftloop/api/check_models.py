@@ -35,10 +35,14 @@ async def try_role(runtime: Runtime, role: Role, commit: str, account: Account) 
     async with open_sessions(runtime.gateway, role, account) as sessions:
         if edits:
             improver = choose_improver(config, runtime.hidden)
-            order = EditOrder(commit=commit, brief=_BRIEF, evidence={}, command=improver.command, tools=improver.tools)
+            order = EditOrder(
+                commit=commit, brief=_BRIEF, evidence={}, command=improver.command, tools=improver.tools
+            )
             report = await _patiently(sessions.send(order, runtime.worker))
         else:
-            report = await _patiently(sessions.watch(_greet(sessions) if role == "improver" else _vote(runtime, sessions)))
+            report = await _patiently(
+                sessions.watch(_greet(sessions) if role == "improver" else _vote(runtime, sessions))
+            )
     name, calls, warnings = sessions.main.model, sessions.main.calls, list(sessions.warnings)
     was_answered = any(call.status == 200 and call.usage for call in calls)
     if report.ending in (Ending.OUT_OF_MONEY, Ending.OVER_JOB_CAP, Ending.TIMED_OUT) and was_answered:
@@ -54,7 +58,9 @@ async def try_role(runtime: Runtime, role: Role, commit: str, account: Account) 
             "Start its server with tool calling on, or set another [models.improver]."
         )
     elif isinstance(report.result, Voted) and not report.result.winner:
-        warnings.append(f"{name} gave no vote that could be read. {why_no_answer(calls)} Set another [models.{role}].")
+        warnings.append(
+            f"{name} gave no vote that could be read. {why_no_answer(calls)} Set another [models.{role}]."
+        )
     return ModelFindings([], warnings)
 
 
@@ -72,4 +78,6 @@ async def _greet(sessions: JobSessions) -> Report:
 
 async def _vote(runtime: Runtime, sessions: JobSessions) -> Report:
     first, second = _PAIR
-    return Report(result=await compare(Compare("a", "b"), first, second, read_goal(runtime.config), sessions.main.ask))
+    return Report(
+        result=await compare(Compare("a", "b"), first, second, read_goal(runtime.config), sessions.main.ask)
+    )

@@ -42,7 +42,9 @@ def served_instead(table: dict[str, Any], environ: Mapping[str, str]) -> str | N
     if environ.get("SIFTLOOP_OFFLINE"):
         return None
     try:
-        config = Config.model_validate({"tasks": {"path": "."}, "models": {"agent": table | {"price": {"input": 0}}}})
+        config = Config.model_validate(
+            {"tasks": {"path": "."}, "models": {"agent": table | {"price": {"input": 0}}}}
+        )
         model = models_of(config, "agent", Secrets(environ))[table["name"]]
         with ThreadPoolExecutor(1) as thread:  # The caller may have a loop of its own.
             listed = thread.submit(lambda: asyncio.run(_listed(model))).result()
@@ -56,7 +58,9 @@ def served_instead(table: dict[str, Any], environ: Mapping[str, str]) -> str | N
     if any(re.fullmatch(rf"{re.escape(model.name)}(-[\d-]{{8,10}})?", name) for name in names):
         return None
     names = [name for name in names if not _NOT_FOR_CHAT.search(name.lower())]
-    prices = {name: tariff.tiers[0].output for name in names if (tariff := known_tariff(name, model.base_url))}
+    prices = {
+        name: tariff.tiers[0].output for name in names if (tariff := known_tariff(name, model.base_url))
+    }
     modest = (name for name, price in prices.items() if 0 < price <= MODEST_OUTPUT_PRICE)
     return next(modest, None) or min(prices, key=prices.__getitem__, default=None) or next(iter(names), None)
 

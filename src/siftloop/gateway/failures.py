@@ -124,8 +124,10 @@ def stated_wait(headers: Mapping[str, str], reply: Any = None) -> float:
         return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0.0)
     except (ValueError, OverflowError):
         pass
-    delays = [str(each.get("retryDelay")) for each in tables(table(table(reply).get("error")).get("details"))]
-    delays += re.findall(r"(?:again|retry) (?:in|after) ((?:[\d.]+ ?[a-z]+)+)", error_message(reply).lower())
+    delays = re.findall(r"(?:again|retry) (?:in|after) ((?:[\d.]+ ?[a-z]+)+)", error_message(reply).lower())
+    details = tables(table(table(reply).get("error")).get("details"))
+    # `retryDelay` is rounded down to whole seconds.
+    delays = delays or [f"{each['retryDelay']} 1s" for each in details if "retryDelay" in each]
     units = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
     spans = (re.findall(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)", delay) for delay in delays)
     return max((sum(float(number) * units[unit] for number, unit in span) for span in spans), default=0.0)
