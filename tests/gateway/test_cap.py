@@ -77,7 +77,7 @@ async def test_every_call_has_an_output_limit(start, asked, settings, sent):
     assert {key: value for key, value in job.provider.requests[0].items() if "max" in key} == {
         "max_tokens": sent
     }
-    assert job.provider.bill_usd <= job.purse.reservations[0] < job.provider.bill_usd + 0.001
+    assert job.provider.bill_usd <= sum(job.purse.reservations) < job.provider.bill_usd + 0.001
     assert bool(job.session.warnings) == (sent not in (70, 200))
 
 
@@ -336,3 +336,19 @@ async def test_an_improver_has_room_to_write_and_can_use_the_last_of_the_money()
                     assert await session.ask("", "Improve it.") == "ok"
     roomy, last = (body["max_tokens"] for body in provider.requests)
     assert roomy == 16384 and 1024 <= last < 2000
+
+
+async def test_a_reply_that_the_gateways_own_limit_cut_is_asked_for_again_with_room(start):
+    job = await start(lambda body: Reply("long", output_tokens=20_000))
+    replies = [json.loads((await job.post())[1]) for _ in range(2)]
+    assert [reply["choices"][0]["finish_reason"] for reply in replies] == ["stop", "stop"]
+    assert [body["max_tokens"] for body in job.provider.requests] == [16384, 65536, 65536]
+    assert not job.session.warnings
+
+
+async def test_a_stream_that_the_gateways_own_limit_cut_is_not_scored(start):
+    job = await start(lambda body: Reply("long", output_tokens=20_000, delay_s=0.02))
+    await asyncio.gather(job.post(stream=True), return_exceptions=True)
+    assert job.session.fault.result().ending == Ending.PROVIDER_DOWN
+    async with job.gateway.open("agent", job.purse) as again:
+        assert "length" not in (await job.post(headers={"authorization": f"Bearer {again.token}"}, stream=True))[1]

@@ -43,6 +43,7 @@ class ModelCall:
         """The record of the latest try."""
         self.caller_left = False
         self._failures = 0
+        self._was_cut = False
         self._rounds = model.pacer.rounds
         self._passed = model.pacer.passed
         self._queued_since: float | None = None
@@ -63,6 +64,8 @@ class ModelCall:
         while True:
             limit_field = self.request.route.limit_field(model)
             answer = await self._try(None if model.breaks_streams else emit)
+            if answer.is_good and self._raised_limit(answer):
+                continue
             if answer.is_good:
                 return answer
             problem = answer.trouble or f"status {answer.status}, {error_message(answer.reply)}"
@@ -84,6 +87,25 @@ class ModelCall:
             if self.caller_left:
                 return answer
             await self._back_off(answer, trouble)
+
+    def _raised_limit(self, answer: ProviderReply) -> bool:
+        """A limit that nobody asked for must not fail an agent, so a reply that it cut is asked for again."""
+        model, request = self.model, self.request
+        if not (request.limit_is_ours and request.route.was_cut(answer.reply)):
+            if self._was_cut:
+                model.default_limit = max(model.default_limit, request.limit)
+            return False
+        if self._was_cut or self.caller_left or model.limit_may_shrink or request.limit >= request.ceiling:
+            self.session.warn(
+                f"A reply of {model.name} was cut short at {request.limit} tokens. "
+                f"Raise {model.setting}.max_output_tokens to allow longer ones."
+            )
+            return False
+        self._was_cut, request.limit = True, min(4 * request.limit, request.ceiling)
+        if answer.emitted:
+            model.default_limit = max(model.default_limit, request.limit)
+            raise self.session.end(Ending.PROVIDER_DOWN, f"A reply of {model.name} needed a higher output limit.")
+        return True
 
     async def _back_off(self, answer: ProviderReply, trouble: str) -> None:
         model, asked_s = self.model, failures.stated_wait(answer.headers, answer.reply)
@@ -291,8 +313,3 @@ class ModelCall:
                 raise session.end(Ending.PROVIDER_REFUSED, failures.shortened(model, tokens))
         if request.route.was_cut(reply):
             call.note = f"{call.note} The reply was cut short at the output limit.".strip()
-            if request.limit_is_ours:
-                session.warn(
-                    f"A reply of {model.name} was cut short at {request.limit} tokens. "
-                    f"Raise {model.setting}.max_output_tokens to allow longer ones."
-                )

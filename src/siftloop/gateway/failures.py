@@ -170,7 +170,7 @@ def adapt(request: ModelRequest, reply: Any, model: Endpoint, limit_field: str) 
         and request.limit > 256
         and re.search(r"max\w*tokens|in the completion|output tokens", text)
     ):
-        request.limit //= 2
+        request.limit = request.ceiling = request.limit // 2
         return ""
     for key in _OPTIONAL:
         if unsupported and key in request.body and key not in model.params and _names(text, key):

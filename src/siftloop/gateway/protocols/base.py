@@ -30,6 +30,8 @@ class ModelRequest:
     body: Json
     limit: int = 0
     limit_is_ours: bool = False
+    ceiling: int = 0
+    """The highest that the limit may be raised to."""
     unseen_tokens: int = TEMPLATE_TOKENS
     """What may be billed as input beyond one token for each byte."""
     limit_renamed: bool = False
@@ -106,7 +108,7 @@ class Route:
         self.check(request, model)
         request.body = merged(request.body, pinned) | {"model": model.name}
         if self.limit_field(model):
-            request.limit, request.limit_is_ours = output_limit(asked, request.body, model)
+            request.limit, request.limit_is_ours, request.ceiling = output_limit(asked, request.body, model)
             request.unseen_tokens += self._tool_tokens(request) + self.unseen_tokens(request, model, stored)
         return request
 
@@ -279,10 +281,10 @@ def merged(body: Json, params: Json) -> Json:
     }
 
 
-def output_limit(asked: Json, body: Json, model: Endpoint) -> tuple[int, bool]:
-    """The output limit to send, and whether it is the gateway's choice."""
+def output_limit(asked: Json, body: Json, model: Endpoint) -> tuple[int, bool, int]:
+    """The output limit to send, whether it is the gateway's choice, and its ceiling."""
     if model.pinned_limit:
-        return model.pinned_limit, False
+        return model.pinned_limit, False, 0
     given = [asked[key] for key in LIMIT_FIELDS if asked.get(key) is not None]
     if any(type(limit) not in (int, float) for limit in given):
         raise Refusal("The output limit must be a number.")
@@ -295,7 +297,7 @@ def output_limit(asked: Json, body: Json, model: Endpoint) -> tuple[int, bool]:
         limit += thinking
         if own and "thinking" not in model.params:
             limit = min(limit, own)
-    return limit, limit != own or own == model.default_limit
+    return limit, limit != own or own == model.default_limit, 0 if own else model.largest_limit
 
 
 def parts_of(content: Any) -> Iterator[Json]:
