@@ -15,7 +15,7 @@ from siftloop.api.guess_model import MODEL_BY_KEY, served_instead
 from tests.support.provider import Provider
 
 ROOT = Path(__file__).parents[2]
-NAMED = re.compile(r"""name ?= ?"?((?:gpt|claude|gemini|deepseek|grok)-[\w.-]*\w)|also\."([^"]+)\"""")
+NAMED = re.compile(r"""name ?= ?"?((?:gpt|claude|gemini|deepseek|grok)-[\w.-]*\w)|also\."([a-z][^"]+)\"""")
 
 
 def end_of(name):

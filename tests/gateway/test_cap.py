@@ -351,4 +351,7 @@ async def test_a_stream_that_the_gateways_own_limit_cut_is_not_scored(start):
     await asyncio.gather(job.post(stream=True), return_exceptions=True)
     assert job.session.fault.result().ending == Ending.PROVIDER_DOWN
     async with job.gateway.open("agent", job.purse) as again:
-        assert "length" not in (await job.post(headers={"authorization": f"Bearer {again.token}"}, stream=True))[1]
+        assert (
+            "length"
+            not in (await job.post(headers={"authorization": f"Bearer {again.token}"}, stream=True))[1]
+        )

@@ -1,6 +1,5 @@
 """Finding what would spoil a run, before it is paid for."""
 
-import asyncio
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from siftloop.api.blocking import Interrupts, run_blocking
+from siftloop.api.check_models import try_role
 from siftloop.api.forecast import Forecast, forecast
 from siftloop.api.planning import make_limits
 from siftloop.api.runtime import ConfigSource, Runtime, as_config, open_runtime
@@ -26,12 +26,9 @@ from siftloop.core.search import Measurement
 from siftloop.core.strategy import rewrites_start
 from siftloop.core.trace import Trace
 from siftloop.engine.evaluation import run_trials
-from siftloop.jobs.sessions import JobSessions, open_sessions
-from siftloop.jobs.worker import Report
 from siftloop.strategies.catalog import make_strategy
 from siftloop.tasks.catalog import asked_roles
 
-MODEL_PATIENCE_S = 90
 CAP_SHARE, MOST_CAP_USD = 0.05, 1.0
 TRIALS, TRIALS_IF_ALL_ALIKE = 8, 30
 MOST_EXAMINED, EXAMINE_S = 200, 30
@@ -89,10 +86,10 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
         if free or cap_usd:
             most = f"{cap_usd:.2f}" if cap_usd == round(cap_usd, 2) else f"{cap_usd:.4g}"
             cost = "Every call is free" if free else f"That costs at most ${most} (--spend)"
-            tell(f"Next: a word with each model, and a few trials of the agent. {cost}.")
+            tell(f"Next: each role's kind of call, and a few trials of the agent. {cost}.")
         await exam.examine_tasks()
         if (free or cap_usd) and not exam.problems:
-            await exam.greet_models()
+            await exam.try_models()
             if not exam.problems and not rewrites_start(strategy):
                 await exam.try_start()
         ahead = forecast(config, plan, limits, exam.engine.state, exam.scored) if exam.scored else None
@@ -122,16 +119,6 @@ def _passes(score: float, reference: float | None) -> bool:
     return score == 1 if reference is None else score >= max(reference, 1)
 
 
-async def _greet(sessions: JobSessions) -> Report:
-    try:
-        async with asyncio.timeout(MODEL_PATIENCE_S):
-            await sessions.main.ask("", "Reply with the word OK.")
-    except TimeoutError:
-        return Report(Ending.PROVIDER_DOWN, f"No reply came in {MODEL_PATIENCE_S} s.")
-    refused = [call.note for call in sessions.main.calls[-1:] if call.status != 200]
-    return Report(Ending.PROVIDER_REFUSED, refused[0]) if refused else Report()
-
-
 class _Checker:
     """An evaluation of the start, of the tasks' own solutions and of doing nothing, under the check's cap."""
 
@@ -153,20 +140,16 @@ class _Checker:
         self._outcomes[outcome.number] = outcome
         self.runtime.warnings += outcome.warnings
 
-    async def greet_models(self) -> None:
+    async def try_models(self) -> None:
         """The trials try the agent's model, and the grader's, in the way that they are really used."""
-        config = self.runtime.config
+        config, start = self.runtime.config, self.engine.state.search.start
         built_in = not (config.improver.command or config.improver.self)
         roles: list[Role] = ["improver"] if built_in or config.models.improver else []
-        roles += self.plan.judges
-        for model, role in {id(m): (m, role) for role in roles if (m := config.models.of(role))}.values():
-            async with open_sessions(self.runtime.gateway, role, self.engine.open_account()) as sessions:
-                report = await sessions.watch(_greet(sessions))
-            self.runtime.warnings += sessions.warnings
-            if report.ending in _NO_MONEY:
-                self.runtime.warnings.append(f"{model.name} was not tried. {report.detail} Raise --spend.")
-            elif report.ending != Ending.OK:
-                self.problems.append(f"The model {model.name} does not answer. {report.detail}")
+        for role in filter(config.models.of, [*roles, *self.plan.judges]):
+            account = self.engine.open_account(self.cap_usd / 10)
+            problems, warnings = await try_role(self.runtime, role, str(start.commit), account)
+            self.problems += problems
+            self.runtime.warnings += warnings
 
     async def try_start(self) -> None:
         state, tried, ends = self.engine.state, 0, []

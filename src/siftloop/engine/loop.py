@@ -98,9 +98,9 @@ class Engine:
     def longest_wait(self) -> Wait | None:
         return longest_wait(self._accounts.values())
 
-    def open_account(self) -> JobAccount:
+    def open_account(self, cap_usd: float) -> JobAccount:
         """For a call that is no job's."""
-        return JobAccount(self._ledger, self.state.limits.max_job_usd)
+        return JobAccount(self._ledger, cap_usd)
 
     def now(self) -> float:
         return self._executor.now() - self._epoch

@@ -104,7 +104,9 @@ class ModelCall:
         self._was_cut, request.limit = True, min(4 * request.limit, request.ceiling)
         if answer.emitted:
             model.default_limit = max(model.default_limit, request.limit)
-            raise self.session.end(Ending.PROVIDER_DOWN, f"A reply of {model.name} needed a higher output limit.")
+            raise self.session.end(
+                Ending.PROVIDER_DOWN, f"A reply of {model.name} needed a higher output limit."
+            )
         return True
 
     async def _back_off(self, answer: ProviderReply, trouble: str) -> None:
