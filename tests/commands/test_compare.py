@@ -76,7 +76,9 @@ def test_the_budget_holds_and_says_what_it_cut(tmp_path, command):
         result = command("compare", *sides, "--budget", "0.0007", "--json")
         assert 0 < provider.bill_usd <= 0.0007
         assert 0 < json.loads(result.stdout)["tasks"] < 100 and "budget ran out" in result.stderr
-        assert command("compare", *sides, "--budget", "0.00001", "--fail-if-worse").returncode == 1
+        for budget, tasks in (("0.00001", range(1)), ("0.00065", range(1, 6))):
+            gate = command("compare", *sides, "--budget", budget, "--fail-if-worse", "--json")
+            assert gate.returncode == 1 and json.loads(gate.stdout)["tasks"] in tasks
 
 
 def test_an_outage_is_no_verdict(tmp_path, command):

@@ -14,6 +14,7 @@ from siftloop.api.sides import Side, differences, read_sides
 from siftloop.core.config_file import config_path
 from siftloop.core.errors import InputError
 from siftloop.core.events import Halt, LookBegan, Verdict
+from siftloop.core.power import FEWEST_TO_CONFIRM
 from siftloop.engine.looks import FIRST_LEVEL, earliest_stop
 from siftloop.engine.pairs import grouped
 from siftloop.engine.sequential import Match
@@ -27,6 +28,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     unconfirmed_usd: float = 0.0
     stopped_early: bool = False
     """The answer was clear before the tasks ran out."""
+    too_few: bool = False
+    """The budget ended before there were tasks enough to show any loss."""
     state: Halt = "finished"
     reason: str | None = None
     warnings: list[str] = []
@@ -87,13 +90,14 @@ async def _compare(sides: Sequence[Side], watch: Watch | None, interrupts: Inter
             await match.play(engine, watch and partial(watch, engine))
     verdict, early = match.verdict(cut_short=bool(engine.halt)), match.stopped_early
     state, reason = (None if early else engine.halt) or ("finished", None)
-    if not (engine.halt or match.is_over()):
+    if ran_out := not (engine.halt or match.is_over()):
         first.warnings.append("The budget ran out before the tasks did. Raise it to compare on all of them.")
     return Comparison(
         verdict=verdict,
         spent_usd=engine.state.spent_usd,
         unconfirmed_usd=engine.state.unconfirmed_usd,
         stopped_early=early,
+        too_few=ran_out and (verdict.groups or 0) < FEWEST_TO_CONFIRM,
         state=state,
         reason=reason,
         warnings=list(dict.fromkeys(first.warnings + second.warnings + engine.state.warnings)),

@@ -10,11 +10,12 @@ from msgspec import Struct
 from siftloop.core.config import Config, Role
 from siftloop.core.events import Limits, Plan
 from siftloop.core.jobs import Scored
-from siftloop.core.power import DISAGREEMENT, FEWEST_TO_CONFIRM, FOUR_IN_FIVE, verdict_money
+from siftloop.core.power import DISAGREEMENT, FEWEST_TO_CONFIRM, FOUR_IN_FIVE, pairs_needed, verdict_money
 from siftloop.core.search import Measurement
 from siftloop.core.state import RunState
 from siftloop.core.trace import Usage
 from siftloop.engine.looks import PRICE_MARGIN
+from siftloop.engine.pairs import grouped
 from siftloop.gateway.models import models_of
 from siftloop.gateway.secrets import Secrets
 
@@ -52,8 +53,9 @@ def forecast(
     scores = [score for end in ends if isinstance(end.result, Scored) for score in end.result.items.values()]
     votes = VOTES if plan.judges else 0
     proposal_usd = _price(config, "improver", PROPOSAL) + (votes and votes * _price(config, "judge", VOTE))
-    pair_usd, held_out = 2 * plan.repeats * trial_usd, len(plan.held_out)
-    kept_usd = verdict_money(plan, limits.budget_usd, 2 * trial_usd)
+    most_pairs = pairs_needed(0, DISAGREEMENT)
+    pair_usd, held_out = 2 * plan.repeats * trial_usd, min(len(plan.held_out), math.ceil(most_pairs))
+    kept_usd = verdict_money(plan, limits.budget_usd, 2 * trial_usd, most_pairs)
     held_out = min(held_out, int(kept_usd / (pair_usd * PRICE_MARGIN))) if pair_usd else held_out
     verdict_s = math.ceil(2 * plan.repeats * held_out / limits.workers) * trial_s
 
@@ -71,7 +73,8 @@ def forecast(
     many, few = (min(trials, len(plan.tasks)) for trials in TRIALS_PER_CANDIDATE)
     (fewest, end, one_s), (most, _, other_s) = buys(many), buys(few)
     items = len(plan.sealed_items) if held_out and plan.sealed_items else held_out
-    smallest, likely = _confirmable(scores, items, plan.repeats)
+    units = len(plan.sealed_items or grouped(plan, plan.held_out))
+    smallest, likely = _confirmable(scores, min(items, units), plan.repeats)
     return Forecast(
         usd_per_trial=trial_usd,
         seconds_per_trial=trial_s,

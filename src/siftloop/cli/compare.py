@@ -54,7 +54,8 @@ def execute(args: Namespace) -> int:
         say(comparison_markdown(result, args.before or "agent.path", args.after or "agent.path"))
     else:
         tell(*comparison_sentences(result, args.after or "the new agent"), *verdict_parts(result.verdict))
+    verdict = result.verdict
     failed = args.fail_if_worse and (
-        result.verdict.outcome in ("worse", "unconfirmed") or result.verdict.unmet
+        verdict.outcome in ("worse", "unconfirmed") or verdict.unmet or result.too_few
     )
     return EXIT_STATUS[result.state] or (CHECK_FAILED if failed else 0)

@@ -22,10 +22,12 @@ PRICE_MARGIN = 1.1
 PASSES = (1, 2, 4, 8, 16)
 RARE_LABEL_TO_NOTICE, MOST_FOR_LABELS, RARE_LABEL_TO_SCORE = 8, 150, 30
 """Tasks of the rarest label: to see that it was lost, within so many in all; and to weigh it as a class."""
-FEWEST_PLANNED, FEWEST_WITH_SLICES, FEWEST_WITH_CONDITIONS = 100, 150, 300
+FEWEST_PLANNED = 480
+"""Pairs of trials, which confirm 7 points: even a clear gain in the search may be mostly overfitting."""
+FEWEST_WITH_SLICES, FEWEST_WITH_CONDITIONS = 150, 300
 ROWS_PER_GROUP = 10
 """On average. More rows of the same groups would say little more."""
-SHORTEST_WAIT_S = 300
+TIME_FOR_REPEATS_S = 3600
 FEWEST_TO_MEASURE = 8
 """Of tasks that both agents had, or that one had twice, before the search tells anything of the noise."""
 WORTH_ANOTHER_LOOK = 1.5
@@ -82,7 +84,7 @@ class _Planner:
         self._left_usd = self._usd = state.limits.budget_usd - state.used_usd + 1e-9
         if search.out_of_time or not search.can_propose:  # The user may well raise that limit and go on.
             self._usd = max(self._usd / 2, min(self._usd, VERDICT_SHARE * state.limits.budget_usd))
-        seconds = search.seconds if search.out_of_time else max(search.seconds, SHORTEST_WAIT_S)
+        seconds = max(search.seconds, min(TIME_FOR_REPEATS_S, 60 * (state.limits.max_minutes or math.inf)))
         self._pairs_in_time = seconds * state.limits.workers / (2 * search.duration("trial") or 1e-9)
         self.earliest = earliest_stop(state.plan)
         self._pairs = max(self._pairs_needed(), FEWEST_PLANNED, self.earliest) / items_per_task(state.plan)
@@ -122,8 +124,10 @@ class _Planner:
         gains = _gains(*self._sides)
         if len(gains) < FEWEST_TO_MEASURE or self._state.objective.kind == "cost":
             return pairs_needed(0, DISAGREEMENT)
-        gain, variance = fmean(gains), pvariance(gains)
-        return pairs_needed(min(gain / 3, gain - 2 * math.sqrt(variance / len(gains))), variance)
+        gain, se = fmean(gains), math.sqrt(pvariance(gains) / len(gains))
+        old, new = map(_by_task, self._sides)
+        variance = pvariance([new[task][0] - scores[0] for task, scores in old.items() if task in new])
+        return pairs_needed(min(gain / 3, gain - 2 * se), variance)
 
     def _is_steady(self) -> bool:
         """Whether the two have often had a task again in the search, and always scored the same."""

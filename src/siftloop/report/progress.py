@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from siftloop.core.excerpt import headline
 from siftloop.core.state import RunState
-from siftloop.engine.looks import FEWEST_PLANNED
 from siftloop.engine.loop import Engine
 from siftloop.report.words import count, duration, score_text, spending
 
 LEAST_DONE = 0.02
 """Before so much is done, a forecast would be noise."""
+USUAL_VERDICT_TASKS = 100
 NEARLY_DONE = 0.95
 """Shown once a limit is reached, while the last candidates still get their trials."""
 NOTABLE_WAIT_S = 10
@@ -106,7 +106,9 @@ def held_out_progress(state: RunState) -> tuple[int, int]:
 
 
 def _verdict_seconds(state: RunState) -> float:
-    trials = 2 * min(len(state.plan.held_out), FEWEST_PLANNED) * state.plan.repeats if state.searching else 0
+    trials = (
+        2 * min(len(state.plan.held_out), USUAL_VERDICT_TASKS) * state.plan.repeats if state.searching else 0
+    )
     return trials * state.search.duration("trial") / min(state.limits.workers, trials or 1)
 
 
