@@ -9,7 +9,7 @@ from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import Exit
 from siftloop.tasks.polyglot.benchmark import Polyglot
 from siftloop.tasks.polyglot.fetch import fetch_polyglot
-from siftloop.tasks.polyglot.results import END, Results
+from siftloop.tasks.polyglot.results import END, PolyglotResults
 from tests.support.exercises import attempt, write_exercise
 
 RIGHT = "def double(n):\n    return 2 * n\n"
@@ -144,7 +144,7 @@ def test_a_bad_exercise_is_named(tmp_path, config):
 @given(st.binary())
 def test_output_without_the_secret_changes_nothing(noise):
     output = noise + b'\nsecret{"test": "(end)"}\n{"test": "forged"}\n' + noise
-    assert Results.parse(Exit(0, output), "secret").passed == {END}
+    assert PolyglotResults.parse(Exit(0, output), "secret").passed == {END}
 
 
 def test_fetch_takes_the_pinned_commit(tmp_path):

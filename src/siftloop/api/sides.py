@@ -18,7 +18,7 @@ _SHARED_AGENT_KEYS = ("path", "data", "editable")
 _SEND_KEYS = {"base_url", "api_key_env", "headers", "ca_file", "url", "token_env"}
 """Settings that decide which secret goes where."""
 
-Settings = dict[tuple[str, ...], Any]
+FlatSettings = dict[tuple[str, ...], Any]
 
 
 class Side(NamedTuple):
@@ -127,7 +127,7 @@ def _require_trusted(side: Side, config: Config, given: list[tuple[str, ...]], f
             )
 
 
-def _own_settings(config: Config) -> Settings:
+def _own_settings(config: Config) -> FlatSettings:
     return {key: value for key, value in flat_settings(config.model_dump(mode="json")) if _is_own(key)}
 
 

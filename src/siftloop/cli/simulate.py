@@ -33,7 +33,7 @@ COLUMNS = {
     "cpu_hours": ("CPU-hours", 1),
 }
 
-Row = dict[str, Any]
+ResultRow = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -156,7 +156,7 @@ def _searches(args: argparse.Namespace, keys: Any) -> list[SearchConfig]:
 
 def _compare(
     arena: WorldSpec | Matrix, searches: list[SearchConfig], budgets: list[float], args: argparse.Namespace
-) -> list[Row]:
+) -> list[ResultRow]:
     from siftloop.simulation.contest import Entry, play, summarise
     from siftloop.simulation.search import in_processes
 
@@ -186,7 +186,7 @@ def _with_progress(playing: Iterator[Figures], total: int) -> Iterator[Figures]:
         yield figures
 
 
-def _print_table(rows: list[Row], caption: str) -> None:
+def _print_table(rows: list[ResultRow], caption: str) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 

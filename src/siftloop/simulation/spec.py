@@ -14,7 +14,7 @@ from siftloop.core.text_file import read_text
 
 SHIPPED = Path(__file__).with_name("worlds")
 
-Share = Annotated[float, Field(ge=0, le=1)]
+Proportion = Annotated[float, Field(ge=0, le=1)]
 Spread = Annotated[float, Field(ge=0, le=20)]
 Logits = Annotated[float, Field(ge=-20, le=20)]
 TaskCount = Annotated[Count, Field(le=10_000)]
@@ -24,7 +24,7 @@ class WorldSpec(Section):
     """What every world has. The judge's errors are in logits. docs/strategies.md explains each key."""
 
     start_score: Annotated[float, Field(gt=0, lt=1)]
-    broken_share: Share
+    broken_share: Proportion
     judge_bias_sd: Spread
     judge_sharpness: Logits
     patch_usd: Positive
@@ -34,10 +34,10 @@ class WorldSpec(Section):
     search_tasks: TaskCount = 50
     held_out_tasks: TaskCount = 175
     evidence_usd: Dollars = 0.0
-    check_finds: Share = 0.7
+    check_finds: Proportion = 0.7
     order_bias: Logits = 0.0
     trial_usd_sd: Annotated[float, Field(ge=0, le=3)] = 0.0
-    memorise_share: Share = 0.0
+    memorise_share: Proportion = 0.0
     strong_judge_usd: Positive | None = None
     strong_judge_bias_sd: Spread = 0.15
     strong_judge_sharpness: Logits = 3.0
@@ -62,12 +62,12 @@ class CauseSpec(WorldSpec):
     causes: TaskCount
     skew: Spread
     mends: Count
-    mend_chance: Share
-    break_chance: Share
-    conflict_share: Share
-    luck: Share = 0.0
-    telling_share: Share = 0.5
-    stale_share: Share = 0.5
+    mend_chance: Proportion
+    break_chance: Proportion
+    conflict_share: Proportion
+    luck: Proportion = 0.0
+    telling_share: Proportion = 0.5
+    stale_share: Proportion = 0.5
 
 
 def shipped_worlds() -> list[str]:

@@ -2,9 +2,9 @@
 
 import json
 from random import Random
-from typing import Any
 
-Message = dict[str, Any]
+from siftloop.core.tasks import Message
+
 Use = tuple[str, dict[str, str]]
 """A tool's name, and its arguments."""
 

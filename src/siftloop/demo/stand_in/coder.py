@@ -8,7 +8,8 @@
 Shown a failed example, it answers again without rambling or slipping.
 """
 
-from siftloop.demo.stand_in.chat import Message, says, text_of
+from siftloop.core.tasks import Message
+from siftloop.demo.stand_in.chat import says, text_of
 from siftloop.demo.tasks import exercises
 
 CUT_OFF = "The instructions seem to be cut off, so I have guessed the rest."

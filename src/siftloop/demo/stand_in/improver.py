@@ -2,7 +2,8 @@
 
 import re
 
-from siftloop.demo.stand_in.chat import Message, Use, calls, says, text_of, whim
+from siftloop.core.tasks import Message
+from siftloop.demo.stand_in.chat import Use, calls, says, text_of, whim
 from siftloop.demo.stand_in.edits import HUNCHES, REMEDIES, Edit
 
 READ_SOURCE: Use = ("shell", {"command": "cat main.py prompt.md"})

@@ -3,7 +3,8 @@
 import json
 import re
 
-from siftloop.demo.stand_in.chat import Message, says, text_of, whim
+from siftloop.core.tasks import Message
+from siftloop.demo.stand_in.chat import says, text_of, whim
 from siftloop.demo.stand_in.edits import HUNCHES, REMEDIES
 
 NOISE = 0.8

@@ -21,7 +21,7 @@ EVALUATION = "search"
 Ranks = NDArray[np.float64]
 
 
-class Archive:
+class SiftArchive:
     """A cache that `catch_up` keeps current. It holds for one list of tasks."""
 
     def __init__(self, state: SearchState, settings: SiftSettings) -> None:

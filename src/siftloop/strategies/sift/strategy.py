@@ -16,7 +16,7 @@ from siftloop.strategies.common import (
     results,
     startup_check,
 )
-from siftloop.strategies.sift.archive import EVALUATION, Archive
+from siftloop.strategies.sift.archive import EVALUATION, SiftArchive
 from siftloop.strategies.sift.settings import SiftSettings
 
 LAST_EVALUATION_MARGIN = 1.1
@@ -37,7 +37,7 @@ class Sift:
 
     def __init__(self, settings: SiftSettings | None = None) -> None:
         self.settings = settings or SiftSettings()
-        self._archive: Archive | None = None
+        self._archive: SiftArchive | None = None
 
     def next(self, state: SearchState) -> Decision | None:
         archive = self._read(state)
@@ -81,13 +81,13 @@ class Sift:
             return Standings(picks["score"], dict(archive.measured))
         return Standings(picks[self.settings.pick], dict(archive.measured), picks)
 
-    def _read(self, state: SearchState) -> Archive:
+    def _read(self, state: SearchState) -> SiftArchive:
         if self._archive is None or self._archive.all_tasks != len(state.tasks):
-            self._archive = Archive(state, self.settings)
+            self._archive = SiftArchive(state, self.settings)
         self._archive.catch_up()
         return self._archive
 
-    def _vet(self, archive: Archive, child: Candidate) -> Decision | None:
+    def _vet(self, archive: SiftArchive, child: Candidate) -> Decision | None:
         """A child's next step: the start-up check, the gate, the judge, admission."""
         state = archive.state
         if not child.checked:
@@ -107,7 +107,7 @@ class Sift:
             return _compare(state, child, opponent, "judge")
         return Ruling(child.id) if len(met) == len(archive.met[child.id]) else None
 
-    def _gate_rejection(self, archive: Archive, trials: list[Measurement]) -> str | None:
+    def _gate_rejection(self, archive: SiftArchive, trials: list[Measurement]) -> str | None:
         """A pass is any score above the lowest. No child needs more of them than the start had."""
         state = archive.state
         start_trials = results(state.start, archive.gate) or []
@@ -119,7 +119,7 @@ class Sift:
             return "It did not finish any of the gate tasks."
         return None
 
-    def _begin(self, archive: Archive, evaluating: set[Candidate]) -> Decision | None:
+    def _begin(self, archive: SiftArchive, evaluating: set[Candidate]) -> Decision | None:
         """With every begun step staffed: pop the queue, or expand, or hold the final round robin."""
         state, settings = archive.state, self.settings
         expanding = len(archive.pending) + state.tallies["propose"].running
@@ -145,7 +145,7 @@ class Sift:
             return Propose(parent.id, choose_evidence(state, parent, rng), record=False)
         return self._round_robin(archive) if closing and not evaluating else None
 
-    def _below_caps(self, archive: Archive, expanding: int) -> bool:
+    def _below_caps(self, archive: SiftArchive, expanding: int) -> bool:
         state, target = archive.state, self.settings.expansions
         return state.can_propose and (
             target is None
@@ -156,7 +156,7 @@ class Sift:
             )
         )
 
-    def _costs(self, archive: Archive) -> Costs:
+    def _costs(self, archive: SiftArchive) -> Costs:
         state, settings = archive.state, self.settings
         # Agents tend to get dearer as they improve, so the newest one measured may be the better guide.
         newest = next(node for node in reversed(archive.nodes) if node.id in archive.measured)
@@ -169,12 +169,12 @@ class Sift:
         evaluation = (len(archive.tasks) - len(archive.gate)) * trial
         return Costs(state.remaining_usd - claimed, state.price("propose") + vetting, evaluation)
 
-    def _finalists(self, archive: Archive) -> list[Candidate]:
+    def _finalists(self, archive: SiftArchive) -> list[Candidate]:
         return [node for node in archive.by_priority if node.id in archive.measured][
             : self.settings.finalists
         ]
 
-    def _round_robin(self, archive: Archive) -> Compare | None:
+    def _round_robin(self, archive: SiftArchive) -> Compare | None:
         state = archive.state
         if "strong_judge" not in state.judges:
             return None

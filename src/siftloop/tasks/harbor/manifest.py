@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.text_file import read_text
 
-Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Amount = Annotated[float, Meta(gt=0, le=1e9)]
 Size = Annotated[str, Meta(pattern=r"^\s*\d{1,9}(\.\d+)?\s*[GMKgmk]\s*$")]
 NetworkMode = Literal["public", "no-network", "allowlist"]
 Variables = dict[str, str]
@@ -20,9 +20,9 @@ _FROM_HOST = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 _SECRET = re.compile("KEY|SECRET|TOKEN(?!S)|PASSWORD|CREDENTIAL|AUTH", re.IGNORECASE)
 
 
-class Command(Struct):
+class TimedCommand(Struct):
     command: str
-    timeout_sec: Positive = 60
+    timeout_sec: Amount = 60
     user: str | int | None = None
     service: str = "main"
 
@@ -35,18 +35,18 @@ class Artifact(Struct):
 
 class Environment(Struct):
     docker_image: str | None = None
-    build_timeout_sec: Positive = 600
+    build_timeout_sec: Amount = 600
     os: str = "linux"
     workdir: Annotated[str, Meta(pattern="^/")] | None = None
     env: Variables = {}
-    cpus: Positive | None = None
-    memory_mb: Positive | None = None
+    cpus: Amount | None = None
+    memory_mb: Amount | None = None
     memory: Size | None = None
-    storage_mb: Positive | None = None
+    storage_mb: Amount | None = None
     storage: Size | None = None
     network_mode: NetworkMode | None = None
     allow_internet: bool | None = None
-    healthcheck: Command | None = None
+    healthcheck: TimedCommand | None = None
     gpus: int = 0
     tpu: Any = None
     mcp_servers: Any = None
@@ -61,19 +61,19 @@ class Environment(Struct):
 
 
 class AgentSection(Struct):
-    timeout_sec: Positive | None = None
+    timeout_sec: Amount | None = None
     user: str | int | None = None
     network_mode: NetworkMode | None = None
 
 
 class VerifierSection(Struct):
-    timeout_sec: Positive = 600
+    timeout_sec: Amount = 600
     user: str | int | None = None
     network_mode: NetworkMode | None = None
     env: Variables = {}
     environment_mode: Literal["shared", "separate"] | None = None
     environment: Environment | None = None
-    collect: list[Command] = []
+    collect: list[TimedCommand] = []
 
 
 class Solution(Struct):

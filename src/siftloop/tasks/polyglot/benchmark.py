@@ -19,7 +19,7 @@ from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 from siftloop.tasks.polyglot.added_files import is_added_source, without_programs
 from siftloop.tasks.polyglot.exercise import PRACTICE, Exercise, read_task
 from siftloop.tasks.polyglot.languages.base import SuiteRun, Toolchain
-from siftloop.tasks.polyglot.results import END, Results, diff
+from siftloop.tasks.polyglot.results import END, PolyglotResults, diff
 from siftloop.tasks.polyglot.toolchains import LANGUAGES, set_up
 from siftloop.tasks.vetting import about, vet
 
@@ -169,13 +169,13 @@ class Polyglot:
         stubs = await self._test(task, exercise.stubs, sandbox)
         return _Baseline(sorted(results.passed), stubs.satisfy(results.passed))
 
-    async def _test(self, task: Task, solution: Files, sandbox: Sandbox) -> Results:
+    async def _test(self, task: Task, solution: Files, sandbox: Sandbox) -> PolyglotResults:
         language, exercise = task.data["language"], self._exercise(task)
         secret = secrets.token_hex(12)
         async with sandbox.open((await self._toolchain(task, sandbox)).spec) as box:
             await box.put(box.workdir, exercise.support | solution)
             run = SuiteRun(box, exercise, solution, secret, time.monotonic() + self._test_timeout_s)
-            return Results.parse(await LANGUAGES[language].test(run), secret)
+            return PolyglotResults.parse(await LANGUAGES[language].test(run), secret)
 
 
 async def _collect(box: Box, keep: Callable[[str], bool]) -> Files | None:

@@ -31,7 +31,7 @@ class _Record(msgspec.Struct):
 
 
 @dataclass(frozen=True, slots=True)
-class Results:
+class PolyglotResults:
     passed: frozenset[str]
     failed: dict[str, str]
     exit: Exit

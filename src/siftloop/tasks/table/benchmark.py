@@ -23,7 +23,7 @@ from siftloop.tasks.table import answers, conversation, graders, matching, row_f
 from siftloop.tasks.table.expected import COMPARING, LABELLING, accepted_by, expected_of, labelled
 
 if TYPE_CHECKING:
-    from siftloop.tasks.table.command_grader import Program
+    from siftloop.tasks.table.command_grader import GraderProgram
 
 _SHOWN_CHARACTERS = 20_000
 
@@ -91,7 +91,7 @@ class TaskTable:
                 raise
             return rows
 
-    def _program(self) -> "Program":
+    def _program(self) -> "GraderProgram":
         from siftloop.tasks.table.command_grader import find_command, listed_files
         from siftloop.tasks.table.python_grader import find_function
 
@@ -114,7 +114,9 @@ class TaskTable:
             messages, reply = messages[:-1], _text_of(messages[-1])
         return json.dumps(messages, ensure_ascii=False) if messages else text, reply
 
-    def _task(self, row: Row, related: list[str], files: dict[str, Path], program: "Program | None") -> Task:
+    def _task(
+        self, row: Row, related: list[str], files: dict[str, Path], program: "GraderProgram | None"
+    ) -> Task:
         columns, (instruction, reply) = self.config.columns, self._input(row)
         expected, accepted = expected_of(row, self.config, reply)
         data: dict[str, Any] = {"command": program.command, "row": row.named()} if program else {}

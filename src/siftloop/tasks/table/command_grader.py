@@ -23,7 +23,7 @@ TIMEOUT_S = 600
 _GIVEN = "/tmp/graded"
 
 
-class Program(NamedTuple):
+class GraderProgram(NamedTuple):
     command: list[str]
     """As its box spells it."""
     assets: dict[str, Path]
@@ -42,7 +42,7 @@ def listed_files(config: TasksConfig, folder: Path) -> dict[str, Path]:
     return files
 
 
-def find_command(words: Sequence[str], folder: Path) -> Program:
+def find_command(words: Sequence[str], folder: Path) -> GraderProgram:
     folder, command, files = folder.resolve(), [], {}
     for word in words:
         path = Path(os.path.normpath(folder / word))
@@ -50,7 +50,7 @@ def find_command(words: Sequence[str], folder: Path) -> Program:
             files[name := path.relative_to(folder).as_posix()] = path
             word = f"./{name}"
         command.append(word)
-    return Program(command, files)
+    return GraderProgram(command, files)
 
 
 @asynccontextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 from siftloop.core.errors import InputError
 from siftloop.core.tasks import SHARED
 from siftloop.core.text_file import read_text
-from siftloop.tasks.table.command_grader import Program
+from siftloop.tasks.table.command_grader import GraderProgram
 
 _MOST_MB = 5
 _INLINE = re.compile(r"(?m)^# /// script\s*\n((?:#.*\n)+?)# ///\s*$")
@@ -30,7 +30,7 @@ print("\\n" + json.dumps(result, default=plain))
 """
 
 
-def find_function(name: str, folder: Path) -> Program:
+def find_function(name: str, folder: Path) -> GraderProgram:
     """`name` is `package.module:function` or `path/to/file.py:function`, from `folder`."""
     place, _, function = name.rpartition(":")
     if not (place and all(part.isidentifier() for part in function.split("."))):
@@ -43,7 +43,7 @@ def find_function(name: str, folder: Path) -> Program:
     return program._replace(command=["python3", "-c", CALL, f"{module}:{function}", *program.command])
 
 
-def python_program(path: Path, folder: Path) -> Program:
+def python_program(path: Path, folder: Path) -> GraderProgram:
     """A module with the user's own that it imports, and their packages. Its `command` is the import roots."""
     roots = list(dict.fromkeys([folder, folder / "src", path.parent]))
     files, needs_packages = [path], False
@@ -59,7 +59,7 @@ def python_program(path: Path, folder: Path) -> Program:
     # The agent keeps what the grader merely imports, and never holds the grader itself.
     assets = {(SHARED * (file != path)) + file.relative_to(folder).as_posix(): file for file in files}
     places = [root.relative_to(folder).as_posix() for root in roots]
-    return Program(places, assets, _requirements(path, folder) if needs_packages else [])
+    return GraderProgram(places, assets, _requirements(path, folder) if needs_packages else [])
 
 
 def _file_of(module: str, roots: Sequence[Path]) -> Path | None:
