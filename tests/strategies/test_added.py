@@ -9,7 +9,7 @@ from siftloop.core.events import Added
 from siftloop.engine.loop import Engine
 from siftloop.simulation.executor import SimulatedExecutor
 from siftloop.strategies.catalog import BUILT_IN
-from tests.support.searches import BentWorld, new_state, strategy_named
+from tests.support.searches import BentWorld, History, new_state, strategy_named
 
 
 def search_with_added(strategy, after_jobs, skill=8):
@@ -48,3 +48,11 @@ def test_a_poor_version_still_gets_the_starts_tasks_and_is_not_picked(name):
 def test_it_does_not_take_the_place_of_metas_first_generation():
     state, mine = search_with_added(strategy_named("chain", meta=True), 0)
     assert state.search.by_id[state.baseline].job is not None and mine.state == "admitted"
+
+
+def test_what_descends_from_it_is_installed_as_a_change_to_it():
+    history = History(1)
+    history.run.apply(Added(0, "mine"))
+    heir, cousin = history.child("c1"), history.child("c0")
+    state = history.state
+    assert [state.own_version(state.by_id[name]).id for name in ("c1", heir, cousin)] == ["c1", "c1", "c0"]

@@ -24,6 +24,7 @@ def overview(run: Run, state: RunState) -> dict[str, Any]:
     born = {candidate.job: candidate.id for candidate in search.candidates}
     return {
         "state": run.state,
+        "isSearch": plan.kind == "search",
         "strategy": run.strategy,
         "date": state.date[:10],
         "seed": plan.seed,
@@ -32,10 +33,10 @@ def overview(run: Run, state: RunState) -> dict[str, Any]:
         "shares": words.scores_are_shares(state),
         "lowerIsBetter": state.objective.lower_is_better,
         "sentence": sentence(run, state),
-        "checking": run.state == "running" and not state.searching,
+        "checking": plan.kind == "search" and run.state == "running" and not state.searching,
         "fullScore": _shown(state, full_score(state)),
-        "details": words.verdict_details(run.verdict) if run.verdict else _unfinished(run),
-        "conclusion": run.conclusion,
+        "details": words.verdict_details(run.verdict) if run.verdict else _unfinished(run, state),
+        "conclusion": run.conclusion if plan.kind == "search" else None,
         "verdict": run.verdict,
         "warnings": run.warnings,
         "notes": [(note.at, note.text) for note in state.notes],
@@ -46,6 +47,7 @@ def overview(run: Run, state: RunState) -> dict[str, Any]:
         "spent": run.spent_usd,
         "spentBy": [(what, words.SPENT_ON[what], usd) for what, usd in run.spent_by.items()],
         "saved": state.saved_usd,
+        "unconfirmed": run.unconfirmed_usd,
         "seconds": run.seconds,
         "tasks": list(tasks) if run.verdict else plan.tasks,
         "searchTasks": len(plan.tasks),
@@ -73,10 +75,12 @@ def sentence(run: Run, state: RunState) -> str:
     return f"{run.state.capitalize()}: {run.best} leads so far; that is not confirmed."
 
 
-def _unfinished(run: Run) -> list[str]:
+def _unfinished(run: Run, state: RunState) -> list[str]:
     lines = [run.reason] if run.reason else []
     if run.kind != "search":
-        return [*lines, "Tasks that a search would hold out stay sealed, unless eval had --show-held-out."]
+        sealed = words.count(len(state.plan.held_out), "task")
+        hidden = f"This page lacks the {sealed} that a search would hold out. eval --show-held-out adds them."
+        return [*lines, hidden] if state.plan.held_out else lines
     if run.state != "running":
         lines.append("The command siftloop resume goes on from here.")
     return [*lines, "Held-out results stay sealed until the verdict."]

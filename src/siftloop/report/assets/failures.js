@@ -7,9 +7,9 @@ function failuresSection(run) {
   const { best } = run;
   if (!best.trials.length && !best.heldOut.length) return null;
   const cards = (failures) => {
-    const where = `on the ${failures.held_out ? run.heldOutName : "search tasks"}`;
+    const where = `on the ${failures.held_out ? "held-out" : "search"} tasks`;
     const own = card(
-      `What ${best.id} fails ${where}`,
+      run.isSearch ? `What ${best.id} fails ${where}` : "What it fails",
       failureCount(run, failures),
       failureGroups(run, best, failures, "section"),
     );
@@ -34,7 +34,7 @@ function failuresSection(run) {
 function failuresTab(run, candidate) {
   if (!candidate.trials.length && !candidate.heldOut.length) return nothing("It has had no trial.");
   const split = (failures) => [
-    h("h3", failures.held_out ? sentenceCase(run.heldOutName) : "Search tasks"),
+    h("h3", failures.held_out ? "Held-out tasks" : "Search tasks"),
     h("p.hint", failureCount(run, failures)),
     failureGroups(run, candidate, failures, "tab"),
     candidate !== run.start && [h("p.hint", MENDING_HINT), mendedGroups(run, candidate, failures, "tab")],

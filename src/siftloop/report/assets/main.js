@@ -33,7 +33,7 @@ function followAddress(before) {
     main.replaceChildren();
     draw();
   } else if (changed("candidate", "tab", "only", "find")) update(document.getElementById("candidate"));
-  if (changed("run", "candidate") && shownRun()) revealSelected(shownRun());
+  if (changed("run", "candidate") && shownRun()?.isSearch) revealSelected(shownRun());
   drawDialog(shownRun());
   drawHeader();
 }
@@ -50,10 +50,10 @@ function draw() {
     patchChildren(main, content.flat().filter(Boolean));
     drawHeader();
   });
-  if (run) markSelected(run);
+  if (run?.isSearch) markSelected(run);
   drawDialog(run);
   document.title = run
-    ? `${outcomeOf(run)} · ${run.name ?? run.strategy} · siftloop`
+    ? `${outcomeOf(run)} · ${run.name ?? (run.strategy || "eval")} · siftloop`
     : `siftloop: ${page.waiting ? "waiting" : "runs side by side"}`;
 }
 
@@ -66,6 +66,9 @@ const waitingSection = () =>
 
 function runSections(run) {
   const leftOut = LIVE ? "" : packed(run)[1];
+  const footer = leftOut && h("footer.notice", leftOut);
+  if (!run.isSearch)
+    return [evaluationSection(run), failuresSection(run), trialsSection(run), moneySection(run), footer];
   return [
     verdictSection(run),
     changeSection(run),
@@ -76,7 +79,7 @@ function runSections(run) {
     judgeSection(run),
     tasksSection(run),
     rejectedSection(run),
-    leftOut && h("footer.notice", leftOut),
+    footer,
   ];
 }
 
@@ -135,7 +138,7 @@ document.addEventListener("pointermove", followPointer);
 document.addEventListener("scroll", followPointer, true);
 load(JSON.parse(document.getElementById("figures").textContent));
 draw();
-if (shownRun()) revealSelected(shownRun());
+if (shownRun()?.isSearch) revealSelected(shownRun());
 // After a reload the browser puts the reader back where they were.
 if (performance.getEntriesByType("navigation")[0]?.type === "navigate") revealSection();
 settleAddress();

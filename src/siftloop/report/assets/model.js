@@ -94,10 +94,6 @@ class Run {
     return this.byId.get(address.candidate) ?? this.best;
   }
 
-  get heldOutName() {
-    return "held-out tasks";
-  }
-
   failed(job) {
     return this.fullScore == null ? job.ending !== "ok" : this.sign * (job.score - this.fullScore) < 0;
   }

@@ -89,7 +89,10 @@ function moneySection(run) {
         [
           money(run.spent),
           ofBudget(run),
-          run.saved > 0 && `. Answering repeated calls from the record saved ${money(run.saved)}.`,
+          ".",
+          run.saved > 0 && ` Answering repeated calls from the record saved ${money(run.saved)}.`,
+          run.unconfirmed > 0 &&
+            ` Another ${money(run.unconfirmed)} is held for dropped calls, which may have been billed.`,
         ],
         bar,
         table(run, "money", ["On", ">Jobs", ">Cost", ">Share"], accounts, row, 10, ([account]) => account),

@@ -17,7 +17,7 @@ function tasksSection(run) {
   return section(
     "tasks",
     "Tasks",
-    run.best.heldOut.length > 0 && gridCard(run, sentenceCase(run.heldOutName), "", sides, "heldOut"),
+    run.best.heldOut.length > 0 && gridCard(run, "Held-out tasks", "", sides, "heldOut"),
     gridCard(run, "Search tasks", fewer, rows, "trials"),
   );
 }

@@ -24,9 +24,21 @@ function trialFilters(run, candidate) {
     }),
     ...(candidate.heldOut.length > 0 && {
       search: ["Search tasks", () => (job) => job.kind !== "verdict"],
-      "held-out": [sentenceCase(run.heldOutName), () => (job) => job.kind === "verdict"],
+      "held-out": ["Held-out tasks", () => (job) => job.kind === "verdict"],
     }),
   };
+}
+
+function trialsSection(run) {
+  const { start } = run;
+  const list = () =>
+    h(
+      "div.card",
+      { id: "candidate" },
+      trialControls(run, start),
+      scroller("trials", "Trials", trialsTab(run, start)),
+    );
+  return section("trials", "Trials", part(list));
 }
 
 function trialControls(run, candidate) {

@@ -21,11 +21,47 @@ const scriptedNote = () =>
     "The model was a scripted stand-in at a pretend price, so this says nothing about real models.",
   );
 
+/** What `eval --out` keeps: one agent, and no search. */
+function evaluationSection(run) {
+  const { trials, score, usdPerTrial } = run.start;
+  const failed = trials.filter((job) => run.failed(job)).length;
+  const tiles = [
+    tile(
+      "Mean score",
+      run.score(score),
+      `in ${count(trials.length, "trial")} on this page${run.lowerIsBetter ? ", lower is better" : ""}`,
+    ),
+    tile("Failed", whole(failed), "of those trials"),
+    tile("Cost per task", money(usdPerTrial), "in those trials"),
+    spentTile(run),
+  ];
+  return h(
+    "section",
+    { id: "score" },
+    h("div.hero", heading(run)),
+    run.scripted && scriptedNote(),
+    h("div.tiles", tiles),
+    run.warnings.length > 0 && warningList(run),
+  );
+}
+
+const spentTile = (run) =>
+  tile("Spent", [money(run.spent), h("span.before", ofBudget(run))], `in ${duration(run.seconds)}`);
+
+function heading(run) {
+  const [word, ...rest] = run.sentence.split(/(?<=^[\w ]+:)/);
+  const models = Object.entries(run.models).map(([role, name]) => `${role.replace("_", " ")} ${name}`);
+  return h(
+    "div",
+    h("p.hint", [run.strategy, `seed ${run.seed}`, ...models, run.date].filter(Boolean).join(" · ")),
+    h("h1", h(`span.${TONES[outcomeOf(run)] ?? "word"}`, word), rest),
+    h("p.details", [run.conclusion, ...run.details].filter(Boolean).join(" ")),
+  );
+}
+
 function verdictSection(run) {
   const { verdict, best, start } = run;
   const measured = verdict?.interval;
-  const [word, rest] = run.sentence.split(/(?<=^\w+:)/);
-  const models = Object.entries(run.models).map(([role, name]) => `${role.replace("_", " ")} ${name}`);
   const direction = run.lowerIsBetter ? ", lower is better" : "";
   const trials = run.candidates.reduce((sum, candidate) => sum + candidate.trials.length, 0);
   const beside = (text) => (best === start ? text(start) : fromTo(text(start), text(best)));
@@ -65,30 +101,65 @@ function verdictSection(run) {
   return h(
     "section",
     { id: "verdict" },
-    h(
-      "div.hero",
-      h(
-        "div",
-        h("p.hint", [run.strategy, `seed ${run.seed}`, ...models, run.date].filter(Boolean).join(" · ")),
-        h("h1", h(`span.${TONES[outcomeOf(run)] ?? "word"}`, word), rest),
-        h("p.details", [run.conclusion, ...run.details].filter(Boolean).join(" ")),
-      ),
-      gain,
-    ),
+    h("div.hero", heading(run), gain),
     run.scripted && scriptedNote(),
     h(
       "div.tiles",
       tiles,
-      tile("Spent", [money(run.spent), h("span.before", ofBudget(run))], `in ${duration(run.seconds)}`),
+      spentTile(run),
       tile(
         "Candidates",
         whole(run.candidates.length - 1),
         `with ${count(trials, "trial")} on ${count(run.searchTasks, "search task")}`,
       ),
     ),
+    verdict && breakdowns(run),
     run.warnings.length > 0 && warningList(run),
     run.notes.length > 0 && noteList(run),
   );
+}
+
+/** The verdict's further figures. They are plain means, and none has been tested. */
+function breakdowns(run) {
+  const { metrics = {}, slices = {}, worse_labels = {}, unmet = [] } = run.verdict;
+  const plain = (name) => (value) =>
+    value == null
+      ? "–"
+      : name === "usd"
+        ? money(value)
+        : `${digits(value, 4)}${name === "seconds" ? " s" : ""}`;
+  const share = (value) => `${(100 * value).toFixed(1)}%`;
+  const worstFirst = (figures) =>
+    Object.entries(figures).sort(([, a], [, b]) => run.sign * (a.after - a.before - (b.after - b.before)));
+  const cards = [
+    ["Metric", "Means on the held-out tasks", Object.entries(metrics), plain],
+    [
+      "Slice",
+      "The smallest gain first. A small slice moves much by chance.",
+      worstFirst(slices),
+      () => (value) => run.score(value),
+    ],
+    [
+      "Label",
+      "Those that got clearly worse, with the share that was right",
+      Object.entries(worse_labels),
+      () => share,
+    ],
+  ].map(([noun, hint, rows, format]) => {
+    const row = ([name, { before, after }]) => [
+      [name, " ", noun === "Metric" && unmet.includes(name) && badge("condition not met", "bad")],
+      ...[before, after].map(format(name)),
+    ];
+    return (
+      rows.length > 0 &&
+      card(
+        `${noun}s`,
+        hint,
+        table(run, noun, [noun, ">Before", ">After"], rows, row, 6, ([name]) => name),
+      )
+    );
+  });
+  return cards.some(Boolean) && h("div.columns.breakdowns", cards);
 }
 
 function warningList(run) {
