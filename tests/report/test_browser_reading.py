@@ -5,9 +5,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+import siftloop
 from siftloop.cli.main import main
 from tests.support.browser import opened
-from tests.support.router_run import LOST, REJECTION, SENTENCE, TASKS
+from tests.support.project import make_project
+from tests.support.router_run import CONCLUSION, LOST, REJECTION, SENTENCE, TASKS
 
 pytestmark = pytest.mark.heavy
 expect.set_options(timeout=30_000)
@@ -206,6 +208,28 @@ def test_an_improvers_tries_are_listed_with_their_traces(page):
     rows.first.get_by_role("button").click()
     expect(page.get_by_role("dialog")).to_contain_text(f"A working copy of c0 on {TASKS[1]}")
     expect(page.get_by_role("dialog")).to_contain_text("Now give the label.")
+
+
+def test_the_verdicts_slices_and_metrics_and_all_of_the_money_are_shown(page):
+    expect(page.locator("#verdict tr", has_text="German").locator("td")).to_have_text(
+        ["German", "57.1%", "100.0%"]
+    )
+    expect(page.locator("#verdict tr", has_text="politeness").locator("td").last).to_have_text("1")
+    expect(page.locator(".details")).to_contain_text(CONCLUSION)
+    expect(page.locator("#money")).to_contain_text(re.compile(r"saved \$1\.\d\d\. Another \$0\.2\d is held"))
+
+
+def test_an_evaluation_has_a_page_with_its_failures_and_nothing_held_out(browser, report, tmp_path):
+    result = siftloop.evaluate(make_project(tmp_path, rows=12), out=tmp_path / "run")
+    failed = [task.id for task in result.tasks if not task.score and not task.held_out]
+    with opened(browser, report(tmp_path / "run").as_uri()) as page:
+        expect(page.locator("h1")).to_have_text("An evaluation, finished. Score 0.3333 on 12 of 12 tasks.")
+        expect(page.locator("#failures")).to_contain_text(f"{len(failed)} of 6 trials")
+        page.get_by_label("Filter the trials").select_option("Failed")
+        expect(page.locator("#trials tbody .link")).to_have_text(sorted(failed))
+        page.locator("#trials tbody .link").first.click()
+        expect(page.get_by_role("dialog")).to_contain_text("no idea")
+        assert not any(f'"{task.id}"' in page.content() for task in result.tasks if task.held_out)
 
 
 def test_the_tree_leaves_alt_left_to_the_browser(page):

@@ -58,6 +58,20 @@ def test_errors_that_differ_in_numbers_and_paths_are_one_group():
     assert counts(trials, "ending") == {"crashed": (4, None)}
 
 
+def test_failed_tests_are_grouped_by_the_kind_of_error_that_the_grader_names():
+    said = [
+        "test_a: AssertionError: 'x' != 'y'",
+        "test_b: AssertionError: 1 != 2",
+        "SyntaxError: bad",
+        "Wrong.",
+    ]
+    trials = [GradedTrial(f"t{n}", 0).with_trace(Trace(feedback=text)) for n, text in enumerate(said)]
+    assert counts(trials, "error") == {
+        "the grader reports AssertionError": (2, None),
+        "the grader reports SyntaxError": (1, None),
+    }
+
+
 def test_slices_count_their_passes_too_and_nothing_is_said_without_a_failure():
     trials = [GradedTrial(f"t{n}", float(n > 1), slice="de" if n < 3 else "en") for n in range(5)]
     assert counts(trials, "slice") == {"de": (2, 3)}

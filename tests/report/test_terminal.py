@@ -45,6 +45,10 @@ def test_show_groups_failures_and_says_which_were_mended(runs, command):
     assert "b/résumé.md" in text and text.count("  try\n") == 1
 
 
+def test_status_says_what_reuse_saved(runs, command):
+    assert "from the record saved $1." in command("status", runs("router"))[1]
+
+
 def test_show_filters_and_searches_trials(runs, command):
     def tasks(*options):
         return re.findall(r"(?m)^tickets/\S+", command("show", runs("router"), "best", *options)[1])

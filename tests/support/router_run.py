@@ -162,7 +162,8 @@ class RouterRun:
         ]
         calls.append(_call(prompt, "Now give the label.", answer))
         trace = Trace(instruction=ticket, stdout=answer, expected=label, calls=calls, work={"answer": answer})
-        return self.job(job, Scored({job.task: float(answer == label)}), 0.002, trace)
+        scored = Scored({job.task: float(answer == label)}, {job.task: {"politeness": 0.5 + version / 10}})
+        return self.job(job, scored, 0.002, trace)
 
     def job(self, job, *outcome, **details):
         self.end(self.start(job), *outcome, **details)
@@ -173,7 +174,20 @@ class RouterRun:
 
     def end(self, number, result, usd, trace=None, ending=Ending.OK, detail=""):
         key = trace and self.journal.add_blob(msgspec.json.encode(trace))
-        self.record(ev.JobEnded(self.state.seconds + 2, number, ending, "count", result, usd, detail, key))
+        self.record(
+            ev.JobEnded(
+                self.state.seconds + 2,
+                number,
+                ending,
+                "count",
+                result,
+                usd,
+                detail,
+                key,
+                saved_usd=usd / 2,
+                unconfirmed_usd=usd / 10,
+            )
+        )
 
     def record(self, event):
         self.state.apply(event)

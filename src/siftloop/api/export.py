@@ -106,6 +106,7 @@ def _message(state: RunState, candidate: Candidate) -> str:
             f"\nVerdict on {verdict.tasks} held-out tasks: {verdict.outcome}, "
             f"a gain of {verdict.gain:+.3g} ({low:+.3g} to {high:+.3g})."
         )
+        origin += "" if verdict.blind else "\nThat verdict was no longer blind."
     parts = (subject or f"Apply {candidate.id}", "" if body == subject else body, origin)
     return "\n\n".join(filter(None, parts)) + "\n"
 

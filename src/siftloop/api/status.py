@@ -46,6 +46,8 @@ class Run(Struct, frozen=True, kw_only=True):
     strategy: str
     budget_usd: float
     spent_usd: float
+    saved_usd: float
+    """What the calls that were answered from the record would have cost."""
     unconfirmed_usd: float
     """Held against the budget for calls that were dropped, and may have been billed."""
     spent_by: dict[str, float]
@@ -99,6 +101,7 @@ def summarise(folder: RunFolder, state: RunState, *, died: bool = False) -> Run:
         strategy=state.plan.strategy,
         budget_usd=state.limits.budget_usd,
         spent_usd=state.spent_usd + unsettled,
+        saved_usd=state.saved_usd,
         unconfirmed_usd=state.unconfirmed_usd,
         spent_by=spent_by,
         seconds=state.seconds,

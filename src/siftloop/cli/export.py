@@ -82,6 +82,6 @@ def _doubt(state: RunState, name: str) -> str | None:
     if name != state.pick:
         return f"The verdict is about {state.pick}, so {name} is not confirmed."
     if verdict.outcome in ("better", "cheaper"):
-        return None
+        return None if verdict.blind else f"The verdict was no longer blind. Confirm {name} on new tasks."
     finding = "did worse than the starting agent" if verdict.outcome == "worse" else "is not confirmed"
     return f"{name} {finding}. {verdict.reason or verdict_sentence(verdict, name)}"

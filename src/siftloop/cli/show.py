@@ -65,8 +65,10 @@ def execute(args: Namespace) -> int:
 def _describe(candidate: Candidate, state: RunState) -> str:
     lead = [] if candidate.id != state.pick else ["the search's pick" if state.verdict else "leads so far"]
     lines = [f"{candidate.id}: {', '.join([origin(candidate), candidate.state, *lead])}"]
+    if not (is_search := state.plan.kind == "search"):
+        lines = [f"{candidate.id}: the agent that was evaluated"]
     if candidate.score is not None:
-        trials = count(len(candidate.trials), "search trial")
+        trials = count(len(candidate.trials), "search trial" if is_search else "trial")
         lines.append(
             f"Mean score {score_text(state, candidate.score)} in {trials}"
             f"{state.objective.remark}, "
@@ -102,7 +104,10 @@ def _filter(
 def _tables(state: RunState, trials: TrialRecords) -> Sections:
     sections, scores = [], open_scores(state)
     width = min(max((len(trial.task) for trial, _ in trials), default=0), 40)
-    for title, held_out in (("Search trials", False), ("Held-out trials", True)):
+    for title, held_out in (
+        ("Search trials" if state.plan.kind == "search" else "Trials", False),
+        ("Held-out trials", True),
+    ):
         rows = (
             trial.task.ljust(width)
             + "".join(fact.rjust(10) for fact in _outcome(state, record, scores))

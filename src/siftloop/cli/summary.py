@@ -95,7 +95,10 @@ def _typed(run: Run) -> str:
 def _cost(run: Run) -> str:
     parts = ", ".join(f"{money(usd)} on {SPENT_ON[what]}" for what, usd in run.spent_by.items() if usd)
     held = f" Another {money(run.unconfirmed_usd)} is held for dropped calls." if run.unconfirmed_usd else ""
-    return f"Spent {spending(run.spent_usd, run.budget_usd)}{': ' if parts else ''}{parts}.{held}"
+    saved = (
+        f" Answering repeated calls from the record saved {money(run.saved_usd)}." if run.saved_usd else ""
+    )
+    return f"Spent {spending(run.spent_usd, run.budget_usd)}{': ' if parts else ''}{parts}.{saved}{held}"
 
 
 def _next_steps(run: Run) -> list[str]:

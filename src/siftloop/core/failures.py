@@ -31,6 +31,7 @@ _ENDINGS = {
     Ending.BROKE_GRADING: "left work that could not be graded",
 }
 _ERROR_LINE = re.compile(r"(?:Error|Exception)\b|\b(?:error|ERROR|fatal|FATAL|panic|panicked)\b")
+_ERROR_NAME = re.compile(r"\b[A-Z]\w{1,40}(?:Error|Exception)\b")
 _PATH = re.compile(r"(?<![\w.~@+:/-])(?:\w+://)?[\w.~@+:-]*(?:/[\w.~@+-]+)+/?")
 _NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|(?=[a-f-]*\d)[0-9a-f-]{8,})\b|(?<![A-Za-z\d])\d+(?:\.\d+)?")
 
@@ -48,10 +49,17 @@ class GradedTrial(NamedTuple):
     """The agent's standard error, or its end."""
     slice: str | None = None
     job: int = 0
+    feedback: str = ""
+    """What the grader said, as far as an improver may see it."""
 
     def with_trace(self, trace: Trace) -> "GradedTrial":
         answer = trace.work.get("answer", trace.stdout)
-        return self._replace(answer=answer[-2000:], expected=trace.expected, error=trace.stderr[-4000:])
+        return self._replace(
+            answer=answer[-2000:],
+            expected=trace.expected,
+            error=trace.stderr[-4000:],
+            feedback=trace.feedback[:2000],
+        )
 
 
 class FailureGroup(Struct, frozen=True):
@@ -171,7 +179,9 @@ def _error(trial: GradedTrial) -> str | None:
     if trial.ending == Ending.BROKE_GRADING or (line is None and trial.ending == Ending.CRASHED):
         line = trial.detail
     if not line:
-        return None
+        # Only its kind, since a failed test's message is its task's own.
+        named = _ERROR_NAME.search(trial.feedback)
+        return f"the grader reports {named[0]}" if named else None
     return _NUMBER.sub("N", _PATH.sub("PATH", _one_line(line[: 4 * ERROR_CHARS])))[:ERROR_CHARS]
 
 

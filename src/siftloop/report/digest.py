@@ -51,6 +51,7 @@ class _TraceWithoutCalls(Struct):
     stdout: str = ""
     stderr: str = ""
     expected: str | None = None
+    feedback: str = ""
     work: dict[str, str] = {}
 
 

@@ -46,7 +46,7 @@ def overview(run: Run, state: RunState) -> dict[str, Any]:
         "budget": run.budget_usd,
         "spent": run.spent_usd,
         "spentBy": [(what, words.SPENT_ON[what], usd) for what, usd in run.spent_by.items()],
-        "saved": state.saved_usd,
+        "saved": run.saved_usd,
         "unconfirmed": run.unconfirmed_usd,
         "seconds": run.seconds,
         "tasks": list(tasks) if run.verdict else plan.tasks,

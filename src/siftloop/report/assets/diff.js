@@ -68,6 +68,7 @@ function diffView(run, key, diff) {
 
 function revealFile(from, number) {
   const box = from.closest(".scroll");
+  box.scrollIntoView({ block: "nearest" });
   box.scrollBy(0, topOf(from.closest(".diff").querySelectorAll(".file")[number]) - topOf(box));
 }
 
