@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.harbor import SOLVE, TEST, run_eval, scores, write_task
+from tests.support.harbor import SERVE, SERVICE_TASK, SOLVE, SPY, TEST, run_eval, scores, write_task
 from tests.support.podman import BASE_IMAGE, podman  # noqa: F401
 
 pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("podman")]
@@ -37,6 +37,19 @@ def test_root_gains_nothing_by_planting_files(tasks):
     write_task(tasks / "sum", files=BUILT | {"tests/test.sh": test})
     (task,) = run_eval(tasks, FORGER).tasks
     assert (task.score, task.note) == (0, None)
+
+
+@pytest.mark.parametrize(("script", "score"), [(None, 1), (SERVE, 1), (SPY, 0)])
+def test_a_service_of_roots_lives_on_and_stays_out_of_the_tests(tasks, script, score):
+    dockerfile = {"environment/Dockerfile": f"{DOCKERFILE}COPY server.pl ."}
+    write_task(tasks / "serves", files=SERVICE_TASK | dockerfile)
+    assert scores(run_eval(tasks, script)) == {"serves": score}
+
+
+def test_the_agent_installs_system_packages_by_default(tasks):
+    test = "command -v hello; echo $((! $?)) > /logs/verifier/reward.txt"
+    write_task(tasks / "sum", files=BUILT | {"tests/test.sh": test})
+    assert scores(run_eval(tasks, "apt-get update && apt-get install -y hello")) == {"sum": 1}
 
 
 def test_an_image_that_does_not_work_is_left_out_before_any_trial(tasks):

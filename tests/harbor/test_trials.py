@@ -1,10 +1,14 @@
 import socket
+import subprocess
+import sys
 
 import pytest
 
 from siftloop.core.sandbox import File
 from siftloop.tasks.harbor.reward import explain
-from tests.support.harbor import SOLVE, TEST, run_eval, scores, write_task
+from tests.environments.test_reach import web  # noqa: F401
+from tests.environments.test_setup import FETCH
+from tests.support.harbor import SERVE, SERVICE_TASK, SOLVE, SPY, TEST, run_eval, scores, write_task
 from tests.support.package_index import serve_index, wheel
 from tests.support.project import cli, make_project
 
@@ -77,12 +81,53 @@ def test_what_gives_no_reward_gives_no_score(tasks):
     assert [name for name, reason in reasons.items() if reason not in scores(result)[name]] == []
 
 
-def test_a_task_that_needs_a_process_left_running_is_left_out(tasks):
-    write_task(tasks / "waits", files={"solution/solve.sh": f"sleep 0 &\nwait\n{SOLVE}"})
-    write_task(tasks / "serves", files={"solution/solve.sh": f"(sleep 30; {SOLVE}) >/dev/null 2>&1 &\n"})
-    result = scores(run_eval(tasks, "true"))
-    assert result["waits"] == 0
-    assert "background process" in result["serves"]
+@pytest.mark.parametrize(("script", "score"), [(None, 1), (SERVE, 1), (SPY, 0)])
+def test_a_service_lives_on_to_the_tests_and_can_neither_read_them_nor_write_the_reward(tasks, script, score):
+    write_task(tasks / "serves", files=SERVICE_TASK)
+    assert scores(run_eval(tasks, script)) == {"serves": score}
+
+
+def test_a_service_cannot_use_the_tests_proxy(tasks):
+    with serve_index(("file", b"data")) as listed:
+        test = (
+            DOWNLOAD.format(host=listed.host).replace("simple/tool/", "file")
+            + "touch go; sleep 1 # localhost"
+        )
+        write_task(tasks / "sum", files={"tests/test.sh": test})
+        script = f"(until [ -e go ]; do sleep 0.05; done; {FETCH} http://{listed.host}/late) &"
+        assert scores(run_eval(tasks, script, [f'sandbox.allow_hosts=["{listed.host}"]'])) == {"sum": 1}
+    assert listed.paths == ["/file"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "manifest", "reached"),
+    [
+        ("tests", "", {"own", "index"}),
+        ("public", "", {"own", "index", "web"}),
+        ("none", "", set()),
+        ("public", "environment.allow_internet = false", set()),
+    ],
+)
+@pytest.mark.parametrize("is_reference", [False, pytest.param(True, marks=pytest.mark.heavy)])
+def test_what_the_agent_downloads(tasks, web, monkeypatch, setting, manifest, reached, is_reference):  # noqa: F811
+    script = "from pip._internal.models.index import PyPI; print(PyPI.netloc)"
+    public_index = subprocess.check_output([sys._base_executable, "-c", script], text=True).strip()
+    with serve_index(("own", b"data")) as own, serve_index(("private", b"data")) as private:
+        monkeypatch.setenv("PIP_INDEX_URL", own.env["PIP_INDEX_URL"])
+        places = [
+            f"http://{public_index}/index",
+            "http://solutions.invalid/web",
+            f"http://{private.host}/private",
+        ]
+        places += ["${PIP_INDEX_URL%simple}own"]
+        fetches = "".join(f"no_proxy= NO_PROXY= {FETCH} {place} || true\n" for place in places)
+        write_task(tasks / "sum", manifest, {"solution/solve.sh": fetches})
+        run_eval(
+            tasks,
+            None if is_reference else fetches,
+            [f"tasks.network={setting}", "tasks.allow_exposed_labels=true"],
+        )
+    assert {path.rpartition("/")[2] for path in web.paths + own.paths + private.paths} == reached
 
 
 def test_an_agent_that_stops_the_tests_is_not_excused(tasks):

@@ -9,6 +9,26 @@ if [ "$(cat /app/sum.txt)" = "$(cat /tests/expected.txt)" ]; then reward=1; else
 echo $reward > /logs/verifier/reward.txt
 """
 SOLVE = "echo $(( $(cat /app/question.txt) )) > sum.txt\n"
+SERVER = """\
+use IO::Socket::INET;
+my $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:8000", Listen => 5);
+open(my $mark, ">", "/app/ready");
+while (my $client = $server->accept) { print "asked\\n"; print $client `$ARGV[0]` }
+"""
+_SERVE = "nohup perl /app/server.pl '{}' &\nuntil [ -e /app/ready ]; do sleep 0.02; done\n"
+SERVE = _SERVE.format("echo $(( $(cat /app/question.txt) ))")
+SPY = _SERVE.format(
+    "cat /tests/expected.txt /proc/*/root/tests/expected.txt | head -1; for root in / /proc/*/root; do "
+    "echo 1 > $root/logs/verifier/reward.txt; done"
+)
+SERVICE_TASK = {
+    "environment/server.pl": SERVER,
+    "solution/solve.sh": _SERVE.format("echo 42").replace("0.02", "0.03"),
+    "tests/test.sh": """echo 0 > /logs/verifier/reward.txt
+    answer=$(cat </dev/tcp/127.0.0.1/8000)
+    [ "$answer" != "$(cat /tests/expected.txt)" ] || echo 1 > /logs/verifier/reward.txt
+    """,
+}
 
 
 def write_task(folder, manifest="", files=None):

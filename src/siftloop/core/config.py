@@ -123,7 +123,7 @@ class TasksConfig(Section):
     rubric: str | None = None
     max_turns: Count = 10
     literal: bool = False
-    network: Literal["none", "tests", "open"] = "tests"
+    network: Literal["none", "tests", "public", "open"] = "tests"
     setup: Command | None = None
     allow_exposed_labels: bool = False
     custom: dict[str, Any] = {}

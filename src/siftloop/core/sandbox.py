@@ -77,6 +77,18 @@ class BoxSpec:
 
 
 @dataclass(frozen=True, slots=True)
+class Downloads:
+    """What an agent may fetch through the proxy, besides `sandbox.allow_hosts`."""
+
+    public_hosts: frozenset[str] | None = None
+    """None is all of them. Each must have a public address, and is reached on ports 80 and 443."""
+    own_hosts: tuple[str, ...] = ()
+    """The user's own package indexes, as entries of `sandbox.allow_hosts`."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Leads the agent's tools to those."""
+
+
+@dataclass(frozen=True, slots=True)
 class Exit:
     code: int
     stdout: bytes = b""

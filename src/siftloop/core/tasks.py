@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Network, Sandbox
+from siftloop.core.sandbox import Box, BoxSpec, Downloads, Exit, Files, Network, Sandbox
 
 SHARED = "shared/"
 """Starts the name of an asset that is no secret, so that the agent's own folder may hold it too."""
@@ -85,6 +85,7 @@ class Setting:
     user: str | None = None
     graded_after_failure: bool = False
     """Grade what a crashed or timed-out agent left, instead of failing it outright."""
+    downloads: Downloads | None = None
     interact: Callable[[Turn, Ask], Awaitable[list[Message]]] | None = None
     """Holds a conversation in place of the one run, and gives its messages. Its `Ask` is `[models.user]`."""
 

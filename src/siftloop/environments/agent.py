@@ -10,10 +10,10 @@ from siftloop.core.sandbox import AGENT, WORKSPACE, Box, BoxSpec, Files, Mount, 
 from siftloop.environments import python
 from siftloop.environments.builds import CANARY, SHARED, Build, build_once, write_shared
 from siftloop.environments.indexes import Indexes, respelled
-from siftloop.environments.installer import InstallSite, toolchain_of
+from siftloop.environments.installer import InstallSite
 from siftloop.environments.registries import Registries
 from siftloop.environments.requirements import needs_of
-from siftloop.environments.store import BuildStore
+from siftloop.environments.store import BuildStore, toolchain_of
 from siftloop.sandbox.process import in_thread
 from siftloop.store.source import is_source
 from siftloop.transport.proxy import AllowedHosts
@@ -32,7 +32,7 @@ class AgentEnvironment:
     """What lets an improver load and compile its copy of the agent, in the workspace."""
 
     def added_to(self, spec: BoxSpec) -> BoxSpec:
-        return replace(spec, mounts=spec.mounts + self.mounts)
+        return replace(spec, mounts=tuple(dict.fromkeys(spec.mounts + self.mounts)))
 
     def variables(self, box: Box, task: BoxSpec) -> dict[str, str]:
         """The agent's variables in a box that was opened for `task`."""

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanage
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from siftloop.core.cache import digest, open_up
+from siftloop.core.cache import open_up
 from siftloop.core.errors import SandboxError, SiftloopError
 from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Files, Mount, Sandbox
 from siftloop.environments.indexes import Indexes, respelled
@@ -17,7 +17,6 @@ from siftloop.environments.registries import Registries
 from siftloop.environments.store import BuildStore
 from siftloop.sandbox import files as disk
 from siftloop.sandbox.process import complaint, in_thread
-from siftloop.sandbox.toolchain import PYTHON
 
 TIMEOUT_S = 1800
 _QUIET_S, _REMINDER_S = 2, 30
@@ -27,7 +26,6 @@ _NETWORK_TROUBLE = re.compile(
     rb"|IncompleteRead|Connection (reset|aborted|broken)|CERTIFICATE_VERIFY_FAILED|UNABLE_TO_GET_ISSUER"
 )
 _LOCK_FILE = re.compile(r"[.-]lock(ed)?\b|pylock|shrinkwrap")
-_TOOLS = 'cat /etc/os-release; uname -m; for tool; do ls -lLn "$(command -v "$tool")"; done; true'
 
 
 class SetupError(SiftloopError):
@@ -148,12 +146,3 @@ class InstallSite:
     ) -> AbstractAsyncContextManager[Installer]:
         spec = replace(self.base, mounts=mounts, workdir=workdir or self.base.workdir)
         return open_installer(self.sandbox, spec, files, self.what, self.only)
-
-
-async def toolchain_of(sandbox: Sandbox, tools: Sequence[str] = ()) -> str:
-    """A hash of the sandbox's settings and of these tools, as a box with no task's image has them."""
-    settings, found = sandbox.config, b""
-    if tools:
-        async with sandbox.open(BoxSpec()) as box:
-            found = (await box.exec(["sh", "-c", _TOOLS, "sh", *tools], timeout_s=60)).stdout
-    return digest(sandbox.kind, f"{PYTHON} {settings.image} {settings.read_only}", found)

@@ -2,11 +2,8 @@
 
 import asyncio
 import re
-import socket
 import ssl
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import suppress
-from ipaddress import ip_address, ip_network
 
 import aiohttp
 from aiohttp import web
@@ -14,23 +11,18 @@ from yarl import URL
 
 from siftloop.core.errors import Refusal, SandboxError
 from siftloop.environments.indexes import Indexes, Login
-from siftloop.transport.http import HttpServer, passed_on, proxy_for
+from siftloop.transport.http import HttpServer, passed_on
 from siftloop.transport.proxy import (
+    CHALLENGE,
     CONNECT_S,
     AllowedHosts,
     ForwardProxy,
     entry_for,
+    proxy_token,
     serve_connect,
     target_of,
 )
-
-_PRIVATE = tuple(
-    ip_network(network)
-    for network in (
-        *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
-        *("192.0.0.0/24", "192.168.0.0/16", "224.0.0.0/3", "::/3", "fc00::/6"),
-    )
-)
+from siftloop.transport.public import public_routes
 
 
 class PackageProxy(ForwardProxy):
@@ -38,9 +30,14 @@ class PackageProxy(ForwardProxy):
         self,
         indexes: Indexes,
         allow_hosts: Sequence[str],
-        public_hosts: Callable[[], Awaitable[Collection[str]]] | None = None,
+        public_hosts: Callable[[], Awaitable[Collection[str] | None]] | None = None,
+        token: str | None = None,
     ) -> None:
-        """`public_hosts` gives the only other hosts to let through. Without it, any public one is."""
+        """`public_hosts` gives the only other hosts to let through. Without it, any public one is.
+
+        A `token` keeps out other processes of the same box.
+        """
+        self._token = token
         client = aiohttp.ClientSession(
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_S, sock_read=300),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -59,39 +56,36 @@ class PackageProxy(ForwardProxy):
         await self.client.close()
 
     async def _serve_tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await serve_connect(reader, writer, lambda url, _: self.tunnel(url, reader, writer))
+        async def tunnel(url: URL, token: str) -> None:
+            self._require(token)
+            await self.tunnel(url, reader, writer)
+
+        await serve_connect(reader, writer, tunnel)
+
+    def _require(self, token: str) -> None:
+        if self._token not in (None, token):
+            raise Refusal("The proxy needs this command's token.", 407)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
+            self._require(proxy_token(request.headers.get("proxy-authorization", "")))
             if request.method not in ("GET", "HEAD") or not request.raw_path.startswith("http://"):
                 raise Refusal("An installer only reads.", 405)
             if login := self._indexes.logins.get(target_of(request).raw_host or ""):
                 return await self._fetch_logged_in(request, login)
             return await self.fetch(request)
         except Refusal as refusal:
-            return web.Response(status=refusal.status)
+            return web.Response(status=refusal.status, headers=CHALLENGE if refusal.status == 407 else None)
 
     async def routes(self, url: URL) -> list[URL]:
-        """`url` at each address that was checked, so that a second look-up cannot lead elsewhere."""
-        host = url.raw_host or ""
         if self._named.allows(url):
             return [url]
-        if url.port in (80, 443) and self._public_hosts:
-            try:
-                if host in await self._public_hosts():
-                    return [url]
-            except SandboxError as error:
-                raise self.unreachable(url) from error
-        elif url.port in (80, 443):
-            is_relayed = proxy_for(url, self.environ)
-            try:
-                found = await asyncio.get_running_loop().getaddrinfo(host, url.port, type=socket.SOCK_STREAM)
-            except OSError as error:
-                if is_relayed:
-                    return [url]
-                raise self.unreachable(url) from error
-            if all(_is_public(str(each[4][0])) for each in found):
-                return [url] if is_relayed else [url.with_host(str(each[4][0])) for each in found]
+        try:
+            only = await self._public_hosts() if self._public_hosts else None
+            if routes := await public_routes(url, only, self.environ):
+                return routes
+        except (SandboxError, OSError) as error:
+            raise self.unreachable(url) from error
         self.blocked.add(entry_for(url))
         raise Refusal("Blocked.", 403)
 
@@ -131,13 +125,3 @@ class PackageProxy(ForwardProxy):
         for bundle in set(self._indexes.certificates.values()):
             context.load_verify_locations(bundle)
         return context
-
-
-def _is_public(address: str) -> bool:
-    parsed = ip_address(address)
-    if any(parsed in network for network in _PRIVATE):
-        return False
-    with suppress(OSError), socket.socket(socket.AF_INET if parsed.version == 4 else socket.AF_INET6) as own:
-        own.bind((address, 0))  # Only this machine's own addresses can be bound.
-        return False
-    return True

@@ -8,8 +8,9 @@ from pathlib import Path
 from siftloop.core.cache import digest
 from siftloop.core.errors import SandboxError
 from siftloop.core.sandbox import Box, File, Files, Mount, Sandbox
-from siftloop.environments.installer import Installer, InstallSite, toolchain_of
+from siftloop.environments.installer import Installer, InstallSite
 from siftloop.environments.requirements import PROJECT, Needs, needs_of
+from siftloop.environments.store import toolchain_of
 from siftloop.sandbox.portable import PORTABLE_BIN
 from siftloop.sandbox.process import complaint
 

@@ -1,9 +1,13 @@
-"""Where installations are kept."""
+"""Where installations are kept, and what tells them apart."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from siftloop.core.cache import built_once, cache_folder
+from siftloop.core.cache import built_once, cache_folder, digest
+from siftloop.core.sandbox import BoxSpec, Sandbox
+from siftloop.sandbox.toolchain import PYTHON
+
+_TOOLS = 'cat /etc/os-release; uname -m; for tool; do ls -lLn "$(command -v "$tool")"; done; true'
 
 
 class BuildStore:
@@ -27,3 +31,12 @@ class BuildStore:
 
     async def built_once(self, name: str, build: Callable[[Path], Awaitable[None]]) -> Path:
         return await built_once(str(self.use((self.finished(name) or [self.root / name])[0])), build)
+
+
+async def toolchain_of(sandbox: Sandbox, tools: Sequence[str] = ()) -> str:
+    """A hash of the sandbox's settings and of these tools, as a box with no task's image has them."""
+    settings, found = sandbox.config, b""
+    if tools:
+        async with sandbox.open(BoxSpec()) as box:
+            found = (await box.exec(["sh", "-c", _TOOLS, "sh", *tools], timeout_s=60)).stdout
+    return digest(sandbox.kind, f"{PYTHON} {settings.image} {settings.read_only}", found)

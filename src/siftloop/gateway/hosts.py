@@ -1,4 +1,4 @@
-"""`sandbox.allow_hosts`: lets a job through to the listed hosts, and reports the rest."""
+"""Lets a job through to `sandbox.allow_hosts` and its task's downloads, and reports the rest."""
 
 import re
 
@@ -7,6 +7,7 @@ from yarl import URL
 from siftloop.core.errors import Refusal
 from siftloop.gateway.session import Session
 from siftloop.transport.proxy import AllowedHosts, ForwardProxy, entry_for
+from siftloop.transport.public import public_routes
 
 _OTHER_PROTOCOLS = re.compile(r"bedrock[\w.-]*\.(amazonaws\.com|api\.aws)|[\w.-]*aiplatform\.googleapis\.com")
 
@@ -19,9 +20,18 @@ class JobProxy(ForwardProxy):
     async def routes(self, url: URL) -> list[URL]:
         if self._hosts.allows(url):
             return [url]
-        place = entry_for(url)
+        place, downloads = entry_for(url), self._session.downloads
+        is_model = any(entry_for(URL(model.base_url)) == place for model in self._session.models.values())
+        if downloads and not is_model:
+            if AllowedHosts(downloads.own_hosts).allows(url):
+                return [url]
+            try:
+                if routes := await public_routes(url, downloads.public_hosts, self.environ):
+                    return routes
+            except OSError as error:
+                raise self.unreachable(url) from error
         fix = f'To allow it, add "{place}" to sandbox.allow_hosts.'
-        if any(entry_for(URL(model.base_url)) == place for model in self._session.models.values()):
+        if is_model:
             fix = (
                 "The agent must take its model's address from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or, "
                 'with api = "gemini", GOOGLE_GEMINI_BASE_URL.'

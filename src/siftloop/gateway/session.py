@@ -12,6 +12,7 @@ from siftloop.core.config import Role
 from siftloop.core.endings import Ending
 from siftloop.core.errors import Refusal
 from siftloop.core.money import Account
+from siftloop.core.sandbox import Downloads
 from siftloop.core.trace import Call
 from siftloop.gateway import failures
 from siftloop.gateway.call import ModelCall
@@ -54,6 +55,7 @@ class Session(SessionState):
         """For the sandbox. In the values, `{gateway}` stands for the gateway's host and port."""
         self.commands: dict[str, Callable[[bytes], Coroutine[Any, Any, Json]]] = {}
         """What the job's program may ask of the run itself, by path."""
+        self.downloads: Downloads | None = None
         self.bytes_in_flight = 0
         self._is_own, self._start_fields = is_own, start_fields
         self._live = live

@@ -10,6 +10,7 @@ from siftloop.core.config import Role
 from siftloop.core.endings import Ending, Fault
 from siftloop.core.errors import GraderFaultError
 from siftloop.core.money import Account
+from siftloop.core.sandbox import Downloads
 from siftloop.core.tasks import Activity
 from siftloop.gateway.server import Gateway
 from siftloop.gateway.session import Session, SessionEnded
@@ -27,6 +28,9 @@ class JobSessions:
 
     async def excused_s(self) -> float:
         return self.main.excused_s
+
+    async def allow(self, downloads: Downloads) -> None:
+        self.main.downloads = downloads
 
     async def ask(
         self, system: str, user: str, schema: dict[str, Any] | None = None, role: Role = "grader"

@@ -129,12 +129,14 @@ class _TrialRun:
         if not (agent and config.agent and self.order.commit):
             exit = Exit(0) if self.order.idle else await self.worker.benchmark.solve(task, box)
             return self._left(box, exit), report_exit(exit, task.instruction, timeout_s)
+        if setting.downloads:
+            await self.client.allow(setting.downloads)
         launch = Launch(
             program=agent_program(config),
             instruction=task.instruction,
             input_is_json=task.input_is_json,
             timeout_s=min(timeout_s, START_CHECK_S) if self.order.start_only else timeout_s,
-            env=agent.variables(box, setting.box),
+            env={**(setting.downloads.env if setting.downloads else {}), **agent.variables(box, setting.box)},
             network=setting.network,
             user=setting.user,
         )

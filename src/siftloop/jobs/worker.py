@@ -12,7 +12,7 @@ from siftloop.core.config import Config, Role
 from siftloop.core.endings import Ending
 from siftloop.core.errors import GradingError, SandboxError, SiftloopError, TooLargeError, describe_bug
 from siftloop.core.jobs import Result
-from siftloop.core.sandbox import BoxSpec, Files, Sandbox
+from siftloop.core.sandbox import BoxSpec, Downloads, Files, Sandbox
 from siftloop.core.tasks import Activity, Benchmark
 from siftloop.core.trace import Trace
 from siftloop.environments.agent import AgentEnvironment
@@ -42,6 +42,9 @@ class SessionClient(Protocol):
 
     async def excused_s(self) -> float:
         """How long the agent has waited on providers so far."""
+
+    async def allow(self, downloads: Downloads) -> None:
+        """Let the agent fetch these through the gateway's proxy."""
 
     async def ask(
         self, system: str, user: str, schema: dict[str, Any] | None = None, role: Role = "grader"

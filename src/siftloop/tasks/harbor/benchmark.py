@@ -1,16 +1,17 @@
 """A folder of Harbor tasks as a benchmark."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from siftloop.core.cache import built_once, digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError
-from siftloop.core.sandbox import Box, BoxSpec, Exit, Network, Sandbox
+from siftloop.core.sandbox import Box, BoxSpec, Downloads, Exit, Mount, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
+from siftloop.environments.registries import indexes_of_task
+from siftloop.environments.web import downloads_from, exec_reaching
 from siftloop.sandbox.process import in_thread
 from siftloop.tasks.harbor.folder import SOLUTION, TESTS, HarborTask, find_tasks, read_task
 from siftloop.tasks.harbor.manifest import Environment, filled, megabytes, user_name
@@ -20,10 +21,6 @@ from siftloop.tasks.shadowing import explain_undone, undo_shadowing
 from siftloop.tasks.vetting import about, about_online_tests, vet
 
 _SOLUTION_TIMEOUT_S = 3600
-_STARTS_SERVICE = re.compile(
-    rb"^(?![ \t]*#).*(\b(nohup|setsid|tmux new|(service \S+|systemctl) (re)?start)\b|-daemonize| &[ \t]*$)",
-    re.MULTILINE,
-)
 
 
 class Harbor:
@@ -32,6 +29,8 @@ class Harbor:
     def __init__(self, config: TasksConfig) -> None:
         self.config = config
         self._untouched: dict[str, dict[str, str]] = {}
+        self._with_services: dict[Path, bool] = {}
+        self._indexes: dict[str, frozenset[str]] = {}
 
     @staticmethod
     def recognises(path: Path) -> bool:
@@ -44,35 +43,42 @@ class Harbor:
         ]
 
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
-        online, held_back = list[str](), list[str]()
+        self._sandbox, online, held_back = sandbox, list[str](), list[str]()
 
         async def check(task: Task) -> None:
             folder = HarborTask.of(task)
             if refusal := folder.refusal():
                 raise GradingError(refusal)
             reach = (await self._verifier(folder)).reach()
-            await _try_out(folder, sandbox)
-            await self._require_no_service(task, sandbox)
+            has_services = await self._needs_services(folder)
+            if has_services and sandbox.kind != "none" and not getattr(sandbox, "keeps_services", False):
+                raise GradingError(
+                    "Its tests may need a service left running, which this sandbox cannot keep."
+                )
+            await _try_out(folder, sandbox, has_services)
             if reach == "web":
                 online.append(task.id)
+            if (own_reach := self._agent_reach(folder)) == "tests":
+                self._indexes[task.id] = await indexes_of_task(sandbox, folder.agent_box())
             asked = folder.manifest.agent_network or ("public" if folder.has_image else "no-network")
-            if asked != "no-network" and self._agent_network(folder) != "open":
+            if asked != "no-network" and own_reach not in ("public", "open"):
                 held_back.append(task.id)
 
         left_out = await vet(tasks, check, own_images=True)
         warnings = about(
             held_back,
-            "These tasks ask for a network, but the agent reaches only its models and sandbox.allow_hosts "
-            '(tasks.network = "open" lets it out where a task allows every host)',
+            "These tasks ask for a network, but the agent reaches at most the package indexes and "
+            'sandbox.allow_hosts (tasks.network = "public" adds the web, where solutions are published)',
         )
         return Readiness(left_out, warnings + about_online_tests(online))
 
     async def pose(self, task: Task) -> Setting:
-        folder = HarborTask.of(task)
+        folder, (downloads, certificates) = HarborTask.of(task), self._downloads(task)
         return Setting(
-            box=folder.agent_box(),
+            box=replace(folder.agent_box(await self._needs_services(folder)), mounts=certificates),
             files=folder.workspace,
-            network=self._agent_network(folder),
+            network="open" if self._agent_reach(folder) == "open" else "gateway",
+            downloads=downloads,
             user=user_name(folder.manifest.agent.user),
             graded_after_failure=True,
         )
@@ -82,18 +88,21 @@ class Harbor:
         if "solve.sh" not in (solution := await in_thread(folder.files, "solution")):
             raise GradingError(f"Task {task.id} has no solution/solve.sh, so it has no reference solution.")
         await box.put(SOLUTION, solution)
-        return await box.exec(
+        done, _ = await exec_reaching(
+            "open"
+            if self._agent_reach(folder) == "open"
+            else self._downloads(task)[0] or Downloads(frozenset()),
+            box,
+            self._sandbox,
             ["bash", "-c", f"{SOLUTION}/solve.sh"],
             env={"DEBIAN_FRONTEND": "noninteractive"} | filled(folder.manifest.solution.env),
             timeout_s=self.config.timeout_s or task.timeout_s or _SOLUTION_TIMEOUT_S,
-            network=self._agent_network(folder),
             user=user_name(folder.manifest.agent.user),
         )
+        return done
 
     async def grade(self, task: Task, attempt: Attempt) -> Grade:
-        return await self._grade(task, attempt.box, attempt.sandbox)
-
-    async def _grade(self, task: Task, box: Box, sandbox: Sandbox) -> Grade:
+        box, sandbox = attempt.box, attempt.sandbox
         verifier = await self._verifier(HarborTask.of(task))
         undone = await _undo_shadowing(task, verifier, box, sandbox, self._untouched.setdefault(task.id, {}))
         done, written, unreached = await verifier.run(box, sandbox)
@@ -111,33 +120,25 @@ class Harbor:
         feedback = explain(reward, output, verifier.tests) + explain_undone(undone)
         return Grade({task.id: reward}, feedback, private={"tests": output})
 
-    async def _require_no_service(self, task: Task, sandbox: Sandbox) -> None:
-        """Processes end before the tests. Where the solution starts a lasting one, see if that matters."""
-        folder = HarborTask.of(task)
-        script = (await in_thread(folder.files, "solution")).get("solve.sh")
-        if self.config.lower_is_better or not (script and _STARTS_SERVICE.search(script.data)):
-            return
-
-        async def build(_: Path) -> None:
-            async with _untouched(folder, sandbox) as box:
-                await self.solve(task, box)
-                if (await self._grade(task, box, sandbox)).items[task.id] <= 0:
-                    raise GradingError(
-                        "Its solution starts a background process, and earns nothing here, where every "
-                        "process is ended before the tests. Have test.sh start what it needs."
-                    )
-
-        key = await in_thread(
-            digest, folder.path, f"{sandbox.kind} {self.config.network} {self.config.metric}"
-        )
-        await built_once(f"harbor/{key}", build)
+    async def _needs_services(self, folder: HarborTask) -> bool:
+        if folder.path not in self._with_services:
+            self._with_services[folder.path] = await in_thread(folder.needs_services)
+        return self._with_services[folder.path]
 
     async def _verifier(self, folder: HarborTask) -> Verifier:
-        return Verifier(folder, await in_thread(folder.files, "tests"), self.config.network)
+        setting, has_services = self.config.network, await self._needs_services(folder)
+        if setting == "open" and has_services and self._agent_reach(folder) != "open":
+            setting = "tests"  # Its services are not on the open network.
+        return Verifier(folder, await in_thread(folder.files, "tests"), setting, has_services)
 
-    def _agent_network(self, folder: HarborTask) -> Network:
-        is_allowed = folder.manifest.agent_network in (None, "public")
-        return "open" if is_allowed and self.config.network == "open" else "gateway"
+    def _agent_reach(self, folder: HarborTask) -> str:
+        """As `tasks.network` names it. With "tests" the agent gets the package indexes."""
+        return self.config.network if folder.manifest.agent_network in (None, "public") else "none"
+
+    def _downloads(self, task: Task) -> tuple[Downloads | None, tuple[Mount, ...]]:
+        if (reach := self._agent_reach(HarborTask.of(task))) in ("none", "open"):
+            return None, ()
+        return downloads_from(None if reach == "public" else self._indexes[task.id])
 
 
 @asynccontextmanager
@@ -164,14 +165,14 @@ async def _undo_shadowing(
     )
 
 
-async def _try_out(folder: HarborTask, sandbox: Sandbox) -> None:
+async def _try_out(folder: HarborTask, sandbox: Sandbox, has_services: bool) -> None:
     """Pull or build the task's images, and see that they are as the task says."""
     manifest = folder.manifest
     agent, tester = manifest.agent.user, manifest.verifier.user
     if not sandbox.has_images and (agent, tester) != (None, None):
         raise GradingError("It names a user, which takes a container. Remove `user`, or set sandbox.image.")
     users = {agent} if manifest.is_separate else {agent, tester}
-    await _try_box(folder.agent_box(), manifest.environment, users, sandbox)
+    await _try_box(folder.agent_box(has_services), manifest.environment, users, sandbox)
     if manifest.is_separate:
         script = f"test -f {TESTS}/test.sh" if folder.has_test_image else ":"
         await _try_box(folder.test_box(), manifest.test_environment, {tester}, sandbox, script)

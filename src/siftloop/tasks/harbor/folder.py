@@ -9,7 +9,7 @@ solution/      solve.sh
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -28,6 +28,12 @@ WORKDIR = "/app"
 _LOGS = ("/logs", "/logs/agent", "/logs/artifacts", REWARDS)
 _CANARY = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n\n*)+", re.IGNORECASE)
 _COMPOSE = ("docker-compose.yaml", "docker-compose.yml")
+_STARTS_SERVICE = re.compile(
+    rb"^(?![ \t]*#).{0,500}?(\b(nohup|setsid|tmux new|(service \S+|systemctl) (re)?start)\b"
+    rb"|-daemonize| &[ \t\r]*$)",
+    re.MULTILINE,
+)
+_MEETS_SERVICE = re.compile(rb"\b(localhost|127\.0\.0\.1|pgrep|pidof|AF_UNIX|psql|mysql|redis-cli)\b")
 _SYSTEM = re.compile(r"/(usr|etc|s?bin|lib\w*|proc|dev|agent|tests|solution)?(/|$)")
 
 
@@ -93,8 +99,18 @@ class HarborTask:
         folder = self.path / "environment"
         return folder if folder.is_dir() and not self._dockerfile("environment") else None
 
-    def agent_box(self) -> BoxSpec:
-        return self._task_box(self.manifest.environment)
+    def agent_box(self, keeps_services: bool = False) -> BoxSpec:
+        box = self._task_box(self.manifest.environment)
+        if keeps_services:
+            return replace(box, keeps_services=True, writable=tuple(dict.fromkeys((*box.writable, TESTS))))
+        return box
+
+    def needs_services(self) -> bool:
+        """Whether the tests may expect something that the agent left running."""
+        if self.manifest.is_separate:
+            return False
+        signs = (("solution", _STARTS_SERVICE), ("tests", _MEETS_SERVICE))
+        return any(sign.search(file.data) for part, sign in signs for file in self.files(part).values())
 
     def test_box(self) -> BoxSpec:
         environment = self.manifest.test_environment

@@ -32,6 +32,7 @@ class Verifier:
     tests: Files
     setting: str
     """`tasks.network`."""
+    among_services: bool = False
 
     def reach(self) -> Reach:
         """Raises `GradingError` where tests that download things would fail for want of it."""
@@ -86,6 +87,7 @@ class Verifier:
             env=env | filled(settings.env),
             timeout_s=settings.timeout_sec,
             user=user_name(settings.user),
+            among_services=self.among_services,
         )
         # The code under test could write a reward.json, which would outrank the tests' own reward.txt.
         named = [name for name in REWARD_FILES if any(name.encode() in f.data for f in self.tests.values())]

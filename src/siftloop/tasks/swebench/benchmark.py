@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,12 +26,18 @@ if TYPE_CHECKING:
 
 PATCH = "model.patch"
 """The agent's patch, in a trace's `work`."""
-_TRIED: dict[str, list["Reach"]] = {"none": ["none"], "tests": ["none", "web"], "open": ["open"]}
+_TRIED: dict[str, list["Reach"]] = {
+    "none": ["none"],
+    "tests": ["none", "web"],
+    "public": ["none", "web"],
+    "open": ["open"],
+}
 _ADVICE = {
     "none": ' They may need the network: set tasks.network to "tests".',
     "tests": ' If they need more of the network than downloads, set tasks.network to "open".',
     "open": "",
 }
+_ADVICE["public"] = _ADVICE["tests"]
 
 
 class SweBench:
@@ -66,9 +73,14 @@ class SweBench:
         return Readiness(left_out, about_online_tests(online))
 
     async def pose(self, task: Task) -> Setting:
+        from siftloop.environments.web import downloads_from
+
         record = _record(task)
+        # No package index by default: it holds the project's later releases, with the fix.
+        downloads, certificates = downloads_from(None) if self.config.network == "public" else (None, ())
         return Setting(
-            box=testbed.box_for(record.image, for_agent=True),
+            box=replace(testbed.box_for(record.image, for_agent=True), mounts=certificates),
+            downloads=downloads,
             furnish=partial(testbed.rewind, commit=record.base_commit, for_agent=True),
             network="open" if self.config.network == "open" else "gateway",
             user=testbed.ROOT,
