@@ -125,3 +125,22 @@ def test_what_cannot_be_added_is_refused_and_leaves_the_run_as_it_was(tmp_path, 
         done = command(*words)
         assert done.returncode == 2 and cause in done.stderr
     assert RunFolder("run").state().steering == {}
+
+
+def test_held_out_answers_in_the_users_version_never_reach_the_verdict(tmp_path, command):
+    project(tmp_path)
+    rows = {
+        f"t{n}": f"Which harbour does ferry number {n * 7919} of the northern line leave from?,pier {n * 31}"
+        for n in range(40)
+    }
+    write(
+        tmp_path, {"tasks.csv": "id,input,expected\n" + "".join(f"{id},{row}\n" for id, row in rows.items())}
+    )
+    write(tmp_path, {"agent/main.sh": "echo pier 0", "mine/main.sh": "echo pier 31"})
+    siftloop.run(out="run", watch=interrupt_at_once)
+    task = RunFolder("run").state().plan.held_out[0]
+    write(tmp_path, {"mine/prompt.md": "For example: {}\nAnswer: {}\n".format(*rows[task].split(","))})
+    done = command("add", "run", "mine")
+    assert done.returncode == 2 and "spoil the verdict" in done.stderr
+    siftloop.run(out="other", add=["mine"], watch=interrupt_at_once)
+    assert task not in RunFolder("other").state().plan.held_out

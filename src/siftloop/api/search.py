@@ -82,20 +82,23 @@ class Start(NamedTuple):
     improver: Improver
     limits: Limits
     plan: Plan
+    versions: dict[Path, Files]
+    """The user's further candidates."""
 
 
-async def free_checks(runtime: Runtime, strategy: Strategy) -> Start:
+async def free_checks(runtime: Runtime, strategy: Strategy, own: Sequence[Path] = ()) -> Start:
     """What a run starts from, once everything that costs nothing to check is in order."""
     files, improver = runtime.read_agent(), choose_improver(runtime.config, runtime.hidden)
     limits = planning.make_limits(runtime, len(runtime.task_set.tasks))
     planning.require_an_end(runtime, limits)
+    versions = read_versions(runtime, own, files)  # Before the plan, which leaves out what they give away.
     plan = await planning.make_plan(runtime)
     unarchived = runtime.sources.add(files)
     if not rewrites_start(strategy):
         await runtime.require_start(unarchived, plan.tasks)
     if runtime.config.improver.is_external:
         await runtime.require_improver(unarchived, improver)
-    return Start(files, improver, limits, plan)
+    return Start(files, improver, limits, plan, versions)
 
 
 async def _run(
@@ -104,8 +107,7 @@ async def _run(
     folder.require_unused()
     strategy, goal = make_strategy(config.search, config.folder), read_goal(config)
     async with open_runtime(config, roles_of(config), folder.path, folder.archive) as runtime:
-        files, improver, limits, plan = await free_checks(runtime, strategy)
-        versions = read_versions(runtime, own, files)
+        files, improver, limits, plan, versions = await free_checks(runtime, strategy, own)
         with folder.creating() as journal:
             journal.append(began := planning.begin(runtime, folder.archive, files, plan, limits))
             engine = _engine(runtime, RunState(began), folder, journal, goal, improver)

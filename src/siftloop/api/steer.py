@@ -39,6 +39,12 @@ def add(run: Run | Path | str, folder: Path | str, message: str = "") -> str | N
         # With every role's key at hand, so that none of them can slip into the archive.
         async with open_runtime(config, roles_of(config), target.path) as runtime:
             files = read_version(runtime, Path(folder))
+            if exposed := runtime.exposed.intersection(state.plan.held_out):
+                raise InputError(
+                    f"{folder} pairs the inputs of held-out tasks with their answers ({len(exposed)} of "
+                    "them), which would spoil the verdict. Take your examples from search tasks, or start a "
+                    "new run with --add, whose verdict leaves those tasks out."
+                )
             for warning in runtime.warnings:
                 logging.getLogger("siftloop.progress").info("Warning: %s", warning)
             return files
