@@ -36,7 +36,8 @@ def test_code_is_well_formed(page, tmp_path):
         if tables.keys() & {"search", "agent", "tasks", "models", "improver", "services", "sandbox"}:
             # An excerpt may leave out the keys that every configuration has.
             tables["tasks"] = {"path": "tasks.csv"} | tables.get("tasks", {})
-            tables["agent"] = {"path": "agent", "command": ["true"]} | tables.get("agent", {})
+            if not tables.get("agent", {}).keys() & {"entry", "cli"}:
+                tables["agent"] = {"path": "agent", "command": ["true"]} | tables.get("agent", {})
             for model in tables.get("models", {}).values():
                 model.setdefault("name", "any")
             assert parse_config(tables, tmp_path)
