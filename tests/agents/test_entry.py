@@ -7,8 +7,9 @@ import sys
 import pytest
 
 import siftloop
-from siftloop.jobs import entry_command
+from siftloop.jobs import entry_command, trial
 from siftloop.store.folder import RunFolder
+from tests.support.package_index import serve_index, wheel
 from tests.support.project import make_project, write
 
 
@@ -94,3 +95,21 @@ def test_a_function_in_a_src_package_is_improved_and_the_brief_says_what_it_is(t
 def test_a_wrong_agent_table_is_explained(tmp_path, agent, cause):
     with pytest.raises(siftloop.InputError, match=cause):
         siftloop.evaluate(make_project(tmp_path, rows=2, agent=agent))
+
+
+@pytest.mark.heavy
+def test_a_large_package_is_compiled_once_and_its_start_is_checked_once(tmp_path, monkeypatch):
+    code = "import glob\ndef answer(text): return bool(glob.glob('/agent/__pycache__/unused.*.pyc'))"
+    files = {"agent/bot.py": code, "agent/unused.py": "x = 1\n" * 10_000, "agent/requirements.txt": "greeter"}
+    files["tasks.csv"] = "input,expected\nx,true\n"
+    project = make_project(tmp_path, files=files, agent={"command": None, "entry": "bot:answer"})
+    launches, run_agent = [], trial.run_agent
+    monkeypatch.setattr(trial, "run_agent", lambda *args: launches.append(args) or run_agent(*args))
+    with serve_index(wheel("greeter", 1, "")) as index:
+        for name, value in index.env.items():
+            monkeypatch.setenv(name, value)
+        assert (siftloop.evaluate(project).score, len(launches)) == (1, 2)
+        assert (siftloop.evaluate(project).score, len(launches)) == (1, 3)
+        write(tmp_path, {"agent/bot.py": "import absent"})
+        with pytest.raises(siftloop.InputError, match="does not start"):
+            siftloop.evaluate(project)

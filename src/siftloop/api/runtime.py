@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from siftloop.api.exposure import without_answers
+from siftloop.api.start_check import check_own_start
 from siftloop.core.cache import digest
 from siftloop.core.config import AgentConfig, Config, Role, SearchConfig
 from siftloop.core.config_file import dump_config, load_config, parse_config
@@ -31,7 +32,7 @@ from siftloop.jobs.program import cli_advice, start_advice
 from siftloop.jobs.propose import EditOrder, Proposer
 from siftloop.jobs.runner import JobRunner, LiveExecutor, Note
 from siftloop.jobs.sessions import open_sessions
-from siftloop.jobs.trial import START_CHECK_TASKS, check_start
+from siftloop.jobs.trial import START_CHECK_TASKS
 from siftloop.jobs.worker import Worker, WorkerConfig
 from siftloop.sandbox.choose import open_sandbox
 from siftloop.sandbox.scratch import temporary_folder
@@ -132,7 +133,8 @@ class Runtime:
         in_any_order = random.Random(0).sample(tasks, min(len(tasks), START_CHECK_TASKS))
         async with open_sessions(self.gateway, "agent", _no_money(), dry=True) as sessions:
             some = [self.tasks[task] for task in in_any_order]
-            report = await check_start(commit, some, self.worker, sessions)
+            files = await self.sources.read(commit)
+            report = await check_own_start(self.config, files, commit, some, self.worker, sessions)
         self.warnings += sessions.warnings
         if POLICIES[report.ending].then != "count":
             raise InputError(self.gateway.scrub_text(f"The agent could not be tried. {report.detail}"))

@@ -9,6 +9,7 @@ from siftloop.core.config import Config
 from siftloop.core.sandbox import AGENT, WORKSPACE, Box, BoxSpec, Files, Mount, Sandbox
 from siftloop.environments import python
 from siftloop.environments.builds import CANARY, SHARED, Build, build_once, write_shared
+from siftloop.environments.bytecode import compile_sources
 from siftloop.environments.indexes import Indexes, respelled
 from siftloop.environments.installer import InstallSite
 from siftloop.environments.registries import Registries
@@ -80,6 +81,8 @@ async def build_environment(
     large = await in_thread(build.lay_out, folder) if build else {}
     if not build:
         await in_thread(write_shared, source, folder, folder.parent / SHARED)
+    if has_python:
+        await compile_sources(site, mounts[0], source, folder)
     libraries = (*mounts, *(Mount(path, f"{WORKSPACE}/{n}") for n, path in large.items() if not is_source(n)))
     large |= {Path(name).as_posix(): config.agent.data_path(name) for name in config.agent.data}
     mounts += [Mount(folder, AGENT, "scratch"), *(Mount(path, f"{AGENT}/{n}") for n, path in large.items())]
