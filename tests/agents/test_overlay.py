@@ -43,11 +43,11 @@ def test_a_child_stays_within_the_overlay():
 @pytest.mark.parametrize("kind", ["bubblewrap", "none"])
 async def test_the_checkouts_own_instructions_are_away_meanwhile_and_then_as_they_were(tmp_path, kind):
     old = {"AGENTS.md": "old", ".claude/gone.md": "old", ".agents/skills/a.md": "old", "a b/AGENTS.md": "old"}
-    checkout = make_repository(tmp_path / "checkout", 0, old)
+    checkout = make_repository(tmp_path / "checkout", 0, old | {"lib/app.py": ""})
     (checkout / "CLAUDE.md").symlink_to("AGENTS.md")
     (checkout / ".claude/skills").symlink_to("../.agents/skills")
     commit(checkout, "Link")
-    laid = ["CLAUDE.md", ".claude/skills/a.md", ".claude/new/deep/-x y.md", "web/CLAUDE.md"]
+    laid = ["CLAUDE.md", ".claude/skills/a.md", ".claude/new/deep/-x y.md", "web/CLAUDE.md", "lib/CLAUDE.md"]
     candidate = dict.fromkeys([*laid, "other.py"], File(b"new\n"))
     async with open_sandbox(SandboxConfig(kind=kind)) as sandbox, sandbox.open(BoxSpec()) as box:
 
@@ -59,7 +59,8 @@ async def test_the_checkouts_own_instructions_are_away_meanwhile_and_then_as_the
         async with laid_over(box, candidate, ["CLAUDE.md", "AGENTS.md", ".claude/**"]):
             seen = await box.get(box.workdir, lambda name: name.endswith((".md", "other.py")))
             assert seen == dict.fromkeys(laid, File(b"new\n")) | {".agents/skills/a.md": File(b"old")}
-            assert await shell("git status --short 2>&1; echo mine >> CLAUDE.md; rm -r web") == ""
+            assert await shell("echo work > lib/app.py; git status --short 2>&1") == " M lib/app.py\n"
+            await shell("git checkout -q .; echo mine >> CLAUDE.md; rm -r web")
         assert await shell(SORTED) == before
 
 

@@ -55,9 +55,7 @@ def find_agent(folder: Path, model: str | None = None) -> Guess | None:
         is_whole = main.suffix != ".py" or _TAKES_A_TASK.search(main.read_text(errors="replace"))
         function = script if is_whole or not function else function
     if function and cli:
-        other = (
-            f" To improve the instructions for {CLIS[cli].title} instead, use `siftloop init --cli {cli}`."
-        )
+        other = f" To improve the instructions for {CLIS[cli].title} instead, start again with `--cli {cli}`."
         return replace(function, sentence=function.sentence + other)
     return function or (instructions_for(cli, folder) if cli else script)
 

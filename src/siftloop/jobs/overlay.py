@@ -18,21 +18,23 @@ _TIMEOUT_S = 120
 # before what is inside them. Git is told to overlook the swap, or the agent would find a dirty checkout.
 _MOVE_ASIDE = """\
 aside=$1; shift
-mkdir -p "$aside" || exit
-if [ -d .git ] && git ls-files -z -- "$@" >"$aside/tracked" 2>/dev/null; then
-    git update-index --skip-worktree -z --stdin <"$aside/tracked"
-    mkdir -p .git/info; touch .git/info/exclude; cp .git/info/exclude "$aside/exclude"
-    { echo; printf '/%s\\n' "$@" | grep -v '/$'; } >>.git/info/exclude
-fi
+mkdir -p "$aside" && : >"$aside/moved" || exit
 for name; do
     path=./${name%/}
     if [ -L "$path" ] || [ -f "$path" ] || { [ -e "$path" ] && [ "$path" = "./$name" ]; }; then
         mkdir -p "$aside/files/${path%/*}" && mv "$path" "$aside/files/$path" || exit
+        printf '%s\\0' "$path" >>"$aside/moved"
     elif [ -d "$path" ]; then
         continue
     fi
     printf '%s\\0' "$name"
 done
+if [ -d .git ] && xargs -0r git --literal-pathspecs ls-files -z -- <"$aside/moved" >"$aside/tracked"; then
+    git update-index --skip-worktree -z --stdin <"$aside/tracked"
+    mkdir -p .git/info; touch .git/info/exclude; cp .git/info/exclude "$aside/exclude"
+    { echo; printf '/%s\\n' "$@" | grep -v '/$'; } >>.git/info/exclude
+fi
+true
 """
 _PUT_BACK = """\
 aside=$1; shift
