@@ -18,7 +18,7 @@ from siftloop.gateway import failures
 from siftloop.gateway.call import ModelCall
 from siftloop.gateway.endpoint import Endpoint
 from siftloop.gateway.exchange import ProviderReply
-from siftloop.gateway.payload import Json, error_message, table
+from siftloop.gateway.payload import Json, error_message
 from siftloop.gateway.protocols import APIS
 from siftloop.gateway.protocols.base import Route
 from siftloop.gateway.secrets import Secrets
@@ -137,7 +137,7 @@ class Session(SessionState):
         system, user = (self.secrets.scrub_text(text) for text in (system, user))
         if not (model := self.models.get(self.model)):
             raise self.end(Ending.PROVIDER_REFUSED, f"There is no model. Add [models.{self.role}].")
-        schema, limit, was_rejected = None if model.rejects_schemas else schema, 0, False
+        schema, was_rejected = None if model.rejects_schemas else schema, False
         while True:
             was_switched = model.wants_other_route
             route, asked = APIS[model.api].question(model, system, user, schema)
@@ -145,29 +145,22 @@ class Session(SessionState):
                 call = self.prepare(route, asked | {"model": model.name}, {})
             except Refusal as refusal:
                 raise self.end(Ending.PROVIDER_REFUSED, str(refusal)) from refusal
-            call.request.limit = limit or call.request.limit
             try:
                 with self.waiting():
                     answer = await self.spawn(call.run())
             except Refusal:
                 return ""
-            text, cause = _text_of(route, answer)
             if not answer.is_good and failures.wants_other_route(answer.reply) and not was_switched:
                 model.wants_other_route = True
             elif not answer.is_good and schema:
                 schema, was_rejected = None, True
-            elif not (text or limit) and route.was_cut(table(answer.reply)) and _can_grow(call):
-                limit = min(4 * call.request.limit, model.largest_limit)  # It was still thinking.
             else:
                 break
         model.rejects_schemas |= was_rejected and answer.is_good
+        text, cause = _text_of(route, answer)
         if cause and call.record:
             call.record.note = f"{cause} {call.record.note}".strip()
         return text
-
-
-def _can_grow(call: ModelCall) -> bool:
-    return call.request.limit_is_ours and call.request.limit < call.model.largest_limit
 
 
 def _model_variables(models: Mapping[str, Endpoint], token: str) -> dict[str, str]:
