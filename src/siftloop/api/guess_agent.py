@@ -191,6 +191,4 @@ def _code_of(files: Files) -> str:
 
 
 def _caution(place: Path, folder: Path) -> str:
-    return " All of this folder but the tasks and runs is its source: move other answers out." * (
-        place == folder
-    )
+    return " All of this folder but the tasks, their answers and runs is its source." * (place == folder)

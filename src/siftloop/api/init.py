@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from siftloop.api.guess import Guess, find_tasks
 from siftloop.api.guess_agent import LOOKED_FOR, command_for_tasks, find_agent, instructions_for
 from siftloop.api.guess_model import MODEL_BY_KEY, served_instead
+from siftloop.api.guess_suite import find_suite
 from siftloop.core.clis import CLIS, CliName
 from siftloop.core.config_file import FILE_NAME, load_config
 from siftloop.core.errors import InputError
@@ -40,8 +41,8 @@ _COMMENTS = {
     "agent.entry": "gets the task's input in a sandbox, and returns the answer",
     "agent.cli": "claude-code, codex or gemini-cli",
     "agent.overlay": "copied into the working directory, where the code opens them",
-    "tasks.grader": "exact, contains, number, regex, json, command or model",
-    "tasks.holdout": "the share that only the verdict sees",
+    "tasks.grader": "exact, contains, number, regex, json, command, python or model",
+    "tasks.holdout": "what only the verdict sees",
     "models.agent.name": "it also proposes and judges, unless you add [models.improver]",
     "models.agent.price": "USD per million tokens",
 }
@@ -83,8 +84,12 @@ def init(
     here, is_empty = folder.resolve(), not (folder.exists() and any(folder.iterdir()))
     agent = instructions_for(cli, here) if cli else None if is_empty else find_agent(here, model)
     tasks = None if is_empty else find_tasks(here)
+    if suite := None if cli or is_empty else find_suite(here):
+        agent, tasks = suite.agent, suite.tasks
     chosen = _choose_model(agent, model, base_url, os.environ)
     folder.mkdir(parents=True, exist_ok=True)
+    if suite:
+        write_files(suite.files, folder)
     if not agent:
         write_files(starter_files(), place := _unused(folder, "agent"))
         why = "" if is_empty else f" None of yours was found, after looking for {LOOKED_FOR}. {_NAME_YOURS}"
@@ -106,7 +111,7 @@ def init(
         "search": {"budget_usd": BUDGET_USD}
         | ({"max_proposals": FREE_PROPOSALS} if "price" in settings else {}),
         "agent": agent.table,
-        "tasks": tasks.table | {"holdout": 0.5},
+        "tasks": tasks.table | {"holdout": tasks.table.get("holdout", 0.5)},
         "models.agent": settings,
         **{f"models.agent.also.{_value(name)}": {} for name in also},
     }

@@ -18,6 +18,7 @@ from siftloop.core.text_file import read_text
 KINDS = {
     "swebench": "siftloop.tasks.swebench.benchmark:SweBench",
     "repository": "siftloop.tasks.repository.benchmark:Repository",
+    "promptfoo": "siftloop.tasks.promptfoo.benchmark:Promptfoo",
     "table": "siftloop.tasks.table.benchmark:TaskTable",
     "polyglot": "siftloop.tasks.polyglot.benchmark:Polyglot",
     "sia": "siftloop.sia.benchmark.benchmark:Sia",

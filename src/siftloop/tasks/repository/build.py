@@ -38,7 +38,7 @@ async def generated_files(
 
     async def build(folder: Path) -> None:
         version = await in_thread(_version, history, commit)
-        async with open_installer(sandbox, dependencies.spec(), {}) as installer:
+        async with open_installer(sandbox, dependencies.spec(), {}, "the project itself") as installer:
             box = installer.box
             await box.put(box.workdir, checkout)
             env = dependencies.environment(box) | dict.fromkeys(_VERSION_VARIABLES, version)

@@ -1,0 +1,94 @@
+"""Does what promptfoo does with a prompt: fills in a test's variables, and hands it to the provider.
+
+    python3 prompt_agent.py PROMPT_FILE [PROVIDER.py[:FUNCTION] | exec:COMMAND] < variables.json
+
+With no provider it asks the model that SIFTLOOP_MODEL names.
+"""
+
+import asyncio
+import inspect
+import json
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.request import Request, urlopen
+
+PLAIN_VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+ANTHROPIC_MAX_TOKENS = 4096
+
+
+def shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def fill(template: Any, variables: dict[str, Any]) -> Any:
+    if isinstance(template, list):
+        return [fill(each, variables) for each in template]
+    if isinstance(template, dict):
+        return {key: fill(each, variables) for key, each in template.items()}
+    if not isinstance(template, str):
+        return template
+    if not re.search(r"\{[{%]", PLAIN_VARIABLE.sub("", template)):
+        return PLAIN_VARIABLE.sub(lambda found: shown(variables.get(found[1], "")), template)
+    import jinja2
+
+    environment = jinja2.Environment(undefined=jinja2.ChainableUndefined)
+    environment.filters["dump"] = lambda value: json.dumps(value, ensure_ascii=False)
+    return environment.from_string(template).render(variables)
+
+
+def read_prompt(path: Path, variables: dict[str, Any]) -> Any:
+    """Text, or a list of messages."""
+    text = path.read_text(encoding="utf-8-sig").strip()
+    return fill(json.loads(text) if path.suffix == ".json" else text, variables)
+
+
+def ask(prompt: Any) -> str:
+    messages = prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
+    body = {"model": os.environ["SIFTLOOP_MODEL"], "messages": messages}
+    if os.environ.get("SIFTLOOP_API") != "anthropic":
+        headers = {"Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
+        reply = post(f"{os.environ['OPENAI_BASE_URL']}/chat/completions", body, headers)
+        return str(reply["choices"][0]["message"].get("content") or "")
+    body["messages"] = [each for each in messages if each["role"] != "system"]
+    if system := "\n\n".join(each["content"] for each in messages if each["role"] == "system"):
+        body["system"] = system
+    headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"}
+    reply = post(
+        f"{os.environ['ANTHROPIC_BASE_URL']}/v1/messages",
+        body | {"max_tokens": ANTHROPIC_MAX_TOKENS},
+        headers,
+    )
+    return "".join(part.get("text", "") for part in reply["content"])
+
+
+def post(url: str, body: dict[str, Any], headers: dict[str, str]) -> Any:
+    request = Request(url, json.dumps(body).encode(), headers | {"Content-Type": "application/json"})
+    with urlopen(request) as reply:
+        return json.load(reply)
+
+
+def call(provider: str, prompt: str, context: dict[str, Any]) -> str:
+    if provider.startswith("exec:"):
+        return subprocess.check_output(
+            [*shlex.split(provider[5:]), prompt, "{}", json.dumps(context)], text=True
+        )
+    path, _, name = provider.partition(":")
+    sys.path.insert(0, str(Path(path).resolve().parent))
+    result = runpy.run_path(path)[name or "call_api"](prompt, {"config": {}}, context)
+    result = asyncio.run(result) if inspect.iscoroutine(result) else result
+    if result.get("error"):
+        sys.exit(str(result["error"]))
+    return shown(result["output"])
+
+
+if __name__ == "__main__":
+    os.chdir(Path(__file__).parent)
+    given = json.load(sys.stdin)
+    filled = read_prompt(Path(sys.argv[1]), given)
+    print(call(sys.argv[2], shown(filled), {"vars": given}) if sys.argv[2:] else ask(filled))

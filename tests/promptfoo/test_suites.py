@@ -1,0 +1,96 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import siftloop
+from siftloop.core.config import TasksConfig
+from siftloop.core.errors import InputError
+from siftloop.tasks.catalog import load_tasks
+from tests.support.project import write
+from tests.support.provider import Provider, text_of
+
+HERE = Path(__file__).parent
+
+
+def evaluate(folder, path, models=None, **tasks):
+    write(folder, {"agent/main.sh": ""})
+    config = {
+        "agent": {"path": str(folder / "agent"), "command": ["cat"]},
+        "tasks": {"path": str(path), **tasks},
+    }
+    return siftloop.evaluate(config | {"models": models or {}, "search": {"budget_usd": 1, "workers": 2}})
+
+
+def load(folder, files, **keys):
+    write(folder, files)
+    return load_tasks(TasksConfig(path=folder / next(iter(files)), **keys), folder)
+
+
+@pytest.mark.parametrize("name", ["suite.yaml", pytest.param("scripts.yaml", marks=pytest.mark.heavy)])
+def test_each_test_gets_the_score_that_promptfoo_gives(tmp_path, name):
+    """perf/promptfoo_scores.py checks these files against promptfoo itself."""
+    tasks = evaluate(tmp_path, HERE / name).tasks
+    stated = [float(re.search(r"[\d-]+$", task.id)[0].strip("-").replace("-", ".")) for task in tasks]
+    assert [task.score for task in tasks] == pytest.approx(stated)
+
+
+def test_defaults_lists_and_files_make_the_tests_and_are_hidden(tmp_path):
+    config = """
+prompts: [file://chat.json]
+defaultTest: { vars: { tone: file://tone.txt }, assert: [{ type: contains, value: "{{ city }}" }] }
+tests: file://cases/*.yaml
+"""
+    files = {
+        "promptfooconfig.yaml": config,
+        "chat.json": '[{"role": "user", "content": "{{tone}}: {{city}}"}]',
+        "tone.txt": 'Say "hi"\n',
+        "cases/a.yaml": "- vars: { city: [Oslo, no] }\n  metadata: { topic: north }",
+    }
+    loaded = load(tmp_path, files, columns={"slice": "topic"})
+    assert [json.loads(task.instruction)[0]["content"] for task in loaded.tasks] == [
+        'Say "hi": Oslo',
+        'Say "hi": no',
+    ]
+    assert [(task.slice, task.data["assert"][0]["value"]) for task in loaded.tasks] == [
+        ("north", "Oslo"),
+        ("north", "no"),
+    ]
+    assert tmp_path / "cases/a.yaml" in loaded.paths
+
+
+def test_a_csv_as_a_spreadsheet_saves_it_gives_the_agent_its_variables(tmp_path):
+    table = "\ufeffuserName;Topic;__expected\r\nAda;tea;icontains:TEA\r\n;;\r\n"
+    [task] = load(tmp_path, {"tests.csv": table}).tasks
+    assert json.loads(task.instruction) == {"userName": "Ada", "Topic": "tea"}
+    assert task.data["assert"] == [{"type": "icontains", "value": "TEA"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("t.csv", "q,__expected\na,similar(0.8):b", "`similar` is not supported"),
+        ("t.yaml", "- {vars: {q: a}, assert: [{type: not-is-sql}]}", "`not-is-sql` is not supported"),
+        ("t.yaml", "- {vars: {q: a}, options: {rubricPrompt: x}}", "`rubricPrompt` is not supported"),
+        ("t.yaml", "- {vars: {q: a}, assert: [{type: regex, value: '('}]}", "has a pattern"),
+        ("t.yaml", "- {vars: {q: a}, assert: [{type: python, value: '1 +'}]}", "cannot be loaded"),
+        ("t.yaml", "- {vars: {q: a}, assert: [contains]}", "not laid out"),
+        ("t.yaml", "scenarios: [{}]", "`scenarios` is not supported"),
+        ("t.yaml", "tests: &a [*a]", "cannot be read"),
+    ],
+)
+def test_what_cannot_be_graded_as_promptfoo_would_is_refused_by_name(tmp_path, name, text, words):
+    write(tmp_path, {name: text})
+    with pytest.raises(InputError, match=words):
+        evaluate(tmp_path, tmp_path / name)
+
+
+def test_a_rubric_asks_the_grading_model_and_passing_can_be_the_score(tmp_path):
+    write(
+        tmp_path,
+        {"t.csv": "q,__expected1,__expected2\nSorry,grade: Apologises,Sorry\nNo,grade: Apologises,No"},
+    )
+    with Provider(lambda body: json.dumps({"score": int("Sorry" in text_of(body))})) as provider:
+        result = evaluate(tmp_path, tmp_path / "t.csv", {"grader": provider.model()}, metric="pass")
+    assert [task.score for task in result.tasks] == [1, 0]
