@@ -23,8 +23,8 @@ LEAST_TEXT_BYTES = 2_000_000
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
-    *("dom", "patch", "address", "model", "charts", "texts", "diff", "trace", "verdict", "tree"),
-    *("failures", "trials", "candidate", "search", "tasks", "live", "main"),
+    *("dom", "patch", "address", "model", "charts", "texts", "diff", "trace", "beside", "verdict", "change"),
+    *("runs", "tree", "failures", "trials", "candidate", "search", "tasks", "live", "main"),
 )
 _ICON = (
     "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E"
