@@ -58,6 +58,13 @@ def test_the_last_line_names_a_mistake(tmp_path, code, entry, cause):
     assert done.returncode == 1 and cause in done.stderr.splitlines()[-1]
 
 
+def test_a_loose_module_in_a_folder_finds_its_neighbours(tmp_path):
+    write(
+        tmp_path, {"agent/app/core.py": "from util import answer", "agent/app/util.py": "answer = str.upper"}
+    )
+    assert call(tmp_path, "", entry="app.core:answer").stdout == "É?"
+
+
 def test_a_function_in_a_src_package_is_improved_and_the_brief_says_what_it_is(tmp_path):
     code = "async def answer(row):\n    return eval(row['input']) if SKILL else 0\n\nSKILL = 0\n"
     project = make_project(

@@ -29,6 +29,7 @@ def lookup(query):
 billing = Agent(name="Billing", tools=[lookup])
 front_desk = Agent(name="Desk", handoffs=[billing])
 """
+TOOL = "def search(query):\n    return web.invoke(query)\n\nTOOLS = [search]\n"
 REPL = "from bot import answer\nwhile True:\n    print(answer(input('> ')))\n"
 WEB = "from bot import answer\n@app.post('/')\ndef chat(request):\n    return answer(request.text)\n"
 
@@ -52,10 +53,11 @@ def found(command, files, *args):
         ),
         ({"help/__init__.py": ASKS, "env/pyvenv.cfg": "", "env/lib/agent.py": ASKS}, ".", "help:answer"),
         ({"back/requirements.txt": "", "back/app/bot.py": ASKS}, "back", "app.bot:answer"),
+        ({"desk.py": SDK, "server.py": WEB + "    await post()\n", "tools.py": TOOL}, ".", "desk:front_desk"),
         (
-            {"requirements.txt": "", "app/bot.py": "import util\n" + ASKS, "app/util.py": ""},
-            "app",
-            "bot:answer",
+            {"help/__init__.py": "", "help/cli.py": "import argparse\nfrom . import x\n" + ASKS},
+            ".",
+            "help.cli:answer",
         ),
         ({"AGENTS.md": "For those who work on it.", "desk.py": SDK}, ".", "desk:front_desk"),
     ],
@@ -93,13 +95,17 @@ def test_the_starter_is_written_beside_other_code_only_with_what_was_looked_for(
     ("files", "args", "cli", "model"),
     [
         (["AGENTS.md"], [], "codex", "gpt"),
+        (["AGENTS.md"], ["--model", "claude-haiku-4-5"], "claude-code", "claude"),
         (["CLAUDE.md"], [], "claude-code", "claude"),
         (["GEMINI.md"], [], "gemini-cli", "gemini"),
         (["AGENTS.md", "CLAUDE.md"], ["--model", "gpt-5"], "codex", "gpt"),
         (["AGENTS.md", "bot.py"], ["--cli", "claude-code"], "claude-code", "claude"),
     ],
 )
-def test_a_repository_with_instructions_gets_a_coding_agent(command, git, files, args, cli, model):
+def test_a_repository_with_instructions_gets_a_coding_agent(
+    command, git, monkeypatch, files, args, cli, model
+):
+    monkeypatch.setattr("shutil.which", lambda program: None)
     ordinary = {"main.py": "print(input())", "data/cities.csv": "a,b\n1,2\n", "go.mod": ""}
     config, output = found(command, {**dict.fromkeys(files, ASKS), **ordinary}, *args)
     assert config["agent"] == {"path": ".", "cli": cli} and config["models"]["agent"]["name"].startswith(

@@ -79,32 +79,23 @@ def command_for_tasks(folder: Path) -> str:
 
 
 def _likeliest_cli(folder: Path, model: str | None) -> CliName | None:
+    """Of those that would read what the folder holds. Claude Code also reads an AGENTS.md."""
+    own = [name for name, cli in CLIS.items() if (folder / cli.overlay[0]).is_file()]
+
     def signs(name: CliName) -> tuple[bool, ...]:
         cli = CLIS[name]
-        suits = bool(model) and str(model).startswith(("claude", "gemini")) == (name != "codex")
-        is_named = bool(model) and name.startswith(str(model)[:6])
-        has_key = bool(os.environ.get(cli.key_variable))
-        return is_named, suits, bool(shutil.which(cli.program)), has_key, name != "codex"
+        maker = "anthropic" if "claude" in str(model) else "gemini" if "gemini" in str(model) else "openai"
+        is_ready = bool(shutil.which(cli.program)), bool(os.environ.get(cli.key_variable))
+        return bool(model) and cli.api == maker, *is_ready, name in own, name != "codex"
 
-    held = [name for name, cli in CLIS.items() if (folder / cli.overlay[0]).is_file()]
-    return max(held, key=signs, default=None)
+    readers: list[CliName] = [*own, "claude-code"] if "codex" in own else own
+    return max(readers, key=signs, default=None)
 
 
 def _find_function(folder: Path) -> Guess | None:
     if not (found := find_function(files := _python_project(folder))):
         return None
-    above = found.file.parents
-    package = next((up for up in above if f"{up}/__init__.py" not in files), above[-1])
-    nearest = package.parent if package.name == "src" else package
-    root = next(
-        (up for up in (nearest, *nearest.parents) if any(str(up / m) in files for m in _MANIFESTS)), nearest
-    )
-    # A loose module imports its neighbours by their bare names, which works only from its own folder.
-    root = (
-        nearest
-        if found.file.parent == nearest and root != nearest and _imports_neighbours(found.file, files)
-        else root
-    )
+    root = _root_of(found.file, files)
     module = ".".join(found.file.relative_to(root).with_suffix("").parts)
     entry = f"{module.removeprefix('src.').removesuffix('.__init__')}:{found.name}"
     own = {
@@ -121,9 +112,12 @@ def _find_function(folder: Path) -> Guess | None:
     return Guess(table, sentence + _caution(folder / root, folder), _code_of(own))
 
 
-def _imports_neighbours(module: PurePosixPath, files: Files) -> bool:
-    imported = re.findall(rb"^(?:from|import) (\w+)", files[str(module)].data, re.MULTILINE)
-    return any(str(module.with_name(f"{name.decode()}.py")) in files for name in imported)
+def _root_of(module: PurePosixPath, files: Files) -> PurePosixPath:
+    """The folder to import it from, which should also hold the list of its dependencies."""
+    if listed := [up for up in module.parents if any(str(up / name) in files for name in _MANIFESTS)]:
+        return listed[0]
+    above = next((up for up in module.parents if str(up / "__init__.py") not in files), module.parents[-1])
+    return above.parent if above.name == "src" else above
 
 
 def _python_project(folder: Path) -> Files:
@@ -147,7 +141,7 @@ def _find_script(folder: Path) -> Guess | None:
     others = [path for path in folders_in(folder) if path.name not in _NOT_AN_AGENT and not is_task_set(path)]
     named = sorted((path for path in others if "agent" in path.name.lower()), key=lambda p: p.name != "agent")
     for place in (*named, folder, *others):
-        if entry := _script_in(place):
+        if (entry := _script_in(place)) and not _is_part_of_package(entry):
             return _script_at(place, entry, folder)
     if unknown := next((path.name for path in named if any(path.iterdir())), None):
         table = {"path": unknown, "command": ["{agent}/your-program"]}
@@ -165,6 +159,13 @@ def _script_in(place: Path) -> Path | None:
         return named[0]
     runnable = [path for path in found if b"__main__" in path.read_bytes()]
     return next(iter(runnable or found), None)
+
+
+def _is_part_of_package(script: Path) -> bool:
+    """It would fail at its first import if it were run by its path."""
+    own = rf"^\s*(from \.|(from|import) {re.escape(script.parent.name)}\b)"
+    is_inside = script.suffix == ".py" and script.with_name("__init__.py").is_file()
+    return is_inside and bool(re.search(own, script.read_text(errors="replace"), re.MULTILINE))
 
 
 def _script_at(place: Path, entry: Path, folder: Path) -> Guess:

@@ -29,7 +29,10 @@ _MODEL_CALLS = {
     *("create", "parse", "stream", "completion", "acompletion", "generate_content", "chat", "kickoff"),
     *("run", "run_sync", "run_streamed", "invoke", "ainvoke", "query", "post", "urlopen"),
 }
-_HELPER = re.compile(r"tool|guardrail|fixture|command|validator|instructions|system_prompt")
+_HELPER = re.compile(
+    r"tool|guardrail|fixture|command|validator|instructions|system_prompt|^(get|post|put|route|websocket)$"
+)
+"""Decorators. A web handler takes a request, and not the task's input."""
 _CODE = (".py", ".pyi", ".toml", ".lock")
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef
@@ -55,13 +58,18 @@ def find_function(files: Files) -> FoundFunction | None:
     reaching = set(_MODEL_CALLS)
     while more := {node.name for node, called in calls.items() if called & reaching} - reaching:
         reaching |= more
+    lists = (node for tree in trees.values() for node in ast.walk(tree) if isinstance(node, ast.List))
+    tools = {each.id for node in lists for each in node.elts if isinstance(each, ast.Name)}
     fitting = {
         node: name
         for name, tree in trees.items()
         for node in tree.body
-        if isinstance(node, _Definition) and calls[node] & reaching and _takes_a_task(node)
+        if isinstance(node, _Definition)
+        and calls[node] & reaching
+        and node.name not in tools
+        and _takes_a_task(node)
     }
-    steps = {name for node in fitting if not node.decorator_list for name in calls[node] - {node.name}}
+    steps = {name for node in fitting for name in calls[node] - {node.name}}
     ranked = sorted(fitting, key=lambda node: (node.name in steps, -_likelihood(node, fitting[node])))
     found = [(fitting[node], node.name) for node in ranked] or list(_sdk_agents(trees))
     if not found:
@@ -120,10 +128,9 @@ def _takes_a_task(node: _Definition) -> bool:
 
 
 def _likelihood(node: _Definition, file: str) -> int:
-    """A decorated function is usually a web handler, which takes a request and not the input."""
     needed = _needed(node)
     signs = (_NAME.search(node.name), _INPUT.search(needed[0]), "agent" in PurePosixPath(file).stem)
-    return sum(map(bool, signs)) - 2 * (len(needed) > 1) - 4 * bool(node.decorator_list)
+    return sum(map(bool, signs)) - 2 * (len(needed) > 1)
 
 
 def _sdk_agents(trees: dict[str, ast.Module]) -> Iterator[tuple[str, str]]:

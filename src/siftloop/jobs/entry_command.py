@@ -24,6 +24,8 @@ def load(folder: str, entry: str) -> Any:
     # In place of the workspace, whose files must not stand in for the agent's modules.
     sys.path[:] = [folder, os.path.join(folder, "src"), *filter(None, sys.path)]
     module, _, names = entry.partition(":")
+    # A loose module in a folder may import its neighbours by their bare names, as a script does.
+    sys.path.append(os.path.join(folder, *module.split(".")[:-1]))
     try:
         found: Any = importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -81,7 +81,7 @@ def describe_launch(agent: AgentConfig) -> str:
             f"instructions, skills and settings ({listed}). They are laid over each task's files, where it "
             "finds them as in any project, and are taken off before grading. It gets the task as its "
             "prompt, and nobody answers its questions. The rest of the project is not here, and differs "
-            "from task to task."
+            f"from task to task. It always reads {CLIS[agent.cli].overlay[0]}, if there is one."
         )
     laid = listed and f" Its files that match {listed} are also laid over the workspace while it runs."
     if agent.entry:
