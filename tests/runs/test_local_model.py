@@ -3,7 +3,7 @@
 import pytest
 
 import siftloop
-from siftloop.jobs.improver import STARTER_COMMAND, starter_files
+from siftloop.jobs.improver import starter_files
 from siftloop.store.folder import RunFolder
 from tests.support.llama import Llama
 from tests.support.project import make_project
@@ -16,8 +16,9 @@ def test_it_finishes_with_the_servers_token_counts_and_claims_no_gain(tmp_path):
         config = make_project(
             tmp_path,
             rows=8,
-            files={f"starter/{name}": file.data for name, file in starter_files().items()},
-            agent={"path": "starter", "command": STARTER_COMMAND},
+            files={f"agent/starter/{name}": file.data for name, file in starter_files().items()},
+            # As data, or the brief would quote more source than this model can read.
+            agent={"command": ["python3", "{agent}/starter/main.py"], "data": ["starter"]},
             models={"agent": llama.model(max_output_tokens=24)},
             improver={"command": None},
             search={"max_proposals": 1, "strategy": "race"},
