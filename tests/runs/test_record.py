@@ -133,3 +133,14 @@ def test_a_proposal_that_ended_on_useless_replies_names_them(tmp_path, reply, ca
             improver={"command": None},
         )
     assert child.state == "rejected" and cause in child.reason
+
+
+def test_the_brief_shrinks_for_a_model_that_reads_little(tmp_path):
+    def brief(folder, **settings):
+        (folder / "agent").mkdir(parents=True)
+        (folder / "agent/notes.txt").write_text("A long note.\n" * 1000)
+        with Provider() as provider:
+            return propose(folder, "true", models={"improver": provider.model(**settings)})[2].instruction
+
+    assert "A long note." in brief(tmp_path / "large")
+    assert "notes.txt (13,000 bytes)" in brief(tmp_path / "small", context_window=8000)

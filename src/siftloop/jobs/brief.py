@@ -23,6 +23,8 @@ from siftloop.jobs.program import describe_launch, named_in
 MOST_LISTED_FILES = 60
 MOST_LISTED_ATTEMPTS = 8
 MOST_LISTED_TRIALS = 150
+FULL_WINDOW = 64_000
+"""The tokens that a model must read to have room for the longest brief and for its own work."""
 SOURCE_CHARS = 40_000
 FAILURES_CHARS, MOST_FAILURE_CHARS = 30_000, 3000
 PASSES_CHARS, MOST_PASS_CHARS = 10_000, 240
@@ -153,6 +155,11 @@ class Brief:
         ]
         return "\n\n".join(section for section in sections if isinstance(section, str) and section) + "\n"
 
+    def _room(self, usual: int) -> int:
+        """Less for a model that is known to read little."""
+        model = self.config.models.of("improver")
+        return usual * min((model and model.context_window) or FULL_WINDOW, FULL_WINDOW) // FULL_WINDOW
+
     def _role(self) -> str:
         config, agent, model = self.config, self.config.agent, self.config.models.agent
         assert agent
@@ -181,7 +188,8 @@ class Brief:
     def _source(self) -> str:
         """The files that changed last come first, then those that the command names, then the smallest."""
         assert self.config.agent
-        files, command, room = self.files, named_in(self.config.agent), SOURCE_CHARS
+        files, command, room = self.files, named_in(self.config.agent), self._room(SOURCE_CHARS)
+        reserved = room // 2
         parts, listed = ["# The source"], []
         for name in sorted(
             files, key=lambda n: (n not in self.changed_last, n not in command, len(files[n].data))
@@ -189,7 +197,7 @@ class Brief:
             data = files[name].data
             is_central = name in self.changed_last or name in command
             is_prose_or_code = b"\0" not in data and not name.endswith((".lock", ".jsonl", ".csv", "LICENSE"))
-            if is_prose_or_code and len(data) <= (room if is_central else room - SOURCE_CHARS // 2):
+            if is_prose_or_code and len(data) <= (room if is_central else room - reserved):
                 parts.append(f"{name}:\n{fenced(data.decode(errors='replace').rstrip())}")
                 room -= len(data) + 200
             else:
@@ -203,7 +211,7 @@ class Brief:
         if not self.trials:
             return "# Evidence\n\nThere is no recorded run yet, so work from the source."
         full = self.state.search.highest
-        folders = list(trial_folders(self.trials).items())[:MOST_LISTED_TRIALS]
+        folders = list(trial_folders(self.trials).items())[: self._room(MOST_LISTED_TRIALS)]
         failures = {
             folder: each
             for folder, each in folders
@@ -218,11 +226,11 @@ class Brief:
         ]
         if len(counted := self.parents_trials or self.trials) > 4:
             parts.append(render_failures(digest_failures([each.graded for each in counted], full)))
-        room = min(FAILURES_CHARS // max(len(failures), 1), MOST_FAILURE_CHARS)
+        room = min(self._room(FAILURES_CHARS) // max(len(failures), 1), MOST_FAILURE_CHARS)
         for (folder, each), text in zip(failures.items(), summaries([*failures.values()], room), strict=True):
             parts.append(f"{self._heading(each, folder if room > 1000 else '')}\n{text}")
         if passes:
-            room = min(PASSES_CHARS // len(passes), MOST_PASS_CHARS)
+            room = min(self._room(PASSES_CHARS) // len(passes), MOST_PASS_CHARS)
             parts.append("\n".join(["These passed:", *(_pass(each, room) for each in passes)]))
         return "\n\n".join(filter(None, parts))
 
