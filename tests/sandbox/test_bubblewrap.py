@@ -14,6 +14,7 @@ from siftloop.core.sandbox import AGENT, WORKSPACE, BoxSpec, Mount
 from siftloop.sandbox.toolchain import PYTHON
 from siftloop.testing.boxes import python, sh
 from tests.support.boxes import long_nap, running, until
+from tests.support.project import write
 
 pytestmark = pytest.mark.parametrize("kind", ["bubblewrap"])
 REPOSITORY = Path(__file__).parents[2]
@@ -63,6 +64,16 @@ async def test_hidden_paths_below_a_system_folder_are_masked(opener):
     async with opener([folder, file]) as sandbox, sandbox.open(spec) as box:
         assert (await sh(box, 'ls -A "$1"; cat "$2"', str(folder), str(file))).stdout == b""
         assert (await sh(box, "ls /asked")).stdout
+
+
+async def test_a_toolchains_own_logins_are_masked(opener, tmp_path):
+    secrets = ("pip.conf", "etc/npmrc", "conda-meta/state", "etc/conda/activate.d/keys.sh", "envs/other/file")
+    write(tmp_path, dict.fromkeys(secrets, "secret") | {"lib/file": "shown", "envs/named/file": "shown"})
+    async with (
+        opener(read_only=[tmp_path / "envs/named", tmp_path]) as sandbox,
+        sandbox.open(BoxSpec()) as box,
+    ):
+        assert (await sh(box, 'grep -rh . "$1"', str(tmp_path))).stdout == b"shown\nshown\n"
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ CANARY = ".siftloop-canary"
 SHARED = "agents/files"
 _KEYING = "opens"
 _WORD, _NUMBER = re.compile(rb"[\w.-]+"), re.compile(rb"(?<![\w.:-])\d+(?![\w.:-])")
-_MOST_COPIED_ENTRIES, _MOST_COPIED_BYTES = 200, 4 << 20
+_MOST_COPIED_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,17 +144,6 @@ def _large_additions(tree: Path, sources: Files) -> set[str]:
                 continue
             if name in known and entry.is_dir():
                 waiting.append(name)
-            elif _is_large(entry):
+            elif disk.is_large(entry.path, _MOST_COPIED_BYTES):
                 large.add(name)
     return large
-
-
-def _is_large(entry: os.DirEntry[str]) -> bool:
-    size, waiting = 0, [entry]
-    for each in waiting:
-        size += each.stat(follow_symlinks=False).st_size
-        if size > _MOST_COPIED_BYTES or len(waiting) > _MOST_COPIED_ENTRIES:
-            return True
-        if each.is_dir(follow_symlinks=False):
-            waiting += os.scandir(each)
-    return False

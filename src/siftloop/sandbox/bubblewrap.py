@@ -5,22 +5,18 @@ import os
 import re
 import shutil
 import sys
-from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from siftloop.core.errors import InputError, SandboxError
 from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, ConnectionHandler, Exit, Mount, Network
 from siftloop.sandbox import files, process
 from siftloop.sandbox.base import BaseSandbox, HostFolders
-from siftloop.sandbox.cgroups import Groups
-from siftloop.sandbox.launch import BubblewrapRun, Launcher
+from siftloop.sandbox.launch import BubblewrapRun
 from siftloop.sandbox.limits import DiskFullError, DiskWatch, census, host_errors
-from siftloop.sandbox.namespaces import Namespaces
 from siftloop.sandbox.process import CANNOT_RUN, KILLED, complaint, in_thread
-from siftloop.sandbox.scratch import MARK
+from siftloop.sandbox.slots import PrivateNetwork, Slot, Slots
 from siftloop.sandbox.toolchain import HOME, SYSTEM_PATH, layer
 from siftloop.sandbox.view import View
 from siftloop.transport.listener import Listener
@@ -29,7 +25,7 @@ _WALLS = (
     *("--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--hostname", "box", "--cap-drop", "ALL", "--die-with-parent", "--new-session", "--as-pid-1"),
 )
-_COPIED_BYTES, _COPIED_ENTRIES = 16 << 20, 200
+_COPIED_BYTES = 16 << 20
 """A larger scratch mount is an overlay, where there are any. Their every unmount syncs the disk."""
 _RUN = '(exec "$@"); exit'
 _RUN_AND_STAY = """(exec "$@" 5>&-); code=$?
@@ -48,43 +44,19 @@ def _tool(name: str, package: str) -> str:
     )
 
 
-def _is_large(top: str) -> bool:
-    size, waiting = 0, list(os.scandir(top))
-    for entry in waiting:
-        size += entry.stat(follow_symlinks=False).st_size
-        if size > _COPIED_BYTES or len(waiting) > _COPIED_ENTRIES:
-            return True
-        if entry.is_dir(follow_symlinks=False):
-            waiting += os.scandir(entry)
-    return False
-
-
-class _Net(NamedTuple):
-    options: list[str]
-    """For `nsenter`."""
-    listener: Listener
-
-
-class _Slot(NamedTuple):
-    """A launcher, its cgroup and perhaps a network. They are dear to make, so commands take turns."""
-
-    launcher: Launcher
-    listener: Listener | None
-
-
 class Bubblewrap(BaseSandbox):
     kind = "bubblewrap"
     keeps_services = True
 
     async def _start(self) -> None:
-        self.bwrap, self.nsenter = _tool("bwrap", "bubblewrap"), _tool("nsenter", "util-linux")
+        self.bwrap, nsenter = _tool("bwrap", "bubblewrap"), _tool("nsenter", "util-linux")
         self.view = await in_thread(View, self.scratch.path, self.read_only, self.hidden)
         self.env = {"PATH": self.view.path, "HOME": HOME, "LANG": "C.UTF-8"}
-        self.groups = Groups(self.scratch, self.config.processes + 3)  # And the launcher, bwrap and init.
         self.listener = self._closing.enter_context(closing(Listener(self.handler)))
-        self._namespaces = self._closing.enter_context(closing(Namespaces()))
-        self._as_root = await self._namespaces.read_only_devices() if os.geteuid() == 0 else []
-        self._idle: defaultdict[bool, list[_Slot]] = defaultdict(list)
+        self.slots = Slots(
+            self.bwrap, nsenter, self.scratch, self.config.processes, self.listener, self._closing
+        )
+        await self.slots.guard_devices()
         self._has_overlays: bool | None = None
         try:
             result = await self._probe()
@@ -106,38 +78,8 @@ class Bubblewrap(BaseSandbox):
         async with self.open(BoxSpec()) as box:
             with suppress(SandboxError):
                 return await box.exec(["python3", "-ISc", ""], timeout_s=60, network="gateway")
-            self._idle.clear()
-            self.groups.give_up()  # Making a cgroup may be allowed where joining it is not.
+            self.slots.give_up_cgroups()  # Making a cgroup may be allowed where joining it is not.
             return await box.exec(["python3", "-ISc", ""], timeout_s=60, network="gateway")
-
-    @asynccontextmanager
-    async def slot(self, has_network: bool, host: Listener) -> AsyncIterator[_Slot]:
-        """Lend one. Its network has the gateway at the port and with the handler of `host`."""
-        if has_network and host is not self.listener:
-            async with AsyncExitStack() as owner:
-                yield await self._new_slot(host, owner)
-            return
-        idle = self._idle[has_network]
-        slot = idle.pop() if idle else await self._new_slot(host if has_network else None, self._closing)
-        try:
-            yield slot
-        finally:
-            idle.append(slot)
-
-    async def _new_slot(self, host: Listener | None, owner: AsyncExitStack) -> _Slot:
-        return self.slot_in(await self.new_network(host, owner) if host else None, owner)
-
-    async def new_network(self, host: Listener, owner: AsyncExitStack) -> _Net:
-        options, bound = await owner.enter_context(closing(Namespaces())).network(self.bwrap, host.port)
-        (listener := owner.enter_context(closing(Listener(host.handler, bound)))).listen()
-        return _Net(options, listener)
-
-    def slot_in(self, network: _Net | None, owner: AsyncExitStack) -> _Slot:
-        places = self._as_root + (network.options if network else [])
-        enter = [self.nsenter, *places] if places else []
-        launcher = Launcher(self.groups.make(), enter, self.bwrap, {MARK: self.scratch.name})
-        owner.push_async_callback(lambda: process.finish(launcher.close()))
-        return _Slot(launcher, network.listener if network else None)
 
     async def has_overlays(self) -> bool:
         if self._has_overlays is None:
@@ -177,7 +119,7 @@ class BubblewrapBox(HostFolders):
         """Where each overlay keeps its changes."""
         self._services: AsyncExitStack | None = None
         """With `keeps_services`, the box's network and the commands that have left something running."""
-        self._network: _Net | None = None
+        self._network: PrivateNetwork | None = None
         self._is_open = False
 
     def path(self, inside: str) -> str:
@@ -187,7 +129,7 @@ class BubblewrapBox(HostFolders):
         os.mkdir(self._root)
         if self._spec.keeps_services:
             self._services = AsyncExitStack()
-            self._network = await self._sandbox.new_network(self._listener, self._services)
+            self._network = await self._sandbox.slots.new_network(self._listener, self._services)
             self._network.listener.handler = None
         mounts = {mount.target.rstrip("/"): mount for mount in self._spec.mounts}
         wanted = {place.rstrip("/") for place in (self.workdir, "/tmp", HOME, OUT, *self._spec.writable)}
@@ -226,7 +168,7 @@ class BubblewrapBox(HostFolders):
             with suppress(OSError):  # Most stay empty.
                 os.rmdir(folder)
         with suppress(OSError):
-            if not _is_large(self._root):
+            if not files.is_large(self._root, _COPIED_BYTES):
                 files.remove(self._root)
                 return
         await in_thread(files.remove, self._root)
@@ -248,7 +190,7 @@ class BubblewrapBox(HostFolders):
         elif not os.path.isdir(source):
             await in_thread(files.write, folder := self._new_folder(), [], files.pieces(source, "file"))
             self._binds[place] = ["--bind", f"{folder}/file", place]
-        elif not _is_large(source):
+        elif not files.is_large(f"{source}/", _COPIED_BYTES):
             self._bind(place, folder := self._new_folder())
             files.write(folder, [], files.entries(Path(source), covered))  # Quicker than starting a thread.
         elif wanted or place in (self.workdir, *self._spec.writable) or not await sandbox.has_overlays():
@@ -316,14 +258,14 @@ class BubblewrapBox(HostFolders):
                 return process.stopped(result, "disk_mb")
             return result
 
-    async def _slot(self, network: Network | ConnectionHandler, held: AsyncExitStack) -> _Slot:
+    async def _slot(self, network: Network | ConnectionHandler, held: AsyncExitStack) -> Slot:
         if network == "open":
             self._is_open = True
             self._listener.listen()
         if self._services:
-            return self._sandbox.slot_in(None if self._is_open else self._network, held)
+            return self._sandbox.slots.slot_in(None if self._is_open else self._network, held)
         return await held.enter_async_context(
-            self._sandbox.slot(network not in ("none", "open"), self._listener)
+            self._sandbox.slots.lend(network not in ("none", "open"), self._listener)
         )
 
     def _layout(self) -> list[str]:

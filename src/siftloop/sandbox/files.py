@@ -231,6 +231,18 @@ def usage(root: str, since_ns: int = 0) -> float:
     return measure(root, None, 0)
 
 
+def is_large(top: str, most_bytes: int, most_entries: int = 200) -> bool:
+    """Of a file or a folder in which nothing runs. It looks no further than it must."""
+    size, waiting = 0, [top]
+    for path in waiting:
+        size += (info := os.lstat(path)).st_size
+        if size > most_bytes or len(waiting) > most_entries:
+            return True
+        if stat.S_ISDIR(info.st_mode):
+            waiting += (f"{path}/{name}" for name in os.listdir(path))
+    return False
+
+
 class Allowance:
     """What one `get` may still bring back."""
 

@@ -24,6 +24,17 @@ _ETC_COPIED = (
 )
 """Left out on purpose: whatever may hold a password, such as pip.conf, npmrc and gitconfig."""
 _LINKS = "/etc/siftloop/bin"
+_LOGINS = (
+    "pip.conf",
+    "etc/npmrc",
+    "local/etc/npmrc",
+    ".condarc",
+    "condarc",
+    "conda-meta/state",
+    "etc/conda",
+    "envs",
+)
+"""Where pip, npm and conda keep logins and variables inside their own installation."""
 
 
 def _copy_public(source: Path, target: Path) -> None:
@@ -93,9 +104,10 @@ class View:
             ):
                 self._binds[path] = ["--ro-bind", path, path]
                 shown.append(path)
+        logins = [login for folder in shown for name in _LOGINS if (login := Path(folder, name)).exists()]
         self._masked = {
             str(folder / secret.relative_to(real)): secret
-            for secret in {path.resolve() for path in (*hidden, Path.home(), scratch.parent)}
+            for secret in {path.resolve() for path in (*hidden, *logins, Path.home(), scratch.parent)}
             for folder in map(Path, shown)
             if secret.is_relative_to(real := folder.resolve())
         }
