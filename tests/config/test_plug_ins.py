@@ -38,3 +38,12 @@ def test_a_file_beside_the_configuration_hides_nothing_installed(tmp_path, monke
     monkeypatch.delitem(sys.modules, "colorsys", raising=False)
     write(tmp_path, {"colorsys.py": "raise SystemExit", "mine.py": "from colorsys import rgb_to_hsv as S"})
     assert find_class("key", "mine:S", {}, tmp_path)(0, 0, 0) == (0, 0, 0)
+
+
+def test_an_earlier_project_stays_out_after_the_caller_restores_its_path(tmp_path, monkeypatch):
+    first, second, third = (project(tmp_path / word, word) for word in "abc")
+    find_class("key", "mine:S", {}, first)
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        find_class("key", "mine:S", {}, second)
+    assert find_class("key", "mine:S", {}, third).word == "c"

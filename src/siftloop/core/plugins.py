@@ -48,7 +48,9 @@ class _ProjectModules:
 
     def __init__(self) -> None:
         self.sources: dict[str, bytes] = {}
-        self._folder = self._added_path = ""
+        self._folder = ""
+        self._added: set[str] = set()
+        """All that we ever put on `sys.path`, which a caller may have saved and restored."""
         self._tops: set[str] = set()
         self._loading = False
 
@@ -77,10 +79,10 @@ class _ProjectModules:
 
     def _enter(self, folder: str) -> None:
         _forget(self._tops)
-        if self._added_path and self._added_path in sys.path:
-            sys.path.remove(self._added_path)
-        self._added_path = "" if folder in sys.path else folder
-        sys.path += [folder] if self._added_path else []
+        sys.path[:] = [entry for entry in sys.path if entry not in self._added]
+        if folder not in sys.path:
+            self._added.add(folder)
+            sys.path.append(folder)
         self._folder, self._tops, self.sources = folder, set(), {}
         if self not in sys.meta_path:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), self)

@@ -77,7 +77,8 @@ class Match:
 
     @property
     def _final_level(self) -> float:
-        return self._look.level * (1 - PASS_SHARE * min(len(self.passes) - 1, 2)) - self._bets_level
+        interims = 0 if self._state.objective.kind == "cost" else min(len(self.passes) - 1, 2)
+        return self._look.level * (1 - PASS_SHARE * interims) - self._bets_level
 
     def _has_ended(self, tasks: list[str]) -> bool:
         ended, repeats = self._state.held_out, self.passes[self._pass]
