@@ -1,0 +1,82 @@
+"""Graders that judge what an agent did, through whole trials."""
+
+import json
+
+import pytest
+
+from siftloop.core.errors import InputError
+from tests.support.package_index import serve_index, wheel
+from tests.support.provider import Failure, Provider, text_of
+from tests.support.tables import evaluate_table, scores
+
+FUNCTION = """\
+from agent.rules import LIMIT
+from . import words
+
+async def score(given):
+    print("Noise.")
+    if given["seconds"]:  # The first try has no agent.
+        assert open(given["workspace"] + "/note").read() == words.NOTE
+    return {"score": len(given["answer"]) <= LIMIT, "feedback": "Seen."}
+"""
+
+
+def test_a_function_runs_from_the_users_copy_and_the_agent_never_holds_it(tmp_path):
+    files = {"agent/grade.py": FUNCTION}
+    files |= {"agent/rules.py": "LIMIT = 3", "agent/words.py": "NOTE = 'x'", "agent/__init__.py": ""}
+    script = (
+        'cd "$SIFTLOOP_AGENT" && test -e rules.py && test ! -e grade.py && cd - >&2 && printf x > note && cat'
+    )
+    rows = [{"input": "abc"}, {"input": "abcd"}]
+    assert scores(
+        evaluate_table(tmp_path, rows, script, files, grader="python", function="agent.grade:score")
+    ) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        ("grade", "MODULE:FUNCTION"),
+        ("absent:score", "no module absent"),
+        ("grade:other", "other"),
+        ("grade.py:score", "one of a, b"),
+    ],
+)
+def test_a_function_that_gives_no_score_is_found_before_any_trial(tmp_path, function, words):
+    files = {"grade.py": "def score(given): return {'a': 1, 'b': 0}"}
+    with pytest.raises(InputError, match=words):
+        evaluate_table(tmp_path, [{"input": "a"}], files=files, grader="python", function=function)
+
+
+@pytest.mark.heavy
+def test_a_function_gets_its_own_packages(tmp_path, monkeypatch):
+    files = {
+        "evals/grade.py": "import scale\ndef score(given): return scale.TOP",
+        "evals/requirements.txt": "scale",
+    }
+    with serve_index(wheel("scale", "1", "TOP = 0.75")) as index:
+        for name, value in index.env.items():
+            monkeypatch.setenv(name, value)
+        result = evaluate_table(
+            tmp_path, [{"input": "a"}], files=files, grader="python", function="evals.grade:score"
+        )
+    assert scores(result) == [0.75]
+
+
+def test_a_grading_models_fault_is_not_the_agents(tmp_path):
+    def grader(body):
+        text = text_of(body)
+        if "injury" in text:
+            return Failure(400, "Blocked by the content policy.", "content_filter")
+        if "riddle" in text or ("slip" in text and "valid JSON alone" not in text):
+            return "Hard to say."
+        return json.dumps({"reason": "Fine.", "metrics": [{"name": "tone", "value": 0.5}], "score": 1})
+
+    rows = [{"input": word} for word in ("plain", "slip", "riddle", "injury")]
+    with Provider(grader) as provider:
+        result = evaluate_table(
+            tmp_path, rows, models={"grader": provider.model()}, grader="model", rubric="Kind?"
+        )
+    assert scores(result) == [1, 1, None, None] and result.score == 1
+    assert "Hard to say" in result.tasks[2].error and "content policy" in result.tasks[3].error
+    assert provider.requests[0]["response_format"]["type"] == "json_schema"
