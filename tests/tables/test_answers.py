@@ -61,6 +61,13 @@ def test_a_fragment_is_no_number(text):
     assert last_number(text) == []
 
 
+@pytest.mark.parametrize(
+    "text", ["2 * 600 = <<2*600=1200>>1200\n#### 1,200", r"So it is $\boxed{1{,}200}$, in 2 steps."]
+)
+def test_a_worked_solution_marks_the_expected_number(text):
+    assert expected_number(text) == 1200
+
+
 def test_a_scale_may_be_the_unit_or_a_part_of_the_number():
     assert last_number("About $1.5 million.") == [1.5, 1_500_000]
 

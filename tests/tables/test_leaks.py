@@ -9,6 +9,7 @@ import sqlite3
 import pytest
 
 import siftloop
+from siftloop.cli.main import main
 from siftloop.core.errors import InputError
 from siftloop.core.tasks import Task
 from siftloop.store.folder import RunFolder
@@ -105,3 +106,13 @@ def test_a_copy_under_agent_data_is_refused(tmp_path):
             table_config(tmp_path, rows, files={"agent/kb/all.jsonl": chat_lines(LONG)}),
             overrides=['agent.data=["kb"]'],
         )
+
+
+def test_an_earlier_report_is_left_out(tmp_path):
+    table = "id,input,expected\n" + "".join(f"t{n},{n},L{n * 7919 % 1000}\n" for n in range(16))
+    files = {"tasks.csv": table, "agent/main.sh": "echo no"}
+    files["improve.sh"] = "echo 'read n; echo L$((n * 7919 % 1000))' > main.sh"
+    config = make_project(tmp_path, files=files, search={"max_proposals": 1})
+    assert siftloop.run(config, tmp_path / "run").verdict.outcome == "better"
+    assert main(["report", str(tmp_path / "run"), "--out", str(tmp_path / "agent/old.html")]) == 0
+    assert "old.html" in siftloop.evaluate(config).warnings[0]

@@ -116,7 +116,7 @@ class RelatedRows:
                             yield f"opening {digest(opening)[:16]}"
                             break
             elif len(self._inputs) > 1 and len(text := row.text(name)) >= _SHORTEST_PASSAGE:
-                yield f"passage {digest(_bare(text))[:16]}"
+                yield f"passage {digest(text.strip())[:16]}"
 
 
 def _names(row: Row) -> Iterator[str]:
@@ -148,10 +148,14 @@ def _is_fine(sizes: Counter[int]) -> bool:
 
 
 def _bare(text: str) -> str:
-    return _marks().sub("", unicodedata.normalize("NFKC", text).casefold())
+    """Without case, spacing and punctuation. Bytes shed the common marks many times faster than a pattern."""
+    common, rare = _marks()
+    folded = unicodedata.normalize("NFKC", text).casefold().encode(errors="replace")
+    bare = folded.translate(None, common).decode()
+    return bare if bare.isascii() else rare.sub("", bare)
 
 
 @cache
-def _marks() -> re.Pattern[str]:
-    marks = "".join(c for c in map(chr, range(0x3100)) if unicodedata.category(c) in _MARKS)
-    return re.compile(rf"[\s{re.escape(marks)}]+")
+def _marks() -> tuple[bytes, re.Pattern[str]]:
+    marks = "".join(c for c in map(chr, range(0x3100)) if c.isspace() or unicodedata.category(c) in _MARKS)
+    return marks.encode("ascii", errors="ignore"), re.compile(f"[{re.escape(marks)}]")

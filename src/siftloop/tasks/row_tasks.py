@@ -12,6 +12,7 @@ from siftloop.core.config import Columns
 from siftloop.core.tasks import Task
 from siftloop.tasks.rows import Row, column_key
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 COLUMNS_ADVICE = "The header must name the columns; map other names with tasks.columns."
 
 
@@ -51,7 +52,7 @@ def instruction_of(row: Row, columns: Columns) -> str:
         return row.need(columns.input)
     if not any(row.text(name).strip() for name in columns.input):
         raise row.error("every input column is empty. Fill one in, or remove the row.")
-    return json.dumps({name: row.get(name) for name in columns.input}, ensure_ascii=False)
+    return _ENCODER.encode({name: row.get(name) for name in columns.input})
 
 
 def group_of(row: Row, columns: Columns) -> str:

@@ -43,7 +43,9 @@ class Row(NamedTuple):
 
     def get(self, column: str) -> Any:
         """A cell, or the part of one that a path such as `answers.text` or `turns[0].content` names."""
-        name, *steps = [column] if column_key(column) in self.cells else _steps(column)
+        if type(text := self.cells.get(key := column_key(column))) is str:
+            return text
+        name, *steps = [column] if key in self.cells else _steps(column)
         value = self.cells.get(column_key(name))
         if value is _TWICE:
             raise InputError(f"{self.path} has more than one column {column!r}. Rename or remove one.")

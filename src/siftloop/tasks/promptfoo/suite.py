@@ -257,7 +257,7 @@ def _from_row(row: Row) -> Test:
     test: Test = {"vars": {}, "assert": [], "options": {}, "metadata": {}}
     thresholds = {}
     for name in filter(None, row.header):
-        cell = row.text(name)
+        cell, name = row.text(name), name.lower() if name.startswith("__") else name
         if not name.startswith("__"):
             test["vars"][name] = cell
         elif not cell:
@@ -270,8 +270,8 @@ def _from_row(row: Row) -> Test:
             test["metadata"][name.partition(":")[2].removesuffix("[]")] = cell
         elif setting := re.fullmatch(r"__config:__expected(\d*):threshold", name):
             thresholds[int(setting[1] or 1) - 1] = _number(row, cell)
-        elif name in ("__description", "__providerOutput", "__threshold"):
-            test[name[2:]] = _number(row, cell) if name == "__threshold" else cell
+        elif name in ("__description", "__provideroutput", "__threshold"):
+            test[name[2:].replace("output", "Output")] = _number(row, cell) if name == "__threshold" else cell
     for index, check in enumerate(test["assert"]):
         check |= {"threshold": thresholds[index]} if index in thresholds else {}
     return test

@@ -21,6 +21,7 @@ _SCALES = {
 }
 
 _BRACED = r"\{(?:[^{}]|\{[^{}]*\})*\}"
+_BOX = re.compile(rf"\s*\{{((?:[^{{}}]|{_BRACED})*)\}}")
 _SPELLINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\{,\}", ","),
     (r"\\[!$%]|\\left|\\right|\\displaystyle|\^\{?\\circ\}?|(?<=[\w}])_(?:\d+|\{[^{}]*\})", ""),
@@ -54,16 +55,25 @@ _SCALE = re.compile(rf" ?({'|'.join(_SCALES)})", re.IGNORECASE)
 
 
 def expected_number(text: str) -> Fraction | None:
-    """1,234.5 can be read in one way only. 1,234 can be read in two, so it is no number."""
-    found = _NUMBER.fullmatch(plain := _plain(text).strip().removesuffix("."))
-    return None if not found or re.fullmatch(r"[-+]?\d+,\d{3}", plain) else _value(found)
+    """1,234.5 can be read in one way only. 1,234 can be read in two, so it is no number.
+
+    A worked solution marks its result, as GSM8K's and MATH's do.
+    """
+    if "\\boxed" in text:
+        text = _boxed(text) or text
+    elif marked := re.search(r"(?m)^#### (.+)\Z", text):
+        text = marked[1].replace(",", "") if _THOUSANDS.fullmatch(marked[1].lstrip("-")) else marked[1]
+    found = _NUMBER.fullmatch(plain := _plain(text[:_MOST_CHARACTERS]).strip().removesuffix("."))
+    return (
+        None if not found or (re.fullmatch(r"[-+]?\d+,\d{3}", plain) and "{,}" not in text) else _value(found)
+    )
 
 
 def last_number(text: str) -> list[Fraction]:
     """What the last box holds, or else the last number. "2 million" has two readings, and a fragment none."""
-    boxed = re.match(r"\s*(" + _BRACED.replace("[^{}]*", r"(?:[^{}]|\{[^{}]*\})*") + ")", _after_box(text))
+    boxed = _boxed(text)
     end = len(text) - len(re.split(r"(?s)\d", text[::-1], maxsplit=1)[0])
-    plain = _plain(boxed[1][1:-1] if boxed else text[max(end - _MOST_CHARACTERS, 0) : end + 200])
+    plain = _plain(boxed or text[max(end - _MOST_CHARACTERS, 0) : end + 200])
     if not (numbers := list(_NUMBER.finditer(plain))):
         return []
     last = numbers[-1]
@@ -75,9 +85,10 @@ def last_number(text: str) -> list[Fraction]:
     return [value, value * _SCALES[scale[1].lower()]] if scale else [value]
 
 
-def _after_box(text: str) -> str:
+def _boxed(text: str) -> str | None:
     _, mark, rest = text.rpartition("\\boxed")
-    return rest[:_MOST_CHARACTERS] if mark else ""
+    found = _BOX.match(rest[:_MOST_CHARACTERS]) if mark else None
+    return found[1] if found else None
 
 
 def _plain(text: str) -> str:
