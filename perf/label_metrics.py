@@ -24,6 +24,5 @@ def is_called_better(metric, draw):
 if __name__ == "__main__":
     for metric in LABEL_METRICS:
         draw = random.Random(0)
-        print(
-            f"{metric}: {sum(is_called_better(metric, draw) for _ in range(VERDICTS)) / VERDICTS:.2%} of {VERDICTS}"
-        )
+        count = sum(is_called_better(metric, draw) for _ in range(VERDICTS))
+        print(f"{metric}: {count / VERDICTS:.2%} of {VERDICTS}")

@@ -276,7 +276,11 @@ async def require_same_tasks(state: RunState, runtime: Runtime) -> None:
             "scores incomparable. Restore them, name the old ones with --set tasks.path=..., or start a new "
             "run."
         )
-    if left_out := await runtime.prepare(sorted(ids)):
+    # Its warnings are on record, and what it now says of groups need not hold of an older run's split.
+    prepared = await runtime.task_set.benchmark.prepare(
+        [runtime.tasks[id] for id in sorted(ids)], runtime.sandbox
+    )
+    if left_out := prepared.left_out:
         raise InputError(
             f"This machine cannot grade all of the run's tasks. {describe_left_out(left_out)[0]}"
         )
