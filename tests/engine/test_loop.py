@@ -303,10 +303,11 @@ async def test_a_few_large_groups_share_the_money():
 
 
 @pytest.mark.parametrize(("tripped", "outcome"), [("c1", "inconclusive"), ("c0", "better")])
-async def test_tripping_the_grader_does_not_pay(tripped, outcome):
+@pytest.mark.parametrize("ending", [Ending.GRADER_FAILED, Ending.UNGRADABLE])
+async def test_tripping_the_grader_does_not_pay(tripped, outcome, ending):
     def trial(job):
         if job.task in HELD_OUT[::3]:
-            return Ending.GRADER_FAILED if job.candidate == tripped else 1.0
+            return ending if job.candidate == tripped else 1.0
         return 0.5 + child_wins(job) / 2
 
     verdict = (await run(Scripted(trial), workers=1)).verdict
@@ -331,6 +332,18 @@ async def test_a_task_whose_grader_keeps_failing_is_left_out():
     assert {m.task for m in state.search.measurements} == {"s0", "s2"}
     assert state.verdict.tasks == 19
     assert len(state.warnings) == 2
+
+
+@pytest.mark.parametrize(("tripped", "tasks", "scores"), [("c1", 20, (1, 0.5)), ("c0", 18, (1, 1))])
+async def test_only_the_starts_ungradable_answer_takes_a_task_out_of_the_search(tripped, tasks, scores):
+    trips = HELD_OUT[: 10 if tripped == "c1" else 2]
+    executor = Scripted(
+        lambda job: Ending.UNGRADABLE if job.candidate == tripped and job.task in trips else 1
+    )
+    state = await run(executor, tasks=HELD_OUT, held_out=(), workers=1)
+    assert (state.state, len(state.search.tasks)) == ("finished", tasks)
+    assert tuple(each.score for each in state.search.candidates) == scores
+    assert "the cause" in state.warnings[0]
 
 
 async def test_a_grader_that_fails_on_every_task_pauses_the_run():

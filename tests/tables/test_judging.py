@@ -4,8 +4,11 @@ import json
 
 import pytest
 
+import siftloop
 from siftloop.core.errors import InputError
+from siftloop.store.folder import RunFolder
 from tests.support.package_index import serve_index, wheel
+from tests.support.project import make_project
 from tests.support.provider import Failure, Provider, text_of
 from tests.support.tables import evaluate_table, scores
 
@@ -80,3 +83,20 @@ def test_a_grading_models_fault_is_not_the_agents(tmp_path):
     assert scores(result) == [1, 1, None, None] and result.score == 1
     assert "Hard to say" in result.tasks[2].error and "content policy" in result.tasks[3].error
     assert provider.requests[0]["response_format"]["type"] == "json_schema"
+
+
+@pytest.mark.parametrize(("word", "ending"), [("rude", "ungradable"), ("Question", "grader_failed")])
+def test_a_filtered_answer_is_told_from_a_filtered_task(tmp_path, word, ending):
+    def grader(body):
+        return Failure(400, "Blocked.", "content_filter") if word in text_of(body) else '{"score": 1}'
+
+    with Provider(grader) as provider:
+        config = make_project(
+            tmp_path,
+            files={"agent/main.sh": "echo rude", "tasks.csv": "input\nQuestion\n"},
+            models={"grader": provider.model()},
+            tasks={"grader": "model", "rubric": "Kind?"},
+        )
+        result = siftloop.evaluate(config, out=tmp_path / "run")
+    assert scores(result) == [None]
+    assert RunFolder(tmp_path / "run").state().jobs[-1].end.ending == ending

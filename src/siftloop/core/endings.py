@@ -13,6 +13,8 @@ class Ending(StrEnum):
     PROVIDER_DOWN = "provider_down"
     SANDBOX_FAILED = "sandbox_failed"
     GRADER_FAILED = "grader_failed"
+    UNGRADABLE = "ungradable"
+    """The grader works on this task, but its model gave no score for this answer."""
     LOST = "lost"
     PROVIDER_REFUSED = "provider_refused"
     OUT_OF_MONEY = "out_of_money"
@@ -40,6 +42,7 @@ POLICIES: dict[Ending, Policy] = {
     Ending.SANDBOX_FAILED: Policy(3, "pause"),
     Ending.LOST: Policy(8, "pause"),
     Ending.GRADER_FAILED: Policy(2, "drop"),
+    Ending.UNGRADABLE: Policy(2, "drop"),
     Ending.PROVIDER_REFUSED: Policy(0, "pause"),
     Ending.OUT_OF_MONEY: Policy(0, "stop"),
 }

@@ -30,7 +30,7 @@ class GradingError(SiftloopError):
 
 
 class GraderFaultError(GradingError):
-    """The grader failed, as when its model's reply is unreadable. It never counts against the agent."""
+    """The grader failed, as when its model's reply is unreadable. The trial then has no score."""
 
 
 class OutOfMoneyError(SiftloopError):

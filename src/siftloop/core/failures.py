@@ -29,6 +29,7 @@ _ENDINGS = {
     Ending.TIMED_OUT: "ran out of time",
     Ending.OVER_JOB_CAP: "spent more than one job may",
     Ending.BROKE_GRADING: "left work that could not be graded",
+    Ending.UNGRADABLE: "gave an answer that the grader's model refused or could not score",
 }
 _ERROR_LINE = re.compile(r"(?:Error|Exception)\b|\b(?:error|ERROR|fatal|FATAL|panic|panicked)\b")
 _ERROR_NAME = re.compile(r"\b[A-Z]\w{1,40}(?:Error|Exception)\b")

@@ -166,6 +166,8 @@ class Engine:
             self.halt = self.halt or ("paused", outcome.detail)
         elif then == "stop":
             self._run_short(job, outcome.detail)
+        elif then == "count" and outcome.ending == Ending.UNGRADABLE:
+            self.warn(f"A child's answer could not be graded, and ranks as a failure: {outcome.detail}")
         elif then == "drop" and isinstance(job, Trial):
             self._dropped_in_a_row.add(job.task)
             self.warn(f"Task {job.task} could not be graded and was left out: {outcome.detail}")
@@ -182,9 +184,16 @@ class Engine:
             return "pause"
         if then == "pause" and earlier and self._fails_alone(outcome.number):
             return "drop"
+        if then == "drop" and outcome.ending == Ending.UNGRADABLE and self._is_childs_trial(outcome.number):
+            return "count"  # As a failure. Otherwise a child could rid the search of any task that it fails.
         # A grader that fails on task after task is down. Only a search can be resumed once it is up.
         is_down = len(self._dropped_in_a_row) >= MOST_DROPPED_IN_A_ROW and kind == "search"
         return "pause" if then == "drop" and is_down else then
+
+    def _is_childs_trial(self, number: int) -> bool:
+        """In the search. The verdict has its own rule for answers with no score."""
+        job = self.state.unfinished[number]
+        return self.state.searching and isinstance(job, Trial) and job.candidate != self.state.baseline
 
     def _fails_alone(self, number: int) -> bool:
         """A trial that paused an earlier sitting too, while others now work, would block every resume."""

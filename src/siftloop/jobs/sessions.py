@@ -81,7 +81,7 @@ class JobSessions:
             if session.fault.done() and not session.fault.cancelled():
                 fault = session.fault.result()
                 if session is not self.main and fault.ending == Ending.OVER_JOB_CAP:
-                    return Fault(Ending.GRADER_FAILED, f"[models.{session.role}] was cut off. {fault.detail}")
+                    return Fault(Ending.UNGRADABLE, f"[models.{session.role}] was cut off. {fault.detail}")
                 return fault
         return None
 

@@ -92,14 +92,20 @@ class _TrialRun:
             agent_program(self.worker.config).added_to(agent.added_to(setting.box)) if agent else setting.box
         )
         async with self._posed(setting, spec) as box:
-            attempt, report = await self._attempt(box, setting, agent)
+            try:
+                attempt, report = await self._attempt(box, setting, agent)
+            except GraderFaultError as error:  # The simulated user's, on what the agent said.
+                return Report(Ending.UNGRADABLE, str(error))
             report.trace.expected = task.expected
             if self.order.start_only or not (attempt.exit.ok or setting.graded_after_failure):
                 return report
             try:
                 grade = await self._grade_fairly(setting, attempt)
             except GradingError as error:
-                return Report(Ending.GRADER_FAILED, str(error), report.trace)
+                is_answers = isinstance(error, GraderFaultError) and await self._grader_works(setting)
+                return Report(
+                    Ending.UNGRADABLE if is_answers else Ending.GRADER_FAILED, str(error), report.trace
+                )
         if isinstance(grade, str):
             return Report(Ending.BROKE_GRADING, f"What it left could not be graded: {grade}", report.trace)
         if grade.failure and report.ending == Ending.OK:
@@ -190,10 +196,10 @@ class _TrialRun:
 
     async def _grader_works(self, setting: Setting) -> bool:
         """On the untouched task, or else on its solution, since some graders break on every wrong answer."""
-        async with self._posed(setting, setting.box) as untouched:
-            if isinstance(await self._grade_or_error(self._left(untouched, Exit(0))), Grade):
-                return True
         with suppress(GradingError, NotImplementedError):
+            async with self._posed(setting, setting.box) as untouched:
+                if isinstance(await self._grade_or_error(self._left(untouched, Exit(0))), Grade):
+                    return True
             async with self._posed(setting, setting.box) as solved:
                 exit = await self.worker.benchmark.solve(self.order.task, solved)
                 return isinstance(await self._grade_or_error(self._left(solved, exit)), Grade)
