@@ -4,6 +4,7 @@ import gzip
 import html
 import io
 import json
+import re
 import sqlite3
 
 import pytest
@@ -106,6 +107,18 @@ def test_a_copy_under_agent_data_is_refused(tmp_path):
             table_config(tmp_path, rows, files={"agent/kb/all.jsonl": chat_lines(LONG)}),
             overrides=['agent.data=["kb"]'],
         )
+
+
+def test_a_large_corpus_does_not_hide_a_copy_and_what_was_not_searched_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("siftloop.api.exposure.MOST_DATA_BYTES", 20_000)
+    rows = [{"input": q, "expected": a} for q, a in LONG]
+    files = {f"agent/kb/{n}.md": "word " * 100 for n in range(41)} | {"agent/kb/a.png": b"\x89PNG" * 100}
+    config = table_config(tmp_path, rows, files=files | {"agent/kb/all.jsonl": chat_lines(LONG)})
+    with pytest.raises(InputError, match=r"agent\.data: kb/all\.jsonl pairs"):
+        siftloop.evaluate(config, overrides=['agent.data=["kb"]'])
+    (tmp_path / "agent/kb/all.jsonl").unlink()
+    [warning] = siftloop.evaluate(config, overrides=['agent.data=["kb"]']).warnings
+    assert re.match(r"agent\.data: kb/\d+\.md could not be searched in full", warning)
 
 
 def test_an_earlier_report_is_left_out(tmp_path):

@@ -1,6 +1,6 @@
 """Keeping the answers to held-out tasks out of what the agent and the improver get."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +11,12 @@ from siftloop.core.sandbox import Files
 from siftloop.core.tasks import Task
 from siftloop.tasks import leaks
 from siftloop.tasks.catalog import TaskSet
-from siftloop.tasks.file_text import MOST_BYTES, text_in
+from siftloop.tasks.file_text import MEDIA, MOST_BYTES, text_in
 from siftloop.tasks.split import split_tasks
+from siftloop.tasks.stored_tables import PARQUET, SPREADSHEETS
 
-_MOST_DATA_BYTES = 100_000_000
+MOST_DATA_BYTES = 100_000_000
+_TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".db", ".sqlite", *PARQUET, *SPREADSHEETS}
 _MOST_NAMED = 8
 _ALLOW = "If the agent is meant to have that, set tasks.allow_exposed_labels = true."
 
@@ -38,10 +40,8 @@ def without_answers(
     texts = {name: text_in(name, file.data) for name, file in files.items()} if finder else {}
     found = {name: tasks for name, text in texts.items() if (tasks := finder.tasks_in(text or ""))}
     unread = [name for name, text in texts.items() if text is None]
-    in_data = {name: finder.tasks_in(text_in(name, data) or "") for name, data in _data(agent) if finder}
-    if refused := leaks.to_leave_out(
-        {name: tasks for name, tasks in in_data.items() if tasks}, len(held_out)
-    ):
+    in_data, unsearched = _search_data(agent, finder) if finder else ({}, [])
+    if refused := leaks.to_leave_out(in_data, len(held_out)):
         raise InputError(
             f"agent.data: {_named(refused)} pairs the inputs of held-out tasks with their answers, so no "
             f"score would mean anything. Remove those rows from it, or move it out. {_ALLOW}"
@@ -62,6 +62,11 @@ def without_answers(
             f"Left out of the agent, as tables that cannot be checked for answers: {_named(unread)}. "
             "Install the `parquet` or `excel` extra, or list one that it needs under agent.data."
         )
+    if unsearched:
+        warnings.append(
+            f"agent.data: {_named(unsearched)} could not be searched in full for answers to held-out tasks. "
+            "If there are any, remove them."
+        )
     if not kept:
         raise InputError(f"The agent has no other file. {' '.join(warnings)}")
     exposed = leaks.given_away(found, found.keys() & kept.keys()) | leaks.given_away(in_data, in_data)
@@ -76,21 +81,32 @@ def _held_out(task_set: TaskSet, config: TasksConfig) -> list[Task]:
     return [task for task in everything if task.id in ids or not ids]
 
 
-def _data(agent: AgentConfig) -> Iterator[tuple[str, bytes]]:
-    """The smallest files first, as far as the limit allows."""
+def _search_data(agent: AgentConfig, finder: leaks.AnswerFinder) -> tuple[dict[str, set[str]], list[str]]:
+    """The tasks that each file gives away, and the files that are past the limit or cannot be read.
+
+    Tables come first, so that no corpus beside them uses up the limit, and then the smallest files.
+    """
     paths: dict[Path, str] = {}
     for name in agent.data:
         top = agent.data_path(name)
         paths |= {
             p: (Path(name) / p.relative_to(top)).as_posix() for p in (top, *top.rglob("*")) if p.is_file()
         }
-    room = _MOST_DATA_BYTES
-    for path in sorted(paths, key=lambda path: path.stat().st_size):
+    found, unsearched, room = {}, [], MOST_DATA_BYTES
+    for path in sorted(
+        paths, key=lambda p: (_TABLES.isdisjoint(map(str.lower, p.suffixes)), p.stat().st_size)
+    ):
         with suppress(OSError), path.open("rb") as file:
+            if file.peek().startswith(MEDIA):
+                continue
             data = file.read(min(room, MOST_BYTES))
-            yield paths[path], data
-            if (room := room - len(data)) <= 0:
-                return
+            room -= len(data)
+            text = text_in(paths[path], data) if data else ""
+            if text is None or file.read(1):
+                unsearched.append(paths[path])
+            if text and (tasks := finder.tasks_in(text)):
+                found[paths[path]] = tasks
+    return found, unsearched
 
 
 def _named(names: Sequence[str]) -> str:

@@ -35,7 +35,7 @@ _DAMAGED = (
     zipfile.BadZipFile,
     sqlite3.Error,
 )
-_MEDIA = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF", b"\x7fELF", b"%PDF", b"wOF", b"ID3", b"OggS")
+MEDIA = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF", b"\x7fELF", b"%PDF", b"wOF", b"ID3", b"OggS")
 
 
 def text_in(name: str, data: bytes, depth: int = 0) -> str | None:
@@ -54,7 +54,7 @@ def text_in(name: str, data: bytes, depth: int = 0) -> str | None:
     suffix = ".parquet" if data.startswith(b"PAR1") else PurePosixPath(name).suffix.lower()
     if suffix in (*PARQUET, *SPREADSHEETS):
         return _as_table(suffix, data)
-    if data.startswith(_MEDIA):
+    if data.startswith(MEDIA):
         return ""
     text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8", "replace")
     is_one_object = suffix == ".json" and text.lstrip().startswith("{")
