@@ -85,8 +85,30 @@ def test_a_grading_models_fault_is_not_the_agents(tmp_path):
     assert provider.requests[0]["response_format"]["type"] == "json_schema"
 
 
+def test_a_child_that_trips_the_grader_fails_that_task_in_the_search(tmp_path, monkeypatch):
+    monkeypatch.setattr("siftloop.engine.loop.FIRST_BACKOFF_S", 0)
+
+    def grader(body):
+        return Failure(400, "Blocked.", "content_filter") if "rude" in text_of(body) else '{"score": 1}'
+
+    with Provider(grader) as provider:
+        config = make_project(
+            tmp_path,
+            rows=2,
+            files={"agent/main.sh": "echo kind", "improve.sh": "echo 'sed s/^0/rude/' > main.sh"},
+            models={"grader": provider.model()},
+            tasks={"grader": "model", "rubric": "Kind?", "holdout": 0},
+            search={"strategy": "chain", "max_proposals": 1},
+        )
+        siftloop.run(config, tmp_path / "run")
+    search = RunFolder(tmp_path / "run").state().search
+    assert (len(search.tasks), [each.score for each in search.candidates]) == (2, [1, 0.5])
+
+
 @pytest.mark.parametrize(("word", "ending"), [("rude", "ungradable"), ("Question", "grader_failed")])
-def test_a_filtered_answer_is_told_from_a_filtered_task(tmp_path, word, ending):
+def test_a_filtered_answer_is_told_from_a_filtered_task(tmp_path, monkeypatch, word, ending):
+    monkeypatch.setattr("siftloop.engine.loop.FIRST_BACKOFF_S", 0)
+
     def grader(body):
         return Failure(400, "Blocked.", "content_filter") if word in text_of(body) else '{"score": 1}'
 

@@ -8,7 +8,7 @@ from functools import partial
 from siftloop.core import events as ev
 from siftloop.core.endings import POLICIES, Ending, Sequel, sequel
 from siftloop.core.executor import Executor, JobOutcome
-from siftloop.core.jobs import Job, Propose, Trial, Try
+from siftloop.core.jobs import Job, Propose, Scored, Trial, Try
 from siftloop.core.money import Wait, covers
 from siftloop.core.search import SearchState
 from siftloop.core.state import JobRecord, RunState
@@ -212,13 +212,13 @@ class Engine:
     def _record_end(self, outcome: JobOutcome, then: Sequel) -> None:
         account = self._accounts.pop(outcome.number)
         trace = self._journal.add_blob(outcome.trace) if self._journal and outcome.trace else None
-        result = outcome.result if then == "count" else None
+        result = Scored() if outcome.ending == Ending.UNGRADABLE else outcome.result
         end = ev.JobEnded(
             self.now(),
             outcome.number,
             outcome.ending,
             then,
-            result,
+            result if then == "count" else None,
             account.spent_usd,
             outcome.detail,
             trace,
