@@ -144,7 +144,8 @@ def _breadth(context: DecisionContext) -> int:
         return state.limits.workers
     merges = state.tallies["merge"].count
     clean = (merges - len(state.conflicts) + 1) / (merges + 1)
-    return min(max(int(clean * min(prices.expected_proposals, 1e6) / GENERATIONS), 1), state.limits.workers)
+    unhurried = int(clean * min(prices.expected_proposals, 1e6) / GENERATIONS)
+    return math.ceil(min(max(unhurried, prices.proposals_at_once, 1), state.limits.workers))
 
 
 def _has_room(context: DecisionContext, line: Line) -> bool:

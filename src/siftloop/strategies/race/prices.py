@@ -20,6 +20,8 @@ PATIENCE = 10
 """Where proposals are rationed, one is held to be worth at most so many of the dearest job."""
 GENERATIONS, TRIAL_ROUNDS = 50, 200
 """While time allows, jobs run side by side only so far that the run could pay for so many rounds of them."""
+TEST_ROUNDS = 6
+"""About so many trials in a row lie between one proposal's end and the next one's start."""
 PROPOSALS_PER_VOTE = 8
 """Votes are quick and may make the next job needless, so far fewer of them overlap."""
 
@@ -44,7 +46,6 @@ class Prices:
         self.of = {kind: state.price(kind) + wage * max(state.duration(kind), 1e-3) for kind in known}
         for kind, guess in _GUESSES.items():
             self.of.setdefault(kind, guess * self.of.get("trial", 1.0))
-        self._trial = self.of["trial"]
         dearest = max(self.of["propose"], self.of["judge"]) if usd else 0.0
         self.of["trial"] = max(self.of["trial"], dearest / MOST_TRIALS_PER_JOB)
         for judge in state.judges:  # a reply that is no vote is paid for too
@@ -55,6 +56,9 @@ class Prices:
         self.left = self.spent * min(by_money, by_time)
         """What the run can still buy, at its pace so far, before its money or its time is gone."""
         self.short_of_time = by_time < by_money
+        # While slots would stand idle, their time costs nothing that matters.
+        self._wage = wage if self.short_of_time or not usd else WAGE * usd / seconds
+        self._total = (usd + self._wage * seconds) * (1 + min(by_money, by_time))
 
     @property
     def proposal(self) -> float:
@@ -68,18 +72,35 @@ class Prices:
     @cached_property
     def trials_per_proposal(self) -> float:
         """How many trials a proposal is worth. Where few may be made, each is worth its share of all."""
-        state, total, most = self._state, self.spent + self.left, self._state.limits.max_proposals
+        state, total, most = self._state, self._total, self._state.limits.max_proposals
         if state.tallies["propose"].count:
-            price = self.of["propose"]
+            price = self._cost("propose")
         else:
             price = max(FIRST_SHARE * total, min(USUAL_PROPOSAL_USD, 4 * FIRST_SHARE * total))
-        return max(price, total / most - price if most else 0) / self._trial
+        return max(price, total / most - price if most else 0) / self._cost("trial")
 
     @property
     def allowance(self) -> float:
         """The trials on shown tasks that one child is worth."""
         trials = self.trials_per_proposal
         return min(DEAR_SHARE * max(trials - 1, 0), BASE_TRIALS + CHEAP_SHARE * trials, MOST_ALLOWANCE)
+
+    @property
+    def proposals_at_once(self) -> float:
+        """How many must run side by side if the money is to be spent in the time that is left."""
+        state = self._state
+        rounds = self._seconds_left / (
+            state.duration("propose") + TEST_ROUNDS * state.duration("trial") + 1e-9
+        )
+        usd = state.price("propose") + 2 * self.allowance * state.price("trial")
+        if math.isinf(rounds):
+            return 0.0
+        return (max(state.remaining_usd, 0) / usd if usd else math.inf) / max(
+            rounds - 0.5, 1
+        ) + state.tallies["propose"].running / max(rounds, 1)
+
+    def _cost(self, kind: Kind) -> float:
+        return self._state.price(kind) + self._wage * max(self._state.duration(kind), 1e-3)
 
     def room_for_children(self, trials: int, then: int = 1) -> bool:
         """One more can be proposed, it and those on their way can each have `trials`, and `then` are left."""

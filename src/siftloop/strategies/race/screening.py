@@ -30,21 +30,23 @@ def screen_child(context: DecisionContext, line: Line, child: Candidate) -> Deci
     if len(child.trials) >= FIRST_BATCH and _only_crashes(child) and not _only_crashes(base):
         return None if context.busy[child.id] else Ruling(child.id, "It crashed in every trial.")
     pair = Pair.of(context, child, base)
-    # A batch is no larger than what has passed, so that a broken child costs little.
-    has_room = context.busy[child.id] < max(FIRST_BATCH, 2 * len(child.trials))
+    # A batch is no larger than what has passed, so that a broken child costs little. That takes time.
+    has_room = bool(context.state.limits.max_minutes) or context.busy[child.id] < max(
+        FIRST_BATCH, 2 * len(child.trials)
+    )
     if not _is_hopeless(pair.seen) and (task := next(_untested(context, child, base), None)):
         return context.trial(child, task) if has_room else None
-    if _is_waiting(context, child, base):
-        return None
     if pair.seen.lost and not _is_hopeless(pair.seen) and (step := _confirm(context, pair, pair.seen)):
         return step
+    if _is_waiting(context, child, base) and audited_tasks(context)[0] not in child.runs:
+        return None
     if context.results.is_blind(child):
         return Ruling(child.id, "It has stopped reading the task: it has one answer or one request for all.")
-    if (pair.seen.expected_net >= 0 or pair.by_conditions > 0) and _is_due_for_audit(context, line, child):
-        if step := audit(context, child, line.pick):
-            return step
-        if _is_waiting(context, child, line.pick):
-            return None
+    is_hopeful = pair.seen.expected_net >= 0 or pair.by_conditions > 0
+    if is_hopeful and _is_due_for_audit(context, line, child) and (step := audit(context, child, line.pick)):
+        return step
+    if _is_waiting(context, child, base) or _is_waiting(context, child, line.pick):
+        return None
     return Ruling(child.id, label=_label(context, line, pair))
 
 
@@ -54,8 +56,6 @@ def audit(context: DecisionContext, runner: Candidate, pick: Candidate) -> Trial
         for each in (runner, pick):
             if task not in each.runs:
                 return context.trial(each, task)
-    if _is_waiting(context, runner, pick):
-        return None
     pair = Pair.of(context, runner, pick)
     return _confirm(context, pair, pair.unseen)
 
@@ -122,7 +122,8 @@ def _in_turn(tasks: list[str], symptoms: dict[str, str]) -> list[str]:
 
 def _confirm(context: DecisionContext, pair: Pair, found: Difference) -> Trial | None:
     """Run both again where they differ, unless the answer is clear or repeats are known to tell nothing."""
-    if found.is_clear and found.net > 0:
+    has_all = len(context.results.own(pair.one)) == len(pair.one.runs)
+    if not has_all or (found.is_clear and found.net > 0):
         return None
     results, repeats = context.results, context.results.repeats_tell
     # A loss that is like no other is the likeliest to be luck. Until luck is seen, one will do.
