@@ -1,6 +1,8 @@
+import ast
 import os
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -11,8 +13,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_every_public_name_is_there():
-    assert all(getattr(siftloop, name) for name in siftloop.__all__)
-    assert sorted(name for names in siftloop._HOMES.values() for name in names) == sorted(siftloop.__all__)
+    source = ast.parse(Path(siftloop.__file__).read_bytes())
+    for_type_checkers = next(node for node in source.body if isinstance(node, ast.If)).body
+    homes = {alias.name: node.module for node in for_type_checkers for alias in node.names}
+    assert sorted(homes) == sorted(siftloop.__all__)
+    assert all(getattr(siftloop, name) is getattr(import_module(home), name) for name, home in homes.items())
 
 
 async def test_an_own_strategy_finds_a_better_agent_even_inside_an_event_loop():

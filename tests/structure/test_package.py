@@ -26,7 +26,7 @@ def test_no_two_types_share_a_name():
         if not (name := path.relative_to(ROOT).as_posix()).startswith(OTHER_PROGRAMS):
             for node in ast.parse(path.read_bytes()).body:
                 if defined := type_defined_by(node):
-                    homes[defined].append(name)
+                    homes[defined.lstrip("_")].append(name)
     assert not [f"{name}: {files}" for name, files in homes.items() if len(files) > 1]
 
 

@@ -82,33 +82,33 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
         plan, free = start.plan, runtime.gateway.all_free
         limits = make_limits(runtime, len(runtime.task_set.tasks))
         tell("The configuration, the tasks and the sandbox are in order, and the agent starts.")
-        exam = _Checker(runtime, plan, runtime.sources.add(start.files), cap_usd)
+        checks = _ProjectCheck(runtime, plan, runtime.sources.add(start.files), cap_usd)
         if free or cap_usd:
             most = f"{cap_usd:.2f}" if cap_usd == round(cap_usd, 2) else f"{cap_usd:.4g}"
             cost = "Every call is free" if free else f"That costs at most ${most} (--spend)"
             tell(f"Next: each role's kind of call, and a few trials of the agent. {cost}.")
-        await exam.examine_tasks()
-        if (free or cap_usd) and not exam.problems:
-            await exam.try_models()
-            if not exam.problems and not rewrites_start(strategy):
-                await exam.try_start()
-        ahead = forecast(config, plan, limits, exam.engine.state, exam.scored) if exam.scored else None
-        exam.weigh(ahead)
-    score = fmean(trial.score for trial in exam.scored) if exam.scored else None
+        await checks.examine_tasks()
+        if (free or cap_usd) and not checks.problems:
+            await checks.try_models()
+            if not checks.problems and not rewrites_start(strategy):
+                await checks.try_start()
+        ahead = forecast(config, plan, limits, checks.engine.state, checks.scored) if checks.scored else None
+        checks.weigh(ahead)
+    score = fmean(trial.score for trial in checks.scored) if checks.scored else None
 
     def clean(texts: list[str]) -> list[str]:
         return [runtime.gateway.scrub_text(text) for text in dict.fromkeys(texts)]
 
     return Checkup(
-        ok=not exam.problems,
-        problems=clean(exam.problems),
+        ok=not checks.problems,
+        problems=clean(checks.problems),
         warnings=clean(runtime.warnings),
         search_tasks=len(plan.tasks),
         held_out_tasks=len(plan.held_out),
         budget_usd=limits.budget_usd,
         cap_usd=cap_usd,
-        spent_usd=exam.engine.spent_usd,
-        trials=len(exam.scored),
+        spent_usd=checks.engine.spent_usd,
+        trials=len(checks.scored),
         score=None if score is None else config.objective.orient(score),
         forecast=ahead,
     )
@@ -119,7 +119,7 @@ def _passes(score: float, reference: float | None) -> bool:
     return score == 1 if reference is None else score >= max(reference, 1)
 
 
-class _Checker:
+class _ProjectCheck:
     """An evaluation of the start, of the tasks' own solutions and of doing nothing, under the check's cap."""
 
     def __init__(self, runtime: Runtime, plan: Plan, commit: str, cap_usd: float) -> None:

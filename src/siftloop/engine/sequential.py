@@ -22,8 +22,7 @@ LITTLE_NOISE = 1 / 3
 """Where chance between repeats makes up no more of the differences, further repeats would add little."""
 REPEATS_TO_GIVE_UP = 4
 
-Test = Callable[[Pairs], tuple[float, float]]
-"""Gives an interval for the gain."""
+GainInterval = Callable[[Pairs], tuple[float, float]]
 
 
 class Match:
@@ -159,6 +158,6 @@ class Match:
         return Bets(sample.before, sample.after, self._bets_level, top, sample.sizes)
 
 
-def _both(pairs: Pairs, doubted: Pairs, test: Test) -> tuple[float, float]:
+def _both(pairs: Pairs, doubted: Pairs, test: GainInterval) -> tuple[float, float]:
     low, high = test(pairs)
     return low if doubted is pairs else min(low, test(doubted)[0]), high

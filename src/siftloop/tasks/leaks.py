@@ -25,7 +25,7 @@ MOST_EXAMPLES = 0.25
 Words = tuple[str, ...]
 
 
-class _Pair(NamedTuple):
+class _InputAndAnswer(NamedTuple):
     """One task, as it would stand in a file."""
 
     task: str
@@ -44,7 +44,7 @@ class AnswerFinder:
     def __init__(self, tasks: Sequence[Task]) -> None:
         inputs = {task.id: [*filter(None, map(_words, _parts(task)))] for task in tasks if task.expected}
         rarity = Counter(word for parts in inputs.values() for part in parts for word in set(part))
-        self._pairs: dict[Words, list[_Pair]] = {}
+        self._pairs: dict[Words, list[_InputAndAnswer]] = {}
         self._shapes: dict[str, set[tuple[int, int]]] = {}
         """By a probe's rarest word: where that stands in it, and its length."""
         for task in tasks:
@@ -59,7 +59,7 @@ class AnswerFinder:
                 start = max(0, min(anchor - _PROBE_WORDS // 2, len(part) - _PROBE_WORDS))
                 probe = part[start : start + _PROBE_WORDS]
                 others = tuple(word for other in parts if other is not part for word in other)
-                pair = _Pair(task.id, start, len(part) - start, others, answers, _is_short(part))
+                pair = _InputAndAnswer(task.id, start, len(part) - start, others, answers, _is_short(part))
                 self._pairs.setdefault(probe, []).append(pair)
                 self._shapes.setdefault(part[anchor], set()).add((anchor - start, len(probe)))
         self._answers = list(dict.fromkeys(pair.answers[0] for each in self._pairs.values() for pair in each))
@@ -69,7 +69,7 @@ class AnswerFinder:
 
     def tasks_in(self, text: str) -> set[str]:
         words = _words(text)
-        known, found, short = set(words), set[str](), list[tuple[_Pair, int]]()
+        known, found, short = set(words), set[str](), list[tuple[_InputAndAnswer, int]]()
         for pair, place in self._places(words) if not known.isdisjoint(self._shapes) else ():
             if pair.is_short:
                 short.append((pair, place))
@@ -81,7 +81,7 @@ class AnswerFinder:
                     found.add(pair.task)
         return found | self._in_columns(words, short)
 
-    def _places(self, words: Words) -> Iterator[tuple[_Pair, int]]:
+    def _places(self, words: Words) -> Iterator[tuple[_InputAndAnswer, int]]:
         seen = Counter[Words]()
         for index in [index for index, word in enumerate(words) if word in self._shapes]:
             for offset, length in self._shapes[words[index]]:
@@ -92,7 +92,7 @@ class AnswerFinder:
                     )
                     yield from ((pair, index - offset) for pair in pairs)
 
-    def _in_columns(self, words: Words, short: list[tuple[_Pair, int]]) -> set[str]:
+    def _in_columns(self, words: Words, short: list[tuple[_InputAndAnswer, int]]) -> set[str]:
         """A short input stands beside its answer by chance too. A table has many, at one distance."""
         right: dict[int, set[str]] = {}
         wrong: dict[int, set[str]] = {}

@@ -60,7 +60,7 @@ class _OpenAIRoute(Route):
         return base.with_statement(counted, reply)
 
 
-class _Generation(_OpenAIRoute):
+class _GeneratingRoute(_OpenAIRoute):
     client_tools = re.compile(
         r"(bash|text_editor|memory|computer)_\d+|(local_)?shell|apply_patch|tool_search|computer(_use\w*)?"
     )
@@ -151,7 +151,7 @@ class _ChatStream(Stream):
         return {**self.head, "object": "chat.completion", "choices": self.joined_parts()}
 
 
-class ChatCompletions(_Generation):
+class ChatCompletions(_GeneratingRoute):
     name = "chat/completions"
     path = re.compile(f"{_PREFIX}{name}/?")
     fields = (
@@ -215,7 +215,7 @@ class _ResponsesStream(Stream):
             self.finished = event.get("type") in ("response.completed", "response.incomplete")
 
 
-class Responses(_Generation):
+class Responses(_GeneratingRoute):
     name = "responses"
     path = re.compile(f"{_PREFIX}{name}/?")
     fields = _FIELDS | words(

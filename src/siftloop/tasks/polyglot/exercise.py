@@ -34,7 +34,7 @@ class _Declared(msgspec.Struct):
     example: list[str]
 
 
-class _Config(msgspec.Struct):
+class _ExerciseMeta(msgspec.Struct):
     files: _Declared
 
 
@@ -45,7 +45,7 @@ def read_task(language: str, folder: Path) -> Task:
     )
     try:
         config = (folder / ".meta/config.json").read_text(encoding="utf-8-sig")
-        declared = msgspec.json.decode(config, type=_Config).files
+        declared = msgspec.json.decode(config, type=_ExerciseMeta).files
         texts = [doc.read_text(encoding="utf-8-sig").strip() for doc in docs]
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise InputError(

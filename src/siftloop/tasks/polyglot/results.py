@@ -1,6 +1,6 @@
 """What a test run showed, and how much of it the improver is told.
 
-Every runner writes one line for each test to standard output: the run's secret, then a JSON `_Record`.
+Every runner writes one line for each test to standard output: the run's secret, then a JSON `_TestLine`.
 The code under test is not given the secret, so lines that it prints count for nothing.
 """
 
@@ -25,7 +25,7 @@ _LOG_CHARS = 3000
 _SHORTEST_TELLING_LINE = 16
 
 
-class _Record(msgspec.Struct):
+class _TestLine(msgspec.Struct):
     test: str
     failure: str | None = None
 
@@ -41,7 +41,7 @@ class PolyglotResults:
         passed, failed = set(), {}
         for line in exit.stdout.decode(errors="replace").split("\n"):
             with suppress(msgspec.DecodeError):
-                record = msgspec.json.decode(line.partition(secret)[2], type=_Record)
+                record = msgspec.json.decode(line.partition(secret)[2], type=_TestLine)
                 if record.failure is None:
                     passed.add(record.test)
                 else:
