@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +26,24 @@ def test_failures_are_shown_and_kept_but_held_out_ones_only_on_request(tmp_path,
     for flags, shown in (((), 4), (("--show-held-out",), 8)):
         assert len(re.findall(r"Answered +no idea\n +Expected +\d", command("eval", *flags).stdout)) == shown
     assert command("status", "kept").stdout.startswith("An evaluation, finished. Score 0.0000")
-    assert command("eval", "--out", "kept").returncode == command("resume", "kept").returncode == 2
+    again = command("eval", "--out", "kept")
+    assert again.returncode == command("resume", "kept").returncode == 2
+    assert "already holds an evaluation" in again.stderr and "siftloop resume" not in again.stderr
+
+
+def test_a_crash_does_not_quote_a_held_out_task(tmp_path):
+    crash = 'read -r task; [ "$task" = "${task#*3}" ] || exit 0; echo "Cannot parse $task" >&2; exit 1'
+    make_project(tmp_path, rows=8, files={"agent/main.sh": crash})
+    tasks = [task for task in siftloop.evaluate().tasks if task.note]
+    assert {task.note for task in tasks if task.held_out} == {"It crashed."}
+    assert all("Cannot parse" in task.note for task in tasks if not task.held_out)
+    asked = siftloop.evaluate(show_held_out=True).tasks
+    assert sum("Cannot parse" in (task.note or "") for task in asked) == len(tasks)
+
+
+def test_work_that_lies_in_files_is_not_called_no_answer(command):
+    printed = command("eval", Path(__file__).parents[2] / "examples/benchmark", "--show-held-out").stdout
+    assert "It left: " in printed and "Answered" not in printed
 
 
 def test_a_limit_takes_search_tasks_first(tmp_path, command):

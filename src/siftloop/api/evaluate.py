@@ -20,7 +20,7 @@ from siftloop.core.errors import InputError
 from siftloop.core.events import Halt, Halted, JobEnded, Ranked, Standings
 from siftloop.core.excerpt import shorten
 from siftloop.core.executor import JobOutcome
-from siftloop.core.failures import GradedTrial
+from siftloop.core.failures import GradedTrial, describe_ending
 from siftloop.core.jobs import REFERENCE, Job, Scored, Trial
 from siftloop.core.labels import label_scores
 from siftloop.core.objective import Objective
@@ -205,10 +205,17 @@ def _result(
     if not (state.objective.has_worst or any(state.item_scores(end.result) for _, end in counted)):
         by_job = {}
 
+    sealed = set(state.plan.held_out)
+
+    def describe(task: str, end: JobEnded) -> str:
+        """A crash's last line may quote the task, or be the agent's answer."""
+        is_sealed = task in sealed and end.sequel == "count"
+        return f"It {describe_ending(end.ending)}." if is_sealed else end.detail
+
     def score(task: str) -> TaskScore:
         if task not in ends:
             return TaskScore(task, None, left_out.get(task, not_run), held_out=task in held_out)
-        detail = next((end.detail for end in ends[task] if end.detail), None)
+        detail = next((describe(task, end) for end in ends[task] if end.detail), None)
         if not (own := [by_job[end.number] for end in ends[task] if end.number in by_job]):
             return TaskScore(task, None, detail, held_out=task in held_out)
         texts = failures.by_task.get(task, (0, {}))[1]

@@ -52,7 +52,9 @@ def execute(args: Namespace) -> int:
         score = "-" if task.score is None else f"{task.score:.4g}"
         say(f"{score:>6}  {task.id}  {task.error or task.note or ''}".rstrip())
         if task.answer is not None and (shown := shown + 1) <= MOST_FAILURES:
-            texts = {"Answered": task.answer or "nothing", "Expected": task.expected, "Grader": task.feedback}
+            # With no expected answer, the work may lie in files, and silence is then no fault.
+            answer = task.answer or (task.expected and "nothing")
+            texts = {"Answered": answer, "Expected": task.expected, "Grader": task.feedback}
             rows = {name: shorten(" ".join(text.split()), MOST_CHARS) for name, text in texts.items() if text}
             tell_rows({name: " ".join(text.split()) for name, text in rows.items()}, " " * 8)
     cost = money(result.spent_usd)

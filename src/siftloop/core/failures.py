@@ -99,9 +99,14 @@ def digest_failures(trials: Sequence[GradedTrial], full_score: float = 1.0) -> F
         if len(set(shapes.values())) > 1 and _are_few(shapes.values(), MOST_SHAPES):
             sizes = Counter(shapes.get(t.task) for t in trials)
             groups += _groups("shape", answered, lambda t: shapes[t.task], sizes)
-    groups += _groups("ending", failures, lambda t: _ENDINGS.get(t.ending, t.ending.replace("_", " ")))
+    groups += _groups("ending", failures, lambda t: describe_ending(t.ending))
     groups += _groups("error", failures, _error)
     return FailureDigest(len(trials), len(failures), tuple(groups))
+
+
+def describe_ending(ending: Ending) -> str:
+    """Of a failed trial, in words that hold nothing of its task."""
+    return _ENDINGS.get(ending, ending.replace("_", " "))
 
 
 def render_failures(digest: FailureDigest, most_groups: int = 6, most_examples: int = 3) -> str:

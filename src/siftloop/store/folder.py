@@ -74,7 +74,9 @@ class RunFolder:
             return
         if not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Name a new folder with --out.")
-        if self._has_events():
+        if first := self._first_event():
+            if isinstance(first, Began) and first.plan.kind != "search":
+                raise InputError(f"{self.path} already holds an evaluation. Name a new folder with --out.")
             raise InputError(
                 f"{self.path} already holds a run. Go on with `siftloop resume {self.path}`, "
                 "or name a new folder with --out."
@@ -135,11 +137,11 @@ class RunFolder:
         if not self._journal_path.is_file():
             raise InputError(f"{self.path} holds no run. Name the folder that `siftloop run` wrote.")
 
-    def _has_events(self) -> bool:
+    def _first_event(self) -> Event | None:
         if not self._journal_path.is_file() or not self._journal_path.stat().st_size:
-            return False
+            return None
         with self.reading() as journal:
-            return next(journal.events(), None) is not None
+            return next(journal.events(), None)
 
 
 def read_trace(journal: Journal, key: str) -> Trace:
