@@ -178,6 +178,7 @@ async def test_cheaper_takes_enough_ties_to_rule_out_a_loss_at_half_the_level():
     executor = Scripted(lambda job: 1.0, usd=lambda job: 0.5 if getattr(job, "candidate", "") == "c1" else 1)
     state = await run(executor, held_out=tuple(f"h{n}" for n in range(180)), objective="cost")
     assert (state.verdict.tasks, state.verdict.outcome) == (180, "inconclusive")
+    assert "saving is clear" in state.verdict.reason and "search.tolerance = 0.02" in state.verdict.reason
 
 
 async def test_tasks_after_one_that_the_money_did_not_finish_do_not_count():

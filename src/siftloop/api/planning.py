@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
@@ -24,6 +24,7 @@ from siftloop.core.labels import LABEL_METRICS
 from siftloop.core.power import FEWEST_TO_CONFIRM
 from siftloop.core.sandbox import Files
 from siftloop.core.state import RunState
+from siftloop.engine.looks import FIRST_LEVEL
 from siftloop.gateway.secrets import MASK
 from siftloop.store.archive import Archive
 from siftloop.tasks.split import split_tasks, tasks_digest, without_exposed
@@ -77,6 +78,9 @@ async def make_plan(runtime: Runtime) -> Plan:
             f"It takes {FEWEST_TO_CONFIRM} held-out tasks{unrelated} to confirm a gain, and there are "
             f"{count}. Add more."
         )
+    elif count and config.objective.kind == "cost":
+        sizes = None if split.sealed_items else [*Counter(split.groups.get(t, t) for t in held_out).values()]
+        runtime.warnings += _tolerance_warnings(config.objective.tolerance, count, sizes)
     return replace(
         evaluation_plan(runtime, search, held_out, split.groups),
         kind="search",
@@ -87,6 +91,20 @@ async def make_plan(runtime: Runtime) -> Plan:
         tasks_digest=tasks_digest(runtime.tasks[task] for task in {*search, *held_out}),
         data_digest=_data_digest(config),
     )
+
+
+def _tolerance_warnings(tolerance: float, units: int, sizes: list[int] | None) -> list[str]:
+    """Where a cheaper agent could not be confirmed even if it tied on every held-out task."""
+    from siftloop.stats.paired import mean_is_above  # It needs numpy, which `eval` does not.
+
+    if mean_is_above([0.0] * units, -tolerance, -1.0, FIRST_LEVEL / 2, sizes):
+        return []
+    related = f", in {units:,} related groups," if sizes and sum(sizes) > units else ""
+    return [
+        f"With scores from 0 to 1, {sum(sizes or [units]):,} held-out tasks{related} are too few to confirm "
+        f"that an agent as good as the start is within search.tolerance = {tolerance:g} of it. Add tasks, or "
+        "raise the tolerance."
+    ]
 
 
 def evaluation_plan(

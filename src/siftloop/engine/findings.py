@@ -12,7 +12,12 @@ MOST_LABELS_NAMED = 10
 
 
 def describe(
-    state: RunState, pairs: Pairs, doubted: Pairs, outcome: Outcome, interval: tuple[float, float]
+    state: RunState,
+    pairs: Pairs,
+    doubted: Pairs,
+    outcome: Outcome,
+    interval: tuple[float, float],
+    remarks: Iterable[str] = (),
 ) -> Verdict:
     """`doubted` also holds the pick's answers that could not be graded."""
     scores, labels, objective = pairs.scores, state.plan.labels, state.objective
@@ -43,7 +48,7 @@ def describe(
         after_usd_per_task=pairs.usd.mean(pairs.usd.after),
         level=state.looks[-1].level,
         total_error=state.total_error,
-        reason=" ".join(notes) or None,
+        reason=" ".join([*remarks, *notes]) or None,
         worse_labels=lost,
         metrics={
             name: {"before": before.get(name), "after": after.get(name)} for name in sorted(before | after)

@@ -121,14 +121,21 @@ class Match:
             pairs, doubted, lambda p: gain_interval(p.scores.gains, level, span, p.scores.sizes)
         )
         outcome: Outcome = "worse" if high < 0 else "better" if low > 0 else "inconclusive"
+        notes: list[str] = []
         if outcome != "worse" and objective.kind == "cost":
             scores = doubted.scores
             holds_up = low > 0 or mean_is_above(
                 scores.gains, -objective.tolerance, -span, level / 2, scores.sizes
             )
-            if holds_up and sign_flip_interval(pairs.usd.gains, level, sizes=pairs.usd.sizes)[1] < 0:
+            saves = sign_flip_interval(pairs.usd.gains, level, sizes=pairs.usd.sizes)[1] < 0
+            if saves and holds_up:
                 outcome = "cheaper"
-        return describe(self._state, pairs, doubted, outcome, (low, high))
+            elif saves:
+                notes.append(
+                    "The saving is clear, but these tasks do not rule out a loss of more than "
+                    f"search.tolerance = {objective.tolerance:g}."
+                )
+        return describe(self._state, pairs, doubted, outcome, (low, high), notes)
 
     def _by_bets(self, *, only_if_clear: bool) -> Verdict | None:
         pairs, doubted = self._pairs(0, self._finished)
