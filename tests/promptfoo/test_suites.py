@@ -94,3 +94,14 @@ def test_a_rubric_asks_the_grading_model_and_passing_can_be_the_score(tmp_path):
     with Provider(lambda body: json.dumps({"score": int("Sorry" in text_of(body))})) as provider:
         result = evaluate(tmp_path, tmp_path / "t.csv", {"grader": provider.model()}, metric="pass")
     assert [task.score for task in result.tasks] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"t.yaml": "- {vars: {q: a}, threshold: 5e-1, assert: [{type: contains, value: a}]}"},
+        {"t.csv": "q,__expected,__threshold\na,a,5E-01"},
+    ],
+)
+def test_a_threshold_may_have_an_exponent(tmp_path, files):
+    assert load(tmp_path, files).tasks[0].data["threshold"] == 0.5

@@ -44,7 +44,9 @@ _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:int", re.compile(r"[-+]?(0|[1-9]\d*)$"), list("-+0123456789")
 )
 _Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d*\.\d+|\d+\.)([eE][-+]?\d+)?$"), list("-+.0123456789")
+    "tag:yaml.org,2002:float",
+    re.compile(r"[-+]?(\d*\.\d+|\d+\.|\d+(?=[eE]))([eE][-+]?\d+)?$"),
+    list("-+.0123456789"),
 )
 
 
@@ -278,7 +280,7 @@ def _from_row(row: Row) -> Test:
 
 
 def _number(row: Row, cell: str) -> float:
-    if not re.fullmatch(r"[-+]?\d*[.,]?\d+", cell) or not math.isfinite(
+    if not re.fullmatch(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?", cell) or not math.isfinite(
         number := float(cell.replace(",", "."))
     ):
         raise row.error(f"the threshold {cell[:40]!r} is not a number. Write one like 0.5.")
