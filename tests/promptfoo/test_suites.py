@@ -105,3 +105,13 @@ def test_a_rubric_asks_the_grading_model_and_passing_can_be_the_score(tmp_path):
 )
 def test_a_threshold_may_have_an_exponent(tmp_path, files):
     assert load(tmp_path, files).tasks[0].data["threshold"] == 0.5
+
+
+@pytest.mark.parametrize("columns", [{}, {"input": ["User Question"]}])
+def test_a_header_that_the_prompt_spells_otherwise_is_named(tmp_path, columns):
+    files = {
+        "promptfooconfig.yaml": "prompts: ['Answer {{ user_question }} {{hint}}']\ntests: file://t.csv",
+        "t.csv": "User Question,__expected\na,b",
+    }
+    with pytest.raises(InputError, match=r"uses 'user_question'.*call it 'User Question'"):
+        load(tmp_path, files, columns=columns)

@@ -39,6 +39,7 @@ def read_tasks(
     suite: Suite, tests: list[Test], config: TasksConfig, folder: Path, related: RelatedRows
 ) -> list[Task]:
     columns, prompts = columns_for(tests, config.columns), suite.prompts()
+    _require_same_spelling(suite, variables_of(tests))
     template = (
         suite.template(prompts[0]) if prompts and "input" not in config.columns.model_fields_set else None
     )
@@ -64,6 +65,21 @@ def read_tasks(
             )
         )
     return tasks
+
+
+def _require_same_spelling(suite: Suite, names: Sequence[str]) -> None:
+    """A variable that no test has is left blank, so a header's capital would empty every prompt."""
+    try:
+        template = "".join(map(suite.template, suite.prompts()[:1]))
+    except InputError:  # The agent may not need the suite's prompt.
+        return
+    spellings = {column_key(name): name for name in names}
+    for used in re.findall(r"\{\{\s*(\w+)\s*\}\}", template):
+        if used not in names and (own := spellings.get(column_key(used))):
+            raise InputError(
+                f"{suite.path}: the prompt uses {used!r}, which would stay blank, since the tests call it "
+                f"{own!r}. Spell them alike."
+            )
 
 
 def _variables(row: Row, columns: Columns) -> tuple[str, bool]:
