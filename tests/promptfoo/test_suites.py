@@ -8,6 +8,7 @@ import siftloop
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import InputError
 from siftloop.tasks.catalog import load_tasks
+from siftloop.tasks.promptfoo.prompt_agent import read_prompt
 from tests.support.project import write
 from tests.support.provider import Provider, text_of
 
@@ -115,3 +116,24 @@ def test_a_header_that_the_prompt_spells_otherwise_is_named(tmp_path, columns):
     }
     with pytest.raises(InputError, match=r"uses 'user_question'.*call it 'User Question'"):
         load(tmp_path, files, columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("template", "filled"),
+    [
+        ("{{vip}} {{price}} {{absent}}.", "true 2 ."),
+        ("{{order.paid}} {{order.note}}{{absent.too}}{{order | dump}}", 'false {"paid":false,"note":null}'),
+        ("{{(raw | load).a}}", "1"),
+    ],
+)
+def test_the_agent_that_init_writes_sends_the_suites_own_prompt(tmp_path, template, filled):
+    variables = {"vip": True, "price": 2.0, "order": {"paid": False, "note": None}, "raw": '{"a": 1}'}
+    test = {"vars": variables, "options": {"prefix": "Hi. ", "suffix": " Bye."}}
+    config = json.dumps({"prompts": ["file://p.txt"], "tests": [test]})
+    files = {"promptfooconfig.json": config, "p.txt": template}
+    [posed], [given] = (
+        load(tmp_path, files).tasks,
+        load(tmp_path, files, columns={"input": [*variables]}).tasks,
+    )
+    sent = read_prompt(tmp_path / "p.txt", json.loads(given.instruction))
+    assert sent == posed.instruction == f"Hi. {filled} Bye."

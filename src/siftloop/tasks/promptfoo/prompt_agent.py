@@ -23,7 +23,14 @@ ANTHROPIC_MAX_TOKENS = 4096
 
 
 def shown(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    """As JavaScript writes it."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    return dumped(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def dumped(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def fill(template: Any, variables: dict[str, Any]) -> Any:
@@ -37,15 +44,21 @@ def fill(template: Any, variables: dict[str, Any]) -> Any:
         return PLAIN_VARIABLE.sub(lambda found: shown(variables.get(found[1], "")), template)
     import jinja2
 
-    environment = jinja2.Environment(undefined=jinja2.ChainableUndefined)
-    environment.filters["dump"] = lambda value: json.dumps(value, ensure_ascii=False)
+    environment = jinja2.Environment(
+        undefined=jinja2.ChainableUndefined,
+        finalize=lambda value: "" if isinstance(value, jinja2.Undefined) else shown(value),
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"dump": dumped, "load": json.loads}
     return environment.from_string(template).render(variables)
 
 
 def read_prompt(path: Path, variables: dict[str, Any]) -> Any:
     """Text, or a list of messages."""
     text = path.read_text(encoding="utf-8-sig").strip()
-    return fill(json.loads(text) if path.suffix == ".json" else text, variables)
+    if path.suffix == ".json":
+        return fill(json.loads(text), variables)
+    return f"{variables.get('__prefix', '')}{fill(text, variables)}{variables.get('__suffix', '')}"
 
 
 def ask(prompt: Any) -> str:

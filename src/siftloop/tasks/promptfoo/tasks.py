@@ -49,7 +49,7 @@ def read_tasks(
     tasks = []
     for test, row, keys, name in zip(tests, rows, related.keys(rows), _names(tests), strict=True):
         programs = [program_of(script) for script in code_in(test) if script.startswith(FILE)]
-        instruction, is_json = _prompt(template, test) if template else _variables(row, columns)
+        instruction, is_json = _prompt(template, test) if template else _variables(row, columns, test)
         equals = (as_shown(check.get("value")) for check in leaves(test) if check["type"] == "equals")
         tasks.append(
             Task(
@@ -82,16 +82,16 @@ def _require_same_spelling(suite: Suite, names: Sequence[str]) -> None:
             )
 
 
-def _variables(row: Row, columns: Columns) -> tuple[str, bool]:
+def _variables(row: Row, columns: Columns, test: Test) -> tuple[str, bool]:
     if not columns.input:
         raise InputError(
             f"{row.path} has no prompt, and its tests have no `vars`, so an agent would get nothing."
         )
     if isinstance(columns.input, str):
         return row.text(columns.input), row_tasks.input_is_json(row, columns)
-    return json.dumps(
-        {name: row.get(name) for name in columns.input if row.get(name) is not None}, ensure_ascii=False
-    ), True
+    given = {name: row.get(name) for name in columns.input if row.get(name) is not None}
+    given |= {f"__{key}": text for key in ("prefix", "suffix") if (text := test["options"].get(key))}
+    return json.dumps(given, ensure_ascii=False), True
 
 
 def _prompt(template: str, test: Test) -> tuple[str, bool]:
