@@ -31,6 +31,7 @@ def test_the_cap_holds_and_a_paid_check_approves_only_after_a_finished_trial(tmp
         result = command("check", "--spend", cap, "--json")
     assert result.returncode == (2 if cap == 0.0001 else 0) and provider.bill_usd <= cap
     assert bool(json.loads(result.stdout)["trials"]) == (cap == 0.0007)
+    assert ("A call could cost $" in str(json.loads(result.stdout)["problems"])) == (cap == 0.0001)
 
 
 @pytest.mark.parametrize(

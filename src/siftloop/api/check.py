@@ -165,9 +165,10 @@ class _ProjectCheck:
         elif ungraded := {j.task: e.detail for j, e in ends if isinstance(j, Trial) and e.sequel == "drop"}:
             self._found(list(ungraded), tried, "could not be graded", next(iter(ungraded.values())))
         elif not self.scored:
+            why = next((f"{end.detail} " for _, end in ends if end.ending in _NO_MONEY), "")
             self.problems.append(
                 f"${self.cap_usd:.4g} did not cover one trial, so it is not known whether the agent works or "
-                "what the budget buys. Raise --spend, and the budget if that is lower."
+                f"what the budget buys. {why}Raise --spend, and the budget if that is lower."
             )
         if self.scored:
             self._judge_start()
