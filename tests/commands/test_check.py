@@ -92,3 +92,17 @@ def test_run_makes_the_free_checks(tmp_path):
 def test_an_agent_that_crashes_on_most_tasks_still_starts(tmp_path):
     make_project(tmp_path, rows=16, files={"agent/main.sh": 'read -r q; [ "$q" = 15+1 ] && echo 16'})
     assert siftloop.evaluate().score == 1 / 16
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"uv.lock": ""}, "uv.lock lies above"),
+        ({"agent/poetry.lock": "", "agent/.gitignore": "*.lock"}, "poetry.lock is ignored by Git"),
+        ({"uv.lock": "", "agent/pylock.toml": "packages = []"}, None),
+    ],
+)
+def test_a_lock_that_is_not_read_is_named(tmp_path, files, words):
+    make_project(tmp_path, rows=2, files=files | {"agent/pyproject.toml": '[project]\nname = "mine"'})
+    said = [warning for warning in siftloop.evaluate().warnings if "locked" in warning]
+    assert [words in warning for warning in said] == [True] * bool(words)

@@ -26,6 +26,7 @@ from siftloop.core.state import RunState
 from siftloop.core.tasks import Task
 from siftloop.engine.ledger import JobAccount, Ledger
 from siftloop.engine.loop import Engine
+from siftloop.environments.locks import about_unread_lock
 from siftloop.gateway.server import Gateway
 from siftloop.jobs.improver import Improver
 from siftloop.jobs.program import cli_advice, start_advice
@@ -124,7 +125,7 @@ class Runtime:
                     "the models. Remove the key, or list the file in .gitignore."
                 )
         exposure = without_answers(files, agent_of(self.config), self.task_set, self.config.tasks, agent.path)
-        self.warnings += warnings + exposure.warnings
+        self.warnings += warnings + exposure.warnings + about_unread_lock(files, agent.path)
         self.exposed |= exposure.tasks
         return exposure.files
 

@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
@@ -70,12 +71,11 @@ class LockedPackages:
 
 def read_lock(source: Files, project: _Toml) -> LockedPackages | None:
     """What the project needs to run, without its extras and groups. `project` is its pyproject.toml."""
-    readers = {"uv.lock": _uv, "poetry.lock": _poetry, "pylock.toml": _pylock}
     first = ["poetry.lock"] if "dependencies" in project.get("tool", {}).get("poetry", {}) else []
-    if not (name := next((name for name in (*first, *readers) if name in source), None)):
+    if not (name := next((name for name in (*first, *_READERS) if name in source), None)):
         return None
     try:
-        pins = list(readers[name](tomllib.loads(source[name].data.decode("utf-8-sig")), project))
+        pins = list(_READERS[name](tomllib.loads(source[name].data.decode("utf-8-sig")), project))
         # The public index is reached through the user's own settings, which may name a mirror of it.
         named = repr(project.get("tool", {}))
         pins = [
@@ -87,6 +87,23 @@ def read_lock(source: Files, project: _Toml) -> LockedPackages | None:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise SetupError(f"Its {name} cannot be used: {cause}. Lock the project again.") from error
     return lock
+
+
+def about_unread_lock(source: Files, folder: Path) -> list[str]:
+    """A warning where the project is locked, but by a file that is not among the agent's own."""
+    if "pyproject.toml" not in source or source.keys() & _READERS:
+        return []
+    if name := next((name for name in _READERS if (folder / name).is_file()), None):
+        return [f"{name} is ignored by Git, so the agent's dependencies are not the locked ones. Commit it."]
+    for place in (folder, *folder.parents):
+        if (lock := place / "uv.lock").is_file():  # Only uv locks several projects at once.
+            return [
+                f"{lock} lies above the agent's folder, so its dependencies are not the locked ones. "
+                "In the agent's folder, run `uv export --no-dev --no-emit-project -o pylock.toml`."
+            ]
+        if (place / ".git").exists():
+            break
+    return []
 
 
 def _reached(start: Hashable, edges: Callable[[Any], _Edges]) -> dict[int, str]:
@@ -229,3 +246,6 @@ def _pylock(lock: _Toml, project: _Toml) -> Iterator[Pin]:
         yield Pin(
             package["name"], package.get("version", ""), marker, hashes, url, path, package.get("index", "")
         )
+
+
+_READERS = {"uv.lock": _uv, "poetry.lock": _poetry, "pylock.toml": _pylock}
