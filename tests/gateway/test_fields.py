@@ -1,5 +1,6 @@
 """Fields that the gateway has no rule for, and its rules beside the SDKs' request types."""
 
+import ast
 import typing
 from uuid import uuid4
 
@@ -8,10 +9,13 @@ from anthropic.types.beta import message_create_params
 from openai.types import embedding_create_params
 from openai.types.chat import completion_create_params
 from openai.types.responses import response_create_params
+from pydantic.alias_generators import to_camel
 from typing_extensions import get_type_hints, is_typeddict
 
 from siftloop.gateway.endpoint import LIMIT_FIELDS, TIER_FIELDS
 from siftloop.gateway.protocols import ROUTES
+from siftloop.gateway.protocols.gemini import GENERATE
+from tests.support import clients
 
 
 async def as_child(job, route="chat/completions", **fields):
@@ -103,3 +107,25 @@ def test_every_field_and_tool_of_the_sdks_has_been_judged(path, params, left_to_
     }
     assert fields | tools == set(left_to_the_start.split())
     assert not route.fields & route.refused
+
+
+@pytest.mark.heavy
+def test_every_field_and_tool_of_google_genai_has_been_judged():
+    """It is installed among the clients, which run only in a sandbox, so its types are read as text."""
+    assert clients.shown()
+    source = next(clients.HOME.glob("lib/python*/site-packages/google/genai/types.py")).read_text()
+    declared = {
+        node.name: {to_camel(each.target.id) for each in node.body if isinstance(each, ast.AnnAssign)}
+        for node in ast.parse(source).body
+        if isinstance(node, ast.ClassDef)
+    }
+    route = GENERATE
+    judged = route.fields | route.refused | route.settings | route.refused_settings | set(TIER_FIELDS)
+    never_sent = "httpOptions shouldReturnHttpResponse automaticFunctionCalling automaticContinuation"
+    left_to_the_start = (
+        "audioTimestamp audioTranscriptionConfig cacheControl generationOutputConfig modelArmorConfig"
+    )
+    assert declared["GenerateContentConfig"] - judged == {*never_sent.split(), *left_to_the_start.split()}
+    kinds = set(route.tools({"tools": [{key: {} for key in declared["Tool"]}]})) - {None}
+    assert {kind for kind in kinds if not route.hosted_tools.fullmatch(kind)} == {"computerUse"}
+    assert not route.fields & route.refused and not route.settings & route.refused_settings
