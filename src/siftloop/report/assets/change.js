@@ -43,7 +43,7 @@ function changeSection(run) {
       "div.columns.narrow-first",
       card(
         "Why",
-        `${count(steps.length - 1, "step")} from the start, in the improver's words`,
+        `${count(steps.length - 1, "step")} from the start, each in its author's words`,
         scroller("lineage", "Lineage", h("ol.steps", steps)),
       ),
       card(
