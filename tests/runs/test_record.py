@@ -1,14 +1,17 @@
 """What an improver is given, and what it may try, through the real sandbox, gateway and grader."""
 
+import asyncio
 import csv
 import json
+import re
 
 import pytest
 
 import siftloop
 from siftloop.core.jobs import Try
 from siftloop.store.folder import RunFolder
-from tests.support.project import adder, make_project
+from tests.support.chaos import assert_nothing_repeated, recorded_events, wait_until
+from tests.support.project import adder, cli, make_project, start_cli
 from tests.support.provider import Provider, Reply
 
 STRATEGY = """\
@@ -23,6 +26,19 @@ class Once:
             return None
         evidence = tuple(trial.job for trial in state.start.trials if trial.task in state.tasks[:4])
         return sl.Propose("c0", evidence, shows=(state.tasks[4],), {options})
+
+    def standings(self, state):
+        return sl.Standings("c0")
+"""
+BLIND = """\
+import siftloop as sl
+
+class Blind:
+    '''Shows no task.'''
+    def next(self, state):
+        if state.candidates[-1].state == "pending":
+            return sl.Prepare(state.candidates[-1].id)
+        return sl.Propose("c0") if state.can_propose else None
 
     def standings(self, state):
         return sl.Standings("c0")
@@ -53,6 +69,19 @@ def test_the_record_holds_every_candidate_and_the_trials_on_shown_tasks_only(tmp
         assert f"\n{task[1:]}+1" not in trace.stderr and f" {task[1:]}+1" not in trace.instruction
 
 
+@pytest.mark.parametrize("strategy", ["race", "once:Blind"])
+def test_a_child_that_does_not_start_gives_no_unshown_task_away(tmp_path, strategy):
+    script = """cat /evidence/attempts.md; echo 'read -r task; echo "Bad: $task" >&2; exit 1' > main.sh"""
+    files = {"improve.sh": script, "once.py": BLIND}
+    search = {"strategy": strategy, "max_proposals": 2, "workers": 1}
+    config = make_project(tmp_path, rows=8, files=files, search=search)
+    search = RunFolder(siftloop.run(config, out=tmp_path / "run").path).state().search
+    first, second = search.candidates[1:]
+    assert "Bad: " in first.reason and "It does not start." in second.rationale
+    told = {f"t{number}" for number in re.findall(r"Bad: (\d+)", second.rationale)}
+    assert told <= set(search.shown) and bool(told) == bool(search.shown)
+
+
 def test_the_brief_holds_each_failure_the_source_and_the_grading(tmp_path):
     state, _, trace = propose(tmp_path, "true")
     for task in state.plan.tasks[:4]:
@@ -73,6 +102,34 @@ def test_tries_are_paid_and_journalled_and_those_of_the_final_copy_are_the_child
     assert [(trial.score, trial.label) for trial in child.trials] == [(1, "try")] * 4
     assert sum(isinstance(record.job, Try) for record in state.jobs) == 4
     assert (provider.billed_calls, state.spent_usd) == (16, pytest.approx(provider.bill_usd))
+
+
+def test_a_run_that_is_killed_during_tries_buys_none_of_the_finished_ones_again(tmp_path):
+    run, held = tmp_path / "run", True
+
+    async def model(body):
+        while held and len(provider.requests) > 10:  # The start's eight trials, and two tries.
+            await asyncio.sleep(0.02)
+        return Reply(adder(body))
+
+    with Provider(model) as provider:
+        files = {"improve.sh": "echo 99 > skill.txt; siftloop-try", "once.py": STRATEGY.format(options="")}
+        search = {"strategy": "once:Once", "max_proposals": 1, "workers": 1}
+        process = start_cli("run", make_project(tmp_path, provider, files=files, search=search), "--out", run)
+        try:
+            wait_until(
+                lambda: len(provider.requests) > 10 and len(RunFolder(run).state().tries.get(8, ())) == 2
+            )
+        finally:
+            process.kill()
+            process.communicate()
+        held = False
+        assert cli("resume", run).returncode == 0
+    state = RunFolder(run).state()
+    assert_nothing_repeated(recorded_events(run))
+    assert sorted(trial.task for trial in state.search.by_id["c1"].trials) == sorted(state.plan.tasks[:4])
+    assert len(provider.requests) == 8 + 4 + 1 and not state.unfinished
+    assert sum(record.usd for record in state.jobs) <= provider.bill_usd + 1e-12 <= state.spent_usd + 2e-12
 
 
 def test_a_task_that_is_not_shown_is_refused_in_the_same_words_whether_or_not_it_exists(tmp_path):

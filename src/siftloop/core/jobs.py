@@ -9,6 +9,8 @@ Kind = Literal["propose", "merge", "prepare", "trial", "verdict", "judge", "stro
 """What a job is priced as."""
 REFERENCE, UNTOUCHED = "reference", "untouched"
 """In place of a candidate's commit: each task's own solution, and an agent that does nothing."""
+NO_START = "It does not start."
+"""Opens the reason of a candidate that failed its `Prepare` job."""
 
 
 class Record(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):

@@ -15,7 +15,7 @@ from statistics import fmean
 
 from siftloop.core.excerpt import shorten
 from siftloop.core.failures import GradedTrial
-from siftloop.core.jobs import Scored
+from siftloop.core.jobs import NO_START, Scored
 from siftloop.core.sandbox import File, Files
 from siftloop.core.search import Candidate, Measurement
 from siftloop.core.state import RunState
@@ -138,7 +138,9 @@ def describe_attempt(attempt: Candidate, parent: Candidate, state: RunState) -> 
     else:
         kinship = f"a change to {attempt.parent.id}, on another branch"
     if attempt.reason:
-        return f"{attempt.id} ({kinship}): rejected. {attempt.reason}"
+        # With no task shown, it crashed on an unshown one, which its error may quote.
+        is_withheld = not attempt.seen and attempt.reason.startswith(NO_START)
+        return f"{attempt.id} ({kinship}): rejected. {NO_START if is_withheld else attempt.reason}"
     before, after = scores_by_task(attempt.parent), scores_by_task(attempt)
     gains = {task: score - before[task] for task, score in after.items() if task in before}
     facts = []

@@ -88,12 +88,18 @@ class JobRunner:
                 return await run_comparison(job, first, second, self.proposer.goal, sessions)
 
     def _tasks_to_start_on(self, candidate: str) -> list[str]:
-        """Where its parent never crashed, a few crashes are enough to show that a child is broken."""
+        """Where its parent never crashed, a few crashes are enough to show that a child is broken.
+
+        A shown task comes first, since improvers are told of the crash on that one.
+        """
         parent = self.search.by_id[candidate].parent
         trials = parent.trials if parent else []
         if len(trials) < STEADY_TRIALS or any(trial.ending == Ending.CRASHED for trial in trials):
-            return self.search.tasks[:START_CHECK_TASKS]
-        return list(dict.fromkeys(trial.task for trial in trials))[:3]
+            tasks = self.search.tasks[:START_CHECK_TASKS]
+        else:
+            tasks = list(dict.fromkeys(trial.task for trial in trials))[:3]
+        shown = [task for task in tasks if task in self.search.shown] or list(self.search.shown)
+        return list(dict.fromkeys([*shown[:1], *tasks]))
 
     def _commit(self, candidate: str) -> str:
         commit = self.search.by_id[candidate].commit

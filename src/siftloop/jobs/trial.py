@@ -11,7 +11,7 @@ import msgspec
 
 from siftloop.core.endings import Ending
 from siftloop.core.errors import GraderFaultError, GradingError, SiftloopError, TooLargeError, describe_bug
-from siftloop.core.jobs import REFERENCE, UNTOUCHED, Checked, Scored
+from siftloop.core.jobs import NO_START, REFERENCE, UNTOUCHED, Checked, Scored
 from siftloop.core.sandbox import Box, BoxSpec, Exit
 from siftloop.core.tasks import Activity, Attempt, Grade, Message, Setting, Task
 from siftloop.environments.agent import AgentEnvironment
@@ -59,20 +59,23 @@ async def run_trial(order: TrialOrder, worker: Worker, sessions: JobSessions) ->
 async def check_start(
     commit: str, tasks: Sequence[Task], worker: Worker, sessions: JobSessions, ancestor: str | None = None
 ) -> Report:
-    """Free, in a dry session: an agent has started once it calls its model, finishes or keeps running."""
-    report, deadline = Report(), time.monotonic() + START_CHECKS_S
+    """Free, in a dry session: an agent has started once it calls its model, finishes or keeps running.
+
+    The problem names the crash on the first task alone, since an error may quote a task that is not shown.
+    """
+    report, deadline, cause = Report(), time.monotonic() + START_CHECKS_S, ""
     for tried, task in enumerate(tasks[:START_CHECK_TASKS], 1):
         order = TrialOrder(commit=commit, ancestor=ancestor, task=task, start_only=True)
         report = await sessions.send(order, worker)
+        if tried == 1 and report.ending == Ending.CRASHED:
+            cause = report.detail
         if report.ending not in (Ending.CRASHED, Ending.GRADER_FAILED):
             break
         if tried >= FEWEST_START_CHECKS and time.monotonic() > deadline:
             break
     if report.ending in (Ending.TIMED_OUT, Ending.GRADER_FAILED):
         report = Report(trace=report.trace)
-    report.result = Checked(
-        f"It does not start. {report.detail}" if report.ending == Ending.CRASHED else None
-    )
+    report.result = Checked(f"{NO_START} {cause}".strip() if report.ending == Ending.CRASHED else None)
     return report
 
 
