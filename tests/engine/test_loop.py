@@ -1,5 +1,6 @@
 """The engine, the fold and the verdict together, on an executor whose jobs end as a test says."""
 
+import asyncio
 import heapq
 import random
 
@@ -9,7 +10,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import OutOfMoneyError
 from siftloop.core.events import Began, Limits, Plan, Resumed, Standings
 from siftloop.core.executor import JobOutcome
-from siftloop.core.jobs import Child, Propose, Scored, Trial
+from siftloop.core.jobs import Child, Propose, Scored, Trial, Try
 from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
 from siftloop.engine.phases import search_and_confirm
@@ -368,3 +369,27 @@ async def test_the_first_interrupt_lets_jobs_finish_and_the_second_does_not(pres
     state = await run(Scripted(child_wins), each_turn=press)
     assert state.state == "interrupted"
     assert sum(job.end is not None for job in state.jobs) == ended
+
+
+async def test_a_try_that_starts_while_its_proposal_is_being_stopped_is_stopped_too():
+    class Late(Scripted):
+        async def collect(self):
+            engine.interrupt()
+            engine.interrupt()
+            return []
+
+        async def cancel(self):
+            await super().cancel()
+            if not asked:
+                asked.append(asyncio.ensure_future(engine.run_try(Try(0, "copy", "s0"))))
+                await asyncio.sleep(0)
+
+    limits = Limits(budget_usd=10, max_job_usd=10, workers=1)
+    state, executor, asked = (
+        RunState(Began(0, Plan(strategy="test", tasks=SEARCH), limits, "c")),
+        Late(None),
+        [],
+    )
+    engine = Engine(state, None, executor)
+    await engine.drive(OneChild().next)
+    assert (await asked[0]).attempts == 1 and not executor.queue

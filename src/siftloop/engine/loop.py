@@ -238,9 +238,9 @@ class Engine:
         await self._cancel_running("pause" if self.halt else "stop")
 
     async def _cancel_running(self, then: Sequel = "pause") -> None:
-        if self._accounts:
+        while running := list(self._accounts):  # A proposal may start a try while it is being stopped.
             await self._executor.cancel()
-            for number in list(self._accounts):
+            for number in running:
                 self._record_end(JobOutcome(number, Ending.LOST, detail="Stopped."), then)
 
     def _limit_usd(self) -> float:
