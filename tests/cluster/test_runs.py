@@ -10,6 +10,7 @@ import pytest
 import siftloop
 from siftloop.core.endings import Ending
 from siftloop.core.events import JobEnded, JobStarted
+from siftloop.store.folder import RunFolder
 from tests.support.chaos import assert_nothing_repeated, recorded_events, wait_until
 from tests.support.cluster import ON_RAY, ray_cluster, trial_results
 from tests.support.exercises import write_exercise
@@ -124,6 +125,25 @@ def test_a_node_gets_no_task_that_it_cannot_grade(cluster, tmp_path):
     result = json.loads(cli("eval", config, "--reference", "--json", *SET_RAY).stdout)
     assert {task["id"]: task["score"] for task in result["tasks"]} == {id: int(id[0]) for id, _ in tasks}
     assert any("cannot grade: It lacks a tool." in warning for warning in result["warnings"])
+
+
+def test_an_improver_on_a_node_gets_the_record_and_tries_of_shown_tasks_only(cluster, tmp_path):
+    script = """echo 99 > skill.txt; siftloop-try --all >&2 || exit 1
+    cut -d '"' -f4 /evidence/record/tasks.jsonl; echo
+    for n in $(seq 0 11); do siftloop-try t$n >/dev/null 2>&1 && echo t$n; done; true"""
+    with Provider(adder) as provider:
+        search = {"strategy": "race", "max_proposals": 1, "workers": 1}
+        config = make_project(tmp_path, provider, rows=12, files={"improve.sh": script}, search=search)
+        done = cli("run", config, "--out", tmp_path / "run", *SET_RAY)
+    assert done.returncode == 0, done.stderr
+    state = RunFolder(tmp_path / "run").state()
+    child, shown = state.search.by_id[state.pick], set(state.search.shown)
+    assert set() < shown < set(state.plan.tasks)
+    assert [set(names.split()) for names in child.rationale.split("\n\n")] == [shown, shown]
+    assert {trial.task: trial.score for trial in child.trials if trial.label == "try"} == dict.fromkeys(
+        shown, 1
+    )
+    assert state.spent_usd == pytest.approx(provider.bill_usd)
 
 
 def test_a_run_outlives_a_node_and_then_its_coordinator(cluster, tmp_path):
