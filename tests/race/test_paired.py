@@ -65,6 +65,19 @@ def test_related_tasks_are_shown_together_or_not_at_all():
     assert 0 < len(shown) < 60
 
 
+def test_a_dropped_task_leaves_the_unshown_tasks_unshown():
+    world, strategy = causes(mends=2), Race()
+
+    def decide(state):
+        state.groups = {"t0": "pair", "t59": "pair"}
+        if state.proposals and "t0" in state.tasks:
+            state.tasks.remove("t0")
+        return strategy.next(state)
+
+    shown = search(decide, world, budget_usd=3).search.shown
+    assert "t59" in shown and len(shown) <= 48
+
+
 def test_a_memoriser_loses():
     state, standings = race(causes(memorise_share=1), max_proposals=3)
     assert standings.pick == "c0"
@@ -131,6 +144,11 @@ def test_a_plateau_changes_the_approach_and_then_ends_the_search_with_its_reason
         REWRITE,
     }
     assert state.spent_usd < 3 and "gained nothing" in standings.conclusion
+
+
+def test_a_search_whose_children_never_work_ends_with_its_reason():
+    state, standings = race(causes(broken_share=1, search_tasks=12), budget_usd=20)
+    assert state.search.proposals == 25 and "in a row were rejected" in standings.conclusion
 
 
 def test_repeats_are_bought_only_while_they_change_something():

@@ -150,6 +150,8 @@ class SearchState:
         self.max_runs = plan.max_runs
         self.tasks = list(plan.tasks)
         """The search tasks. One whose grader keeps failing is taken out."""
+        self.planned_tasks = plan.tasks
+        """With those that were taken out."""
         self.groups = {task: plan.groups[task] for task in plan.tasks if task in plan.groups}
         """By task, for those that are related to another: a gain on one says little of unrelated tasks."""
         self.slices = {task: plan.slices[task] for task in plan.tasks if task in plan.slices}

@@ -4,7 +4,7 @@ import math
 
 from siftloop.core.events import Standings
 from siftloop.core.jobs import Merge, Trial
-from siftloop.core.search import Candidate
+from siftloop.core.search import MOST_BARREN_PROPOSALS, Candidate
 from siftloop.core.strategy import Decision, Ruling
 from siftloop.strategies.race import line as labels
 from siftloop.strategies.race.breeding import THEMES, Evidence, breed
@@ -58,6 +58,9 @@ def conclusion(context: DecisionContext, line: Line) -> str:
         return FLAWLESS.format(head.id)
     if line.stalls >= max(PATIENCE, state.proposals // 2):
         return f"{line.stalls} children in a row gained nothing, though the approach was changed."
+    if all(each.state == "rejected" for each in state.candidates[-MOST_BARREN_PROPOSALS:]):
+        reason = state.candidates[-1].reason
+        return f"{MOST_BARREN_PROPOSALS} children in a row were rejected. The last one: {reason}"
     if line.stalls >= BLIND_PATIENCE and not Evidence(context, head, (), 1).failures:
         return f"{head.id} passes every task that improvers may see. To find more, add tasks."
     return ""

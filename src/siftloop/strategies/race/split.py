@@ -11,9 +11,14 @@ class TaskSplit:
 
     def __init__(self, state: SearchState) -> None:
         members: dict[tuple[bool, str], list[str]] = {}
-        for task in state.tasks:
-            members.setdefault((task in state.groups, state.groups.get(task, task)), []).append(task)
-        groups = list(members.values()) if len(members) > 1 else [[task] for task in state.tasks]
+        kept = set(state.tasks)
+        # A group keeps its place when its first task is dropped, or all that it fell behind would be shown.
+        for task in state.planned_tasks:
+            group = members.setdefault((task in state.groups, state.groups.get(task, task)), [])
+            if task in kept:
+                group.append(task)
+        groups = [group for group in members.values() if group]
+        groups = groups if len(groups) > 1 else [[task] for task in state.tasks]
         self.order = [task for group in groups for task in group]
         self.place = {task: place for place, task in enumerate(self.order)}
         self.group_of = {task: group for group in groups for task in group}
