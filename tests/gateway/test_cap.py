@@ -5,6 +5,7 @@ import base64
 import io
 import json
 import random
+import sys
 
 import pytest
 from PIL import Image
@@ -254,6 +255,14 @@ async def test_an_image_is_reserved_for_by_its_size_and_a_pdf_by_its_pages(start
     )
     assert (await job.post("responses", input=user(part)))[0] == 200
     assert tokens < job.purse.reservations[0] * 1e6 < tokens + 500
+
+
+async def test_a_pdf_without_its_reader_stops_the_run_and_is_not_the_agents_fault(start, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pypdf", None)
+    job = await start(price={"input": 1, "output": 0})
+    await job.post("responses", input=user({"type": "input_file", "file_data": encoded("PDF", (60, 40))}))
+    ending, detail = job.session.fault.result()
+    assert ending == Ending.PROVIDER_REFUSED and "[pdf]" in detail and not job.provider.requests
 
 
 async def test_a_late_call_reserves_the_counted_tokens_and_the_bytes_of_what_is_new(start):

@@ -7,7 +7,8 @@ import re
 import warnings
 from functools import lru_cache
 
-from siftloop.core.errors import Refusal
+from siftloop.core.errors import InputError, Refusal
+from siftloop.core.extras import install_command
 
 IMAGE_TOKENS = 50_000
 """The dearest known: gpt-4o-mini counts an image 33 times over."""
@@ -65,7 +66,11 @@ def _pixels(encoded: str) -> int:
 
 @lru_cache(maxsize=4)  # A conversation sends its files again with every call.
 def _pages(encoded: str) -> int:
-    from pypdf import PdfReader
+    try:
+        from pypdf import PdfReader
+    except ImportError:
+        command = install_command("pdf")
+        raise InputError(f"Bounding the cost of a PDF needs the pdf extra. Run: {command}") from None
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     try:

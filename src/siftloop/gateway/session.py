@@ -10,7 +10,7 @@ import aiohttp
 
 from siftloop.core.config import Role
 from siftloop.core.endings import Ending
-from siftloop.core.errors import Refusal
+from siftloop.core.errors import InputError, Refusal
 from siftloop.core.money import Account
 from siftloop.core.sandbox import Downloads
 from siftloop.core.trace import Call
@@ -99,6 +99,8 @@ class Session(SessionState):
         except Refusal as refusal:
             self.refuse(route.label, refusal, name)
             raise
+        except InputError as error:  # No fault of the agent's.
+            raise self.end(Ending.PROVIDER_REFUSED, str(error)) from error
         if self.dry:
             raise self.end(Ending.OK, "reached its model")
         call = ModelCall(self, self.client, model, request, headers)
