@@ -5,11 +5,13 @@ from statistics import fmean
 
 import pytest
 
+from siftloop.core.endings import Ending
 from siftloop.core.jobs import Behaviour, Child, Merge, Propose, Scored, Trial
 from siftloop.core.objective import Condition, Objective
 from siftloop.simulation.causes import CauseWorld
 from siftloop.simulation.spec import load_world
 from siftloop.strategies.race.breeding import OTHER_APPROACH, REWRITE, SIMPLIFY
+from siftloop.strategies.race.results import PROBE
 from siftloop.strategies.race.strategy import Race
 from tests.support.searches import BentWorld, jobs_of, search
 
@@ -76,6 +78,37 @@ def test_a_dropped_task_leaves_the_unshown_tasks_unshown():
 
     shown = search(decide, world, budget_usd=3).search.shown
     assert "t59" in shown and len(shown) <= 48
+
+
+def test_a_search_ends_although_every_unshown_task_was_dropped():
+    strategy = Race()
+
+    def decide(state):
+        assert state.step < 3000
+        if state.proposals > 2:
+            state.tasks[:] = [task for task in state.tasks if task in state.shown]
+        return strategy.next(state)
+
+    state = search(
+        decide, causes(search_tasks=12, luck=0.5, start_score=0.9, trial_usd=1e-12), budget_usd=1.5
+    )
+    assert state.search.proposals > 3
+
+
+def test_a_pass_whose_repeat_cannot_be_graded_is_not_repeated_for_ever():
+    graded = set()
+
+    class Flaky(Scripted):
+        def perform(self, number, job):
+            assert number < 500
+            outcome = super().perform(number, job)
+            if isinstance(job, Trial) and job.task == "t1":
+                outcome.ending = Ending.GRADER_FAILED if graded else outcome.ending
+                graded.add(number)
+            return outcome
+
+    state, _ = race(Flaky(lambda candidate, task: task % 2), max_proposals=1)
+    assert "t1" not in state.search.tasks and state.search.proposals == 1
 
 
 def test_a_memoriser_loses():
@@ -178,6 +211,22 @@ def test_a_condition_comes_before_the_score():
 def test_where_passes_seldom_hold_the_belief_and_the_judge_take_over():
     state, _ = race(BentWorld(search_tasks=50, patch_usd=0.5, trial_usd=0.015), budget_usd=15)
     assert jobs_of(state, "judge")
+
+
+def test_a_child_that_is_under_test_when_the_belief_takes_over_can_still_be_picked():
+    world, strategy = Scripted(lambda candidate, task: candidate or task % 2), Race()
+
+    def decide(state):
+        if any(trial.candidate == "c1" and trial.task not in state.shown for trial in state.measurements):
+            world.result = lambda candidate, task: candidate
+            if len(state.start.trials) < 70:
+                task = min(state.tasks[1:40:2], key=state.start.runs.get)
+                return Trial("c0", task, label=PROBE)
+        return strategy.next(state)
+
+    state = search(decide, world, max_proposals=1, workers=1).search
+    assert (state.by_id["c1"].state, state.by_id["c1"].label) == ("admitted", "")
+    assert strategy.standings(state).pick == "c1"
 
 
 @pytest.mark.parametrize("world", ["noisy-causes", "dear-causes"])

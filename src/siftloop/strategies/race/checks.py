@@ -15,10 +15,10 @@ FLAWLESS_TRIALS = 30, 100
 """A candidate cannot be bettered once it has passed every task, in at least and at most so many trials."""
 
 
-def screen(context: DecisionContext) -> Decision | None:
+def screen(context: DecisionContext, pending: list[Candidate]) -> Decision | None:
     """Find broken children: for nothing if they do not start, and otherwise by their first crashes."""
-    for child in context.history.newcomers:
-        if child.state == "pending" and child.id not in context.busy:
+    for child in pending:
+        if child.id not in context.busy:
             return Ruling(child.id) if child.checked else Prepare(child.id)
     for name in context.history.crashes:
         child = context.state.by_id[name]

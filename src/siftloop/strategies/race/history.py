@@ -109,9 +109,15 @@ class History:
             for counted in (*self.crashes.pop(name, ()), trial):
                 self.streak = self.streak + 1 if counted.score >= 1 else 0
                 self._endings[counted.ending is Ending.CRASHED] += 1
-                if self._only_task or not state.has_seen(state.by_id[name], counted.task):
+                if self._decides(state, state.by_id[name], counted.task):
                     self._count(counted)
         self._measurements = max(self._measurements, end)
+
+    def _decides(self, state: SearchState, candidate: Candidate, task: str) -> bool:
+        """Tasks that it has seen count only if there is no other, as when all the rest were dropped."""
+        if self._only_task or not state.has_seen(candidate, task):
+            return True
+        return all(state.has_seen(candidate, each) for each in reversed(state.tasks))
 
     def _count(self, trial: Measurement) -> None:
         earlier = self.cells[trial.candidate].setdefault(trial.task, [])

@@ -105,7 +105,7 @@ def _probe(context: DecisionContext) -> Trial | None:
     if context.state.proposals or results.repeats > 2 * results.changes + 1 or context.busy[start.id] > 1:
         return None
     passes = (task for task, cell in results.own(start).items() if cell.score >= 1 and start.runs[task] == 1)
-    task = next(passes, None)
+    task = next((task for task in passes if task in context.split.place), None)
     return None if task is None or results.repeats >= MOST_PROBES else Trial(start.id, task, label=PROBE)
 
 

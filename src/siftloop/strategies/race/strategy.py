@@ -41,9 +41,10 @@ class Race:
             return None
         if context.is_paired:
             return paired.next_job(context, self._line)
+        screening = checks.screen(context, self._line.pending)
         if state.objective == "cost":
-            return checks.screen(context) or self._cost.next(context)
-        job = checks.screen(context) or _race(context, Acquisition(context, self._learner.belief(context)))
+            return screening or self._cost.next(context)
+        job = screening or _race(context, Acquisition(context, self._learner.belief(context)))
         return (
             None if isinstance(job, Trial) and not job.label and context.prices.is_crowded("trial") else job
         )
