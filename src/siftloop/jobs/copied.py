@@ -10,6 +10,10 @@ from siftloop.core.tasks import Task
 WORDS = 4
 """A task counts as copied where most of its own runs of so many words stand in a file."""
 MOST_TASK_CHARS = 2000
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+"""Thai, kana and Chinese characters. Each counts as a word, since no spaces part them."""
+_WORD = re.compile(rf"[^\W{_UNSPACED}]+|[{_UNSPACED}]")
+_ESCAPE = re.compile(r"\\(?:[nrt]|u([0-9a-fA-F]{4}))")
 
 
 def copied_tasks(tasks: Sequence[Task], child: Files, start: Files) -> tuple[str, ...]:
@@ -24,9 +28,13 @@ def copied_tasks(tasks: Sequence[Task], child: Files, start: Files) -> tuple[str
 
 def _phrases_in(files: Files, names: Sequence[str]) -> set[int]:
     texts = (files[name].data.decode(errors="replace") for name in names if name in files)
-    return {phrase for text in texts for phrase in _phrases(re.sub(r"\\[nrt]", " ", text))}
+    return {phrase for text in texts for phrase in _phrases(_unescaped(text))}
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else " ", text)
 
 
 def _phrases(text: str) -> set[int]:
-    words = re.findall(r"\w+", text.lower())
+    words = _WORD.findall(text.lower())
     return {hash(tuple(words[start : start + WORDS])) for start in range(len(words) - WORDS + 1)}
