@@ -53,7 +53,7 @@ def test_a_runaway_child_still_fails_at_a_cap(tmp_path):
     with Provider(priced) as provider:
         search = PLAIN | {"budget_usd": 100 * CALL_USD, "workers": 1}
         run = siftloop.run(
-            make_project(tmp_path, provider, rows=2, files=files, search=search), tmp_path / "r"
+            make_project(tmp_path, provider, rows=10, files=files, search=search), tmp_path / "r"
         )
     assert "over_job_cap" in endings(run)
     assert max(record.usd for record in RunFolder(run.path).state().jobs) <= 11.5 * CALL_USD

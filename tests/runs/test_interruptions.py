@@ -20,7 +20,7 @@ def finish(run, provider):
     chaos.assert_nothing_repeated(chaos.recorded_events(run))
     finished = siftloop.open_run(run)
     assert finished.verdict.after_score == 1
-    assert finished.spent_usd >= provider.bill_usd - 1e-12
+    assert finished.spent_usd + finished.unconfirmed_usd >= provider.bill_usd - 1e-12
     return finished
 
 

@@ -3,6 +3,8 @@
 
 import asyncio
 
+from threadpoolctl import threadpool_limits
+
 from siftloop.core.events import Began, Limits, Plan
 from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
@@ -38,7 +40,8 @@ def new_state(tasks, judges=("judge",), seed=0, budget_usd=15.0, workers=4, **li
 def search(decide, world=None, **options):
     world = world or BentWorld()
     state = new_state(world.tasks, **{"judges": world.judges} | options)
-    asyncio.run(Engine(state, None, SimulatedExecutor(world)).drive(decide))
+    with threadpool_limits(1, "blas"):  # As in a run. On a busy machine its threads would only spin.
+        asyncio.run(Engine(state, None, SimulatedExecutor(world)).drive(decide))
     return state
 
 
