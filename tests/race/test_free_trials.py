@@ -27,3 +27,18 @@ def test_free_trials_of_equal_candidates_come_to_an_end(paid):
 
     state = search(decide, PartlyFree(three_in_ten, seed=1), max_proposals=20, budget_usd=50)
     assert state.search.proposals == 20
+
+
+def test_free_repeats_of_a_lone_task_come_to_an_end_when_early_noise_gives_way_to_ties():
+    rng, race = random.Random(0), strategy_named("race")
+
+    def settling(job, outcome):
+        if isinstance(job, Trial):
+            outcome.result = Scored({job.task: 0.5 + (rng.random() / 5 if outcome.number < 14 else 0.1)})
+
+    def decide(state):
+        assert max(len(each.trials) for each in state.candidates) <= 100
+        return race.next(state)
+
+    world = BentWorld(settling, free=True, search_tasks=1, broken_share=0)
+    assert search(decide, world, max_proposals=4, budget_usd=0, judges=()).search.proposals == 4

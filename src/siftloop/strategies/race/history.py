@@ -13,6 +13,8 @@ from siftloop.stats.mixture import Floats
 
 BROKEN_DOUBT = 0.02
 MOST_CRASHES = 8
+MOST_RUNS = 100
+"""Of one candidate on one task. Free trials would otherwise never stop trying to part two equals."""
 LASTING_LUCK = 0.3
 """The share of a trial's noise that a rerun does not draw anew: how well the task suits the agent."""
 
@@ -92,7 +94,9 @@ class History:
 
     def repeat_worth(self, earlier_runs: Floats) -> Floats:
         """What one more run of a task is expected to tell, as a share of what the first told."""
-        return np.equal(earlier_runs, 0) * 1.0 if self.deterministic else self._worth(earlier_runs)
+        if self.deterministic:
+            return np.equal(earlier_runs, 0) * 1.0
+        return self._worth(earlier_runs) * (earlier_runs < MOST_RUNS)
 
     def _worth(self, runs: Runs) -> Runs:
         lasting = 0.0 if self._only_task else LASTING_LUCK
