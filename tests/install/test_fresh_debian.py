@@ -9,7 +9,7 @@ from tests.support.pages import ROOT
 pytestmark = pytest.mark.heavy
 
 # The whole suite has just run outside. These are the tests that depend most on what a machine has.
-SOME_TESTS = "tests/sandbox/test_contract.py tests/dependencies tests/docs/test_walkthroughs.py"
+SOME_TESTS = "tests/sandbox/test_contract.py tests/environments tests/docs/test_walkthroughs.py"
 
 
 def test_make_demo_and_make_test_set_themselves_up():
