@@ -16,6 +16,7 @@ from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.predictions import Predictions
 from siftloop.api.runtime import ConfigSource, Runtime, Watch, as_config, open_runtime
 from siftloop.core.config import Config, Role
+from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError
 from siftloop.core.events import Halt, Halted, JobEnded, Ranked, Standings
 from siftloop.core.excerpt import shorten
@@ -208,8 +209,9 @@ def _result(
     sealed = set(state.plan.held_out)
 
     def describe(task: str, end: JobEnded) -> str:
-        """A crash's last line may quote the task, or be the agent's answer."""
-        is_sealed = task in sealed and end.sequel == "count"
+        """A crash's last line may quote the task, or be the agent's answer. A limit's message is safe."""
+        is_limit = end.ending in (Ending.OVER_JOB_CAP, Ending.TIMED_OUT)
+        is_sealed = task in sealed and end.sequel == "count" and not is_limit
         return f"It {describe_ending(end.ending)}." if is_sealed else end.detail
 
     def score(task: str) -> TaskScore:
