@@ -76,7 +76,6 @@ class Tries:
         self._parent = state.search.by_id[job.parent]
         self._commits: dict[str, str] = {}
         self._slots = asyncio.Semaphore(state.limits.workers)
-        self._in_flight = 0
         self._started: dict[Try, asyncio.Future[JobRecord]] = {}
         for record in state.tries.get(number, ()):  # From before the proposal was started again.
             assert isinstance(record.job, Try)

@@ -56,6 +56,11 @@ class DecisionContext:
         """The tasks that decide. A lone task has to be both."""
         return self.split.order[len(self.shown) :] or self.split.order
 
+    @cached_property
+    def conflicted(self) -> set[str]:
+        """The donors that git could not merge."""
+        return {job.donor for job in self.state.conflicts}
+
     def is_contender(self, candidate: Candidate) -> bool:
         works = candidate.state == "admitted" and candidate.id not in self.history.crashes
         return works and not self.results.is_blind(candidate)

@@ -68,15 +68,14 @@ def conclusion(context: DecisionContext, line: Line) -> str:
 
 def _merge(context: DecisionContext, line: Line) -> Decision | None:
     """Git first. All waiting gains go into one candidate before that is tested."""
-    state = context.state
     merges = [each for each in line.pending if _is_merge(each)]
     for each in merges:
         if any(child.state != "rejected" for child in each.children):
             return Ruling(each.id, label=labels.MERGED)
     if context.merges or any(each.runs or context.busy[each.id] for each in merges):
         return None
-    target, refused = (merges or [line.head])[-1], {job.donor for job in state.conflicts}
-    donor = next((each for each in _unmerged(context, line) if each.id not in refused), None)
+    target = (merges or [line.head])[-1]
+    donor = next((each for each in _unmerged(context, line) if each.id not in context.conflicted), None)
     return Merge(target.id, donor.id) if donor and not target.descends_from(donor) else None
 
 
@@ -87,8 +86,7 @@ def _breed(context: DecisionContext, line: Line) -> Decision | None:
         return None
     if step := _full_marks(context, head) or _probe(context):
         return step
-    refused = {job.donor for job in state.conflicts}
-    donor = next((each for each in _unmerged(context, line) if each.id in refused), None)
+    donor = next((each for each in _unmerged(context, line) if each.id in context.conflicted), None)
     taken = {task for job in context.proposals for task in state.aimed_at(job)}
     approach = (line.stalls + len(context.proposals) * bool(line.stalls)) // STALLS_PER_APPROACH
     # The approaches come round in this order: as usual, another theme, another branch, simplify, rewrite.

@@ -15,8 +15,8 @@ from siftloop.strategies.race.pairs import Difference, Pair
 
 FEWEST_PASSES, PASSES_SHARE = 2, 0.25
 AIMED_SHARE = 0.25
-FEWEST_AUDITED, MOST_AUDITED, AUDITED_SHARE = 16, 200, 1.0
-"""An audit's unshown tasks. The share is of one child's trials."""
+FEWEST_AUDITED, MOST_AUDITED = 16, 200
+"""An audit's unshown tasks. Between these, it has as many as one child's trials."""
 AUDITS_SHARE = 0.25
 """What audits may take, as a share of all children's trials."""
 FIRST_BATCH = 4
@@ -62,7 +62,7 @@ def audit(context: DecisionContext, runner: Candidate, pick: Candidate) -> Trial
 
 def audited_tasks(context: DecisionContext) -> list[str]:
     """From the end of the order, where tasks stay unshown."""
-    count = min(max(AUDITED_SHARE * context.prices.allowance, FEWEST_AUDITED), MOST_AUDITED)
+    count = min(max(context.prices.allowance, FEWEST_AUDITED), MOST_AUDITED)
     return context.unshown[::-1][: int(count)]
 
 

@@ -117,7 +117,7 @@ def _race(context: DecisionContext, worth: Acquisition) -> StrategyJob | None:
 
 def _build_on(context: DecisionContext, worth: Acquisition, leader: Candidate) -> StrategyJob | None:
     state, donor = context.state, worth.donor(leader)
-    if donor and not any(job.donor == donor.id for job in state.conflicts):
+    if donor and donor.id not in context.conflicted:
         return Merge(leader.id, donor.id)
     if context.prices.is_crowded("propose"):
         return None
