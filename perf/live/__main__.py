@@ -1,4 +1,4 @@
-"""Live searches by siftloop and its rivals, scored on fresh tasks. See docs/live-benchmark.md."""
+"""Live searches by siftloop and its rivals, scored on fresh tasks. See docs/results.md."""
 
 import argparse
 import asyncio

@@ -42,7 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument(
         "--world",
         metavar="NAME_OR_FILE",
-        help="paper (default), hard, weak-judge, blind-judge or a TOML file",
+        help="paper (default), hard, weak-judge, blind-judge, causes, noisy-causes, dear-causes "
+        "or a TOML file",
     )
     source.add_argument("--matrix", type=Path, metavar="FILE.csv", help="replay recorded outcomes instead")
     add("--strategy", metavar="A[,B...]", help="default: race,sift in a world and race,uniform in a matrix")

@@ -21,7 +21,7 @@ TaskCount = Annotated[Count, Field(le=10_000)]
 
 
 class WorldSpec(Section):
-    """What every world has. The judge's errors are in logits. docs/strategies.md explains each key."""
+    """What every world has. The judge's errors are in logits. docs/simulator.md explains each key."""
 
     start_score: Annotated[float, Field(gt=0, lt=1)]
     broken_share: Proportion
