@@ -39,6 +39,7 @@ _MAY_CHANGE = (
         "search.budget_usd",
         "search.max_*",
         "search.workers",
+        "search.reuse",
         "search.executor",
         "search.address",
         "search.*.*",
@@ -144,6 +145,7 @@ def make_limits(runtime: Runtime, task_count: int) -> Limits:
         workers=search.workers,
         max_proposals=search.max_proposals,
         max_minutes=search.max_minutes,
+        reuse=search.reuse,
     )
 
 
@@ -160,7 +162,7 @@ def keep_job_cap(state: RunState, config: Config, limits: Limits) -> Limits:
     old, new = (each.max_job_usd if each.cap_is_fixed else math.inf for each in (state.limits, limits))
     ends = [each.end for each in state.jobs if isinstance(each.job, Trial) and each.end]
     was_reached = old < math.inf and any(end.ending == Ending.OVER_JOB_CAP for end in ends)
-    if new == old or not (was_reached or any(new < min(old, end.usd) for end in ends)):
+    if new == old or not (was_reached or any(new < min(old, end.nominal_usd) for end in ends)):
         return limits
     if config.search.max_job_usd:
         raise InputError(

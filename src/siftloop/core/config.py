@@ -46,6 +46,7 @@ class SearchConfig(Section):
     max_job_usd: Positive | None = None
     strategy: str = "race"
     judge: bool = True
+    reuse: bool = True
     workers: Count = 8
     max_proposals: Annotated[int, Field(ge=0)] | None = None
     max_minutes: Positive | None = None

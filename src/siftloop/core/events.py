@@ -23,6 +23,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     workers: int = 1
     max_proposals: int | None = None
     max_minutes: float | None = None
+    reuse: bool = False
+    """A model call that was made before, on the same repeat of the task, is answered from the record."""
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -145,6 +147,8 @@ class JobStarted(Record, frozen=True):
     at: float
     number: int
     job: Job
+    repeat: int | None = None
+    """Of a trial, from 0, at its first start. By default `RunState.next_repeat`."""
 
 
 class JobEnded(Record, frozen=True):

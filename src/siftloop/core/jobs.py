@@ -140,6 +140,10 @@ class Scored(Record, frozen=True):
     """The one that the agent gave, for a task that has one."""
     seconds: float | None = None
     """What the agent took, without its installation and its grading."""
+    draw: str = ""
+    """Equal for trials that got the very same replies. Empty without reuse, or where no model answered."""
+    replayed: float = 0.0
+    """The share of its replies that an earlier trial or try had already counted with."""
 
 
 class Voted(Record, frozen=True):

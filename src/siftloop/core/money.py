@@ -21,6 +21,8 @@ class Account(Protocol):
     """One job's access to the run's budget. Every `reserve` that returns is followed by one `settle`."""
 
     spent_usd: float
+    saved_usd: float
+    """What the calls that were answered from the record would have cost."""
     waits: set[Wait]
     queued: int
     """How many of its calls wait for money."""
@@ -35,6 +37,9 @@ class Account(Protocol):
 
     def settle(self, reserved_usd: float, actual_usd: float, unconfirmed_usd: float = 0.0) -> None:
         """Give back a reservation, and charge what the call cost, or hold apart what it may have cost."""
+
+    def save(self, usd: float) -> None:
+        """Count a call that is answered from the record. Raises `JobCapError` just where `reserve` would."""
 
 
 def covers(available_usd: float, usd: float) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from siftloop.core.bills import Bills
 from siftloop.core.endings import Ending
 from siftloop.core.events import Limits, Plan
 from siftloop.core.jobs import Behaviour, Job, Judge, Kind, Merge, Propose
@@ -34,6 +35,13 @@ class Measurement(NamedTuple):
     behaviour: Behaviour = Behaviour()
     metrics: Mapping[str, float] = {}
     """The grader's further measures, and `usd` and `seconds` where a condition names them."""
+    repeat: int = 0
+    """A candidate's first trial of a task is 0. Only trials of one task and repeat can share replies."""
+    billed_usd: float = 0.0
+    replayed: float = 0.0
+    """The share of its replies that an earlier trial or try had. At 1 the model's luck is nothing new."""
+    same_draw_as: int | None = None
+    """The job of the first measurement that got the very same replies, if that is another."""
 
 
 class Vote(NamedTuple):
@@ -182,11 +190,17 @@ class SearchState:
         self.lowest, self.highest = 0.0, 1.0
         """The range of scores: 0 to 1, widened by any score seen outside it."""
         self.step = 0
+        self.bills = Bills()
 
     def price(self, kind: Kind) -> float:
-        """The mean cost of such a job so far; 0 before the first has ended."""
+        """The mean bill for such a job so far; 0 before the first has ended."""
         tally = self.tallies[kind]
         return tally.usd / tally.count if tally.count else 0.0
+
+    def likely_bill(self, candidate: Candidate, task: str) -> float:
+        """For its next trial of the task, less what the record is likely to answer; 0 before any trial."""
+        priced = candidate if candidate.trials or not candidate.parent else candidate.parent
+        return self.bills.likely(candidate.number, task, candidate.runs.get(task, 0), priced.usd_per_trial)
 
     def duration(self, kind: Kind) -> float:
         tally = self.tallies[kind]

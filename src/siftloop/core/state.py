@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from siftloop.core import events as ev
+from siftloop.core.bills import Kinship
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.jobs import (
     Checked,
@@ -39,6 +40,8 @@ class JobRecord:
     attempts: int = 0
     usd: float = 0.0
     """Over all attempts."""
+    repeat: int = 0
+    kinship: Kinship | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +106,9 @@ class RunState:
         shown = [self.plan.labels[task] for task in self.plan.tasks] if self.plan.metric else []
         self._labels = self.plan.metric and RunningLabelScore(self.plan.metric, shown)
         self._failures: list[tuple[int, Candidate, int]] = []
+        self._repeats: dict[tuple[str, str, bool], int] = {}
+        """By candidate, task and side of the split, a bit for each repeat that is taken."""
+        self._first_with_draw: dict[str, int] = {}
         self._keep_verdict_money()
 
     def apply(self, event: ev.Event) -> None:
@@ -131,6 +137,16 @@ class RunState:
         if name not in self.search.by_id:
             raise InputError(f"This run has no candidate '{name}'. {suggest(name, self.search.by_id)}")
         return self.search.by_id[name]
+
+    def next_repeat(self, job: Job) -> int | None:
+        """The lowest that the candidate has not had on the task, so that nobody chooses among draws.
+
+        A trial that is started again keeps its own. A try is always 0, like a child's first trial.
+        """
+        if not isinstance(job, Trial):
+            return None
+        taken = self._repeats.get((job.candidate, job.task, job.held_out), 0)
+        return (~taken & taken + 1).bit_length() - 1
 
     def item_scores(self, result: Result | None, *, held_out: bool = False) -> dict[str, float]:
         """A trial's items on one side of the split, where higher is better. Empty if the agent failed."""
@@ -177,8 +193,11 @@ class RunState:
             self.jobs[event.number].started = event.at
             return
         job, search = event.job, self.search
-        self.jobs.append(JobRecord(event.number, job, event.at))
+        repeat = self.next_repeat(job) if event.repeat is None else event.repeat
+        self.jobs.append(record := JobRecord(event.number, job, event.at, repeat=repeat or 0))
         self.unfinished[event.number] = job
+        if isinstance(job, Trial):
+            self._take_repeat(job, record)
         if job.kind == "verdict":
             return
         search.step += 1
@@ -186,16 +205,22 @@ class RunState:
         if isinstance(job, Try):
             return
         search.running[event.number] = job
-        if isinstance(job, Trial):
-            runs = search.by_id[job.candidate].runs
-            runs[job.task] = runs.get(job.task, 0) + 1
-        elif isinstance(job, Propose):
+        if isinstance(job, Propose):
             search.proposals += 1
             search.by_id[job.parent].draws += 1
             named = (self.jobs[number].job for number in job.evidence if 0 <= number < len(self.jobs))
             for task in (*(each.task for each in named if isinstance(each, Trial)), *job.shows):
                 if task in self._search_tasks:
                     search.shown.setdefault(task, len(search.shown))
+
+    def _take_repeat(self, job: Trial, record: JobRecord) -> None:
+        key = job.candidate, job.task, job.held_out
+        self._repeats[key] = self._repeats.get(key, 0) | 1 << record.repeat
+        if not job.held_out:
+            candidate = self.search.by_id[job.candidate]
+            candidate.runs[job.task] = candidate.runs.get(job.task, 0) + 1
+            if self.limits.reuse:
+                record.kinship = self.search.bills.start(candidate.number, job.task, record.repeat)
 
     def _job_ended(self, event: ev.JobEnded) -> None:
         record = self.jobs[event.number]
@@ -209,6 +234,8 @@ class RunState:
             return
         record.end = event
         del self.unfinished[event.number]
+        if isinstance(job, Trial) and event.sequel == "stop":
+            self._repeats[job.candidate, job.task, job.held_out] &= ~(1 << record.repeat)
         if isinstance(job, Trial) and job.held_out:
             if event.sequel != "stop":
                 self.held_out.setdefault((job.candidate, job.task), []).append(record)
@@ -249,7 +276,9 @@ class RunState:
         search = self.search
         child = self._add_child(search.by_id[job.parent], result.commit, result.rationale)
         child.job, child.donor = number, search.by_id[job.donor] if job.donor else None
-        child.ancestry |= child.donor.ancestry if child.donor else 0
+        if child.donor:
+            child.ancestry |= child.donor.ancestry
+            search.bills.relate(child.number, child.donor.number)
         child.made_by = job
         child.size, child.copied, child.seen = result.size, result.copied, len(search.shown)
         if isinstance(job, Propose):
@@ -266,7 +295,7 @@ class RunState:
                 and isinstance(end.result, Scored)
             ):
                 record.job = Trial(child.id, tried.task, label=TRY)
-                child.runs[tried.task] = child.runs.get(tried.task, 0) + 1
+                self._take_repeat(record.job, record)
                 self._measure(record.job, end.result, end)
 
     def _add_child(self, parent: Candidate, commit: str | None, rationale: str) -> Candidate:
@@ -277,6 +306,7 @@ class RunState:
         search.candidates.append(child)
         search.by_id[child.id] = child
         parent.children.append(child)
+        search.bills.relate(number, parent.number)
         return child
 
     def _added(self, event: ev.Added) -> None:
@@ -302,7 +332,9 @@ class RunState:
         if self._labels:
             score = self._labels.score(candidate, self.answer(job.task, end))
         facts = (end.nominal_usd, end.ending, label, end.result.behaviour, self.metrics(end))
-        return Measurement(end.number, candidate, job.task, score, *facts)
+        first = self._first_with_draw.get(end.result.draw, end.number)
+        reuse = (record.repeat, end.usd, end.result.replayed, None if first == end.number else first)
+        return Measurement(end.number, candidate, job.task, score, *facts, *reuse)
 
     def _measure(self, job: Trial, result: Scored, end: ev.JobEnded) -> None:
         search, measurement = self.search, self.measurement(self.jobs[end.number])
@@ -316,6 +348,9 @@ class RunState:
             self._labels.count(job.candidate, result.label)
         elif score == search.lowest and not self.item_scores(result):
             self._failures.append((len(search.measurements), candidate, len(candidate.trials)))
+        if result.draw:
+            self._first_with_draw.setdefault(result.draw, end.number)
+        search.bills.end(self.jobs[end.number].kinship, job.task, end.nominal_usd, end.saved_usd)
         search.by_job[end.number] = measurement
         search.measurements.append(measurement)
         candidate.trials.append(measurement)

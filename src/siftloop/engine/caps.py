@@ -51,7 +51,8 @@ class JobCaps:
         if isinstance(job, Propose):
             usual = HEADROOM * self._dearest_proposal_usd if "propose" in self._priced else math.inf
             return max(limits.max_job_usd, min(usual, UNKNOWN_SHARE * limits.budget_usd))
-        running = (each.spent_usd for n, each in self._running.items() if self._is_start(state.jobs[n].job))
+        starts = (each for n, each in self._running.items() if self._is_start(state.jobs[n].job))
+        running = (each.spent_usd + each.saved_usd for each in starts)
         return max(limits.max_job_usd, HEADROOM * max([self._dearest_start_usd, *running]))
 
     def must_wait(self, number: int) -> bool:

@@ -83,7 +83,7 @@ class JobAccount:
     def __init__(
         self, ledger: Ledger, cap_usd: float | Callable[[], float], must_wait: Callable[[], bool] = bool
     ) -> None:
-        self.spent_usd = self.unconfirmed_usd = 0.0
+        self.spent_usd = self.saved_usd = self.unconfirmed_usd = 0.0
         self.waits: set[Wait] = set()
         self.queued = 0
         self._ledger = ledger
@@ -93,11 +93,7 @@ class JobAccount:
 
     async def reserve(self, usd: float) -> None:
         while True:
-            in_flight = sum(self._reservations)
-            cap_usd = self._cap_usd() if self.spent_usd or in_flight else math.inf
-            if usd and self.spent_usd >= cap_usd:
-                raise JobCapError(f"The job spent its cap of ${cap_usd:.4g} (search.max_job_usd).")
-            has_room = not usd or (self.spent_usd + in_flight < cap_usd and not self._must_wait())
+            has_room = not usd or (sum(self._reservations) < self._left_of_cap() and not self._must_wait())
             if has_room and self._ledger.try_reserve(usd):
                 self._reservations.append(usd)
                 return
@@ -112,3 +108,16 @@ class JobAccount:
         self.spent_usd += actual_usd
         self.unconfirmed_usd += unconfirmed_usd
         self._ledger.settle(reserved_usd, actual_usd, unconfirmed_usd)
+
+    def save(self, usd: float) -> None:
+        if usd:
+            self._left_of_cap()
+        self.saved_usd += usd
+
+    def _left_of_cap(self) -> float:
+        """Replayed calls count, or an agent could do more where another had gone before it."""
+        cost_usd = self.spent_usd + self.saved_usd
+        cap_usd = self._cap_usd() if cost_usd or self._reservations else math.inf
+        if cost_usd >= cap_usd:
+            raise JobCapError(f"The job spent its cap of ${cap_usd:.4g} (search.max_job_usd).")
+        return cap_usd - cost_usd

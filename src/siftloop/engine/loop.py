@@ -145,7 +145,8 @@ class Engine:
         return covers(search.remaining_usd, search.price(kind))
 
     def _start(self, number: int, job: Job, delay_s: float = 0.0) -> None:
-        self.record(ev.JobStarted(self.now(), number, job))
+        repeat = self.state.next_repeat(job) if number == len(self.state.jobs) else None
+        self.record(ev.JobStarted(self.now(), number, job, repeat))
         cap_usd, must_wait = partial(self._caps.cap_usd, job), partial(self._caps.must_wait, number)
         account = self._accounts[number] = JobAccount(self._ledger, cap_usd, must_wait)
         self._executor.submit(number, job, account, delay_s)
@@ -222,7 +223,8 @@ class Engine:
             account.spent_usd,
             outcome.detail,
             trace,
-            unconfirmed_usd=account.unconfirmed_usd,
+            account.saved_usd,
+            account.unconfirmed_usd,
         )
         self.record(end)
         self._caps.note(self.state.jobs[outcome.number].job, end)
