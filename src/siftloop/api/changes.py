@@ -1,6 +1,6 @@
 """What the user has edited since a run began, and a resume does not take up."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
@@ -8,6 +8,7 @@ from siftloop.api.planning import flat_settings
 from siftloop.api.runtime import Runtime, agent_of, as_config
 from siftloop.core.config_file import FILE_NAME, dump_config
 from siftloop.core.errors import InputError
+from siftloop.core.phrases import listed
 from siftloop.core.state import RunState
 from siftloop.store.archive import Archive
 
@@ -27,8 +28,8 @@ def ignored_edits(state: RunState, runtime: Runtime, archive: Archive) -> Iterat
             names = (name for name in files.keys() | start.keys() if files.get(name) != start.get(name))
             yield (
                 f"The agent at {agent_of(runtime.config).path} has changed since the run began "
-                f"({_some(names)}). The run goes on from its own copy. To enter the new version as a "
-                "candidate, use `siftloop add`."
+                f"({listed(sorted(names), MOST_NAMED)}). The run goes on from its own copy. To enter the "
+                "new version as a candidate, use `siftloop add`."
             )
     planned = {*state.plan.tasks, *state.plan.held_out}
     if (new := len(runtime.tasks) - (state.plan.tasks_read or len(planned))) > 0:
@@ -44,11 +45,7 @@ def ignored_edits(state: RunState, runtime: Runtime, archive: Archive) -> Iterat
             )
             if keys := [".".join(key) for key, value in on_file.items() if used.get(key) != value]:
                 yield (
-                    f"{file} was edited after the run began, and differs from it in {_some(keys)}. A resume "
-                    "takes its configuration from the run: give a change with --set."
+                    f"{file} was edited after the run began, and differs from it in "
+                    f"{listed(sorted(keys), MOST_NAMED)}. A resume takes its configuration from the run: "
+                    "give a change with --set."
                 )
-
-
-def _some(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    return ", ".join(ordered[:MOST_NAMED]) + (", ..." if len(ordered) > MOST_NAMED else "")

@@ -21,6 +21,7 @@ from siftloop.core.errors import InputError
 from siftloop.core.events import Limits, Plan
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import REFERENCE, UNTOUCHED, Job, Trial
+from siftloop.core.phrases import listed
 from siftloop.core.power import FEWEST_TO_CONFIRM
 from siftloop.core.search import Measurement
 from siftloop.core.strategy import rewrites_start
@@ -248,7 +249,5 @@ class _ProjectCheck:
 
     def _found(self, tasks: list[str], among: int, what: str, advice: str, share: float = 0.5) -> None:
         """A few such tasks only blunt a search. From `share` of them on, it is spoilt."""
-        names = sorted(tasks)
-        listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
-        findings = self.problems if len(names) >= share * among else self.runtime.warnings
-        findings.append(f"{len(names)} of {among} tasks tried {what} ({listed}). {advice}")
+        findings = self.problems if len(tasks) >= share * among else self.runtime.warnings
+        findings.append(f"{len(tasks)} of {among} tasks tried {what} ({listed(sorted(tasks), 10)}). {advice}")

@@ -25,6 +25,7 @@ from siftloop.core.failures import GradedTrial, describe_ending
 from siftloop.core.jobs import REFERENCE, Job, Scored, Trial
 from siftloop.core.labels import label_scores
 from siftloop.core.objective import Objective
+from siftloop.core.phrases import count
 from siftloop.core.search import START
 from siftloop.core.trace import Trace
 from siftloop.engine.evaluation import run_trials, trial_scores
@@ -145,7 +146,7 @@ async def _evaluate(
 
 def score_sentence(result: Evaluation) -> str:
     scored, total = sum(task.score is not None for task in result.tasks), len(result.tasks)
-    tasks = f"{total:,} task{'s' * (total != 1)}"
+    tasks = count(total, "task")
     if result.score is None:
         return f"No score: 0 of {tasks} could be scored."
     return f"Score {result.score:.4f} on {scored:,} of {tasks}."

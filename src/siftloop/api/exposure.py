@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from siftloop.core.config import AgentConfig, TasksConfig
 from siftloop.core.errors import InputError
+from siftloop.core.phrases import listed
 from siftloop.core.sandbox import Files
 from siftloop.core.tasks import Task
 from siftloop.tasks import leaks
@@ -17,7 +18,6 @@ from siftloop.tasks.stored_tables import PARQUET, SPREADSHEETS
 
 MOST_DATA_BYTES = 100_000_000
 _TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".db", ".sqlite", *PARQUET, *SPREADSHEETS}
-_MOST_NAMED = 8
 _ALLOW = "If the agent is meant to have that, set tasks.allow_exposed_labels = true."
 
 
@@ -110,5 +110,4 @@ def _search_data(agent: AgentConfig, finder: leaks.AnswerFinder) -> tuple[dict[s
 
 
 def _named(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return listed(names, 8)

@@ -15,6 +15,7 @@ from siftloop.api.guess_function import LIBRARIES, find_function, opened_in_plac
 from siftloop.core.clis import CLIS, CliName
 from siftloop.core.config import AgentConfig
 from siftloop.core.errors import InputError
+from siftloop.core.phrases import listed
 from siftloop.core.sandbox import File, Files
 from siftloop.store.source import is_source, read_source
 
@@ -65,7 +66,7 @@ def instructions_for(name: CliName, folder: Path) -> Guess:
     with suppress(InputError):
         files = list(read_source(AgentConfig(path=folder, cli=name))[0])
         files.sort(key=lambda file: (file.count("/"), file))
-        held = ", ".join(files[:4]) + (f" and {len(files) - 4} more" if len(files) > 4 else "")
+        held = listed(files, 4)
     return Guess({"path": ".", "cli": name}, f"{cli.title}, as installed, with your instructions: {held}.")
 
 
@@ -114,8 +115,8 @@ def _find_function(folder: Path) -> Guess | None:
 
 def _root_of(module: PurePosixPath, files: Files) -> PurePosixPath:
     """The folder to import it from, which should also hold the list of its dependencies."""
-    if listed := [up for up in module.parents if any(str(up / name) in files for name in _MANIFESTS)]:
-        return listed[0]
+    if roots := [up for up in module.parents if any(str(up / name) in files for name in _MANIFESTS)]:
+        return roots[0]
     above = next((up for up in module.parents if str(up / "__init__.py") not in files), module.parents[-1])
     return above.parent if above.name == "src" else above
 

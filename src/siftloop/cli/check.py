@@ -47,7 +47,8 @@ def execute(args: Namespace) -> int:
 
 
 def _facts(result: Checkup) -> dict[str, str]:
-    from siftloop.report.words import count, duration, money, roughly
+    from siftloop.core.phrases import count
+    from siftloop.report.words import duration, money, roughly
 
     rows = {"Tasks": f"{result.search_tasks:,} to search on, {result.held_out_tasks:,} held out"}
     if (ahead := result.forecast) and result.score is not None:

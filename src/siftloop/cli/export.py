@@ -25,8 +25,8 @@ def execute(args: Namespace) -> int:
     from siftloop.api.export import export_agent, export_branch, missing_data, remove_export
     from siftloop.cli.output import note, say, tell, warn
     from siftloop.core.errors import InputError
+    from siftloop.core.phrases import count, listed
     from siftloop.report.spreadsheet import export_trials
-    from siftloop.report.words import count
     from siftloop.store.folder import RunFolder
 
     run = RunFolder(args.run)
@@ -55,7 +55,7 @@ def execute(args: Namespace) -> int:
     if (args.folder or args.branch is not None) and (doubt := _doubt(state, candidate)):
         warn(doubt)
     if (args.folder or args.branch is not None) and (copied := state.search.by_id[candidate].copied):
-        examples = ", ".join(copied[:3]) + (", ..." if len(copied) > 3 else "")
+        examples = listed(copied, 3)
         note(
             f"The files of {candidate} hold the text of {count(len(copied), 'search task')} ({examples}). "
             "Make sure that you may ship it."

@@ -13,6 +13,7 @@ from siftloop.cli.output import plain
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.excerpt import headline
 from siftloop.core.jobs import Trial
+from siftloop.core.phrases import count
 from siftloop.core.search import TRY, Candidate
 from siftloop.core.state import JobRecord, RunState
 from siftloop.report.digest import Digests, failure_sections
@@ -25,7 +26,7 @@ from siftloop.report.trials import (
     trace_sections,
     trials_containing,
 )
-from siftloop.report.words import count, duration, money, origin, score_text
+from siftloop.report.words import duration, money, origin, score_text
 from siftloop.store.folder import RunFolder
 
 TrialRecords = list[tuple[Trial, JobRecord]]

@@ -8,11 +8,11 @@ from pathlib import Path
 from siftloop.api.status import Run, read_run
 from siftloop.cli.main import INTERRUPTED, PAUSED
 from siftloop.cli.output import say_json, tell
+from siftloop.core.phrases import count
 from siftloop.core.search import START
 from siftloop.report.judging import judge_sentences
 from siftloop.report.words import (
     SPENT_ON,
-    count,
     duration,
     evaluation_sentence,
     money,

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from siftloop.core.endings import Ending
+from siftloop.core.phrases import one_line
 from siftloop.core.trace import Trace
 
 Grouping = Literal["slice", "label", "shape", "ending", "error"]
@@ -89,7 +90,7 @@ def digest_failures(trials: Sequence[GradedTrial], full_score: float = 1.0) -> F
     """Give it the passed trials too: they show the labels, and how large each slice is."""
     failures = [trial for trial in trials if trial.score < full_score]
     groups = _groups("slice", failures, lambda t: t.slice, Counter(t.slice for t in trials))
-    expected = {t.task: _one_line(t.expected) for t in trials if t.expected is not None}
+    expected = {t.task: one_line(t.expected) for t in trials if t.expected is not None}
     answered = [t for t in failures if t.task in expected and t.ending == Ending.OK]
     if _are_few(expected.values(), MOST_LABELS):
         labels = set(expected.values())
@@ -155,7 +156,7 @@ def _are_few(texts: Iterable[str], most: int) -> bool:
 
 
 def _confusion(expected: str, answer: str, labels: set[str]) -> str:
-    answer = _one_line(answer)
+    answer = one_line(answer)
     if not answer:
         return "gave no answer"
     if answer not in labels:
@@ -188,8 +189,4 @@ def _error(trial: GradedTrial) -> str | None:
         # Only its kind, since a failed test's message is its task's own.
         named = _ERROR_NAME.search(trial.feedback)
         return f"the grader reports {named[0]}" if named else None
-    return _NUMBER.sub("N", _PATH.sub("PATH", _one_line(line[: 4 * ERROR_CHARS])))[:ERROR_CHARS]
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
+    return _NUMBER.sub("N", _PATH.sub("PATH", one_line(line[: 4 * ERROR_CHARS])))[:ERROR_CHARS]

@@ -15,10 +15,10 @@ from siftloop.core.failures import (
     render_failures,
 )
 from siftloop.core.jobs import Trial
+from siftloop.core.phrases import count, listed
 from siftloop.core.state import JobRecord, RunState
 from siftloop.core.trace import Trace
 from siftloop.report.trials import failed_trials, open_scores
-from siftloop.report.words import count
 from siftloop.store.journal import Journal
 
 TrialCache = dict[int, GradedTrial]
@@ -138,8 +138,7 @@ def failure_sections(failures: CandidateFailures) -> list[tuple[str, str]]:
         lines += [f"{heading}:"] * bool(groups) + [_mending_line(group) for group in groups[:10]]
         lines += [f"- {len(groups) - 10} more"] * (len(groups) > 10)
     if broken := failures.broken:
-        examples = ", ".join(broken[:5]) + (", ..." if len(broken) > 5 else "")
-        lines.append(f"It fails {count(len(broken), 'task')} that the start passed: {examples}")
+        lines.append(f"It fails {count(len(broken), 'task')} that the start passed: {listed(broken, 5)}")
     return [
         (f"Failures{where}", render_failures(failures.digest, most_groups=10)),
         (f"The start's failures{where}, and what became of them", "\n".join(lines)),

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from siftloop.core.phrases import count
 from siftloop.core.search import SearchState
-from siftloop.report.words import count
 
 if TYPE_CHECKING:
     from siftloop.stats.agreement import Agreement, Share

@@ -3,7 +3,8 @@
 import re
 
 from siftloop.api.compare import Comparison
-from siftloop.report.words import count, money, score_pair, verdict_details, verdict_rows, verdict_sentence
+from siftloop.core.phrases import count, one_line
+from siftloop.report.words import money, score_pair, verdict_details, verdict_rows, verdict_sentence
 
 NO_FIGURES = {
     "unchanged": "Unchanged: both sides have the same source and settings, so nothing was run.",
@@ -46,10 +47,10 @@ def comparison_markdown(result: Comparison, before: str, after: str) -> str:
 
 def _text(text: str) -> str:
     """Sentences may quote labels and errors, which must not become markup, links or mentions."""
-    escaped = re.sub(r"[\\`*_\[\]<>|~&$!]", r"\\\g<0>", " ".join(text.split()))
+    escaped = re.sub(r"[\\`*_\[\]<>|~&$!]", r"\\\g<0>", one_line(text))
     return re.sub(r"@|#|:(?=//)|www(?=\.)", "\\g<0>\u2060", escaped)
 
 
 def _code(text: str) -> str:
-    plain = " ".join(text.replace("`", "'").replace("\\", "/").split())
+    plain = one_line(text.replace("`", "'").replace("\\", "/"))
     return "`" + plain.replace("|", "\\|") + "`"

@@ -5,6 +5,7 @@ from typing import Any
 from siftloop.api.status import Run
 from siftloop.core.excerpt import headline
 from siftloop.core.jobs import Checked, Compare, Merge, Prepare, Propose, Try, Voted
+from siftloop.core.phrases import count
 from siftloop.core.search import Candidate
 from siftloop.core.state import JobRecord, Lead, RunState
 from siftloop.report import words
@@ -70,7 +71,7 @@ def sentence(run: Run, state: RunState) -> str:
         return words.verdict_sentence(run.verdict, run.best)
     if run.state == "running" and not state.searching:
         ended, total = held_out_progress(state)
-        trials = f"{ended:,} of {words.count(total, 'trial')}"
+        trials = f"{ended:,} of {count(total, 'trial')}"
         return f"Checking: the search is over, and {run.best} meets the start on held-out tasks ({trials})."
     return f"{run.state.capitalize()}: {run.best} leads so far; that is not confirmed."
 
@@ -78,7 +79,7 @@ def sentence(run: Run, state: RunState) -> str:
 def _unfinished(run: Run, state: RunState) -> list[str]:
     lines = [run.reason] if run.reason else []
     if run.kind != "search":
-        sealed = words.count(len(state.plan.held_out), "task")
+        sealed = count(len(state.plan.held_out), "task")
         hidden = f"This page lacks the {sealed} that a search would hold out. eval --show-held-out adds them."
         return [*lines, hidden] if state.plan.held_out else lines
     if run.state != "running":

@@ -5,9 +5,10 @@ from time import monotonic
 from typing import NamedTuple
 
 from siftloop.core.excerpt import headline
+from siftloop.core.phrases import count
 from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
-from siftloop.report.words import count, duration, score_text, spending
+from siftloop.report.words import duration, score_text, spending
 
 LEAST_DONE = 0.02
 """Before so much is done, a forecast would be noise."""

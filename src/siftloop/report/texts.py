@@ -13,12 +13,12 @@ import msgspec
 
 from siftloop.core.excerpt import shorten
 from siftloop.core.jobs import Voted
+from siftloop.core.phrases import count
 from siftloop.core.search import Candidate
 from siftloop.core.state import JobRecord, RunState
 from siftloop.core.trace import Trace
 from siftloop.report.digest import Digests
 from siftloop.report.trials import Sections, is_sealed, trace_sections
-from siftloop.report.words import count
 from siftloop.store.folder import RunFolder
 from siftloop.store.journal import Journal
 

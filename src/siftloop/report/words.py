@@ -1,6 +1,7 @@
 """The sentences that the terminal and the page share."""
 
 from siftloop.core.events import Verdict
+from siftloop.core.phrases import count, one_line
 from siftloop.core.search import Candidate
 from siftloop.core.state import RunState
 
@@ -27,10 +28,6 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def roughly(number: int) -> str:
@@ -116,7 +113,7 @@ def verdict_rows(verdict: Verdict) -> list[tuple[str, str, str]]:
         for name, own in list(verdict.metrics.items())[:MOST_ROWS]
     ]
     rows += [(f"Slice {name}", *score_pair(own["before"], own["after"])) for name, own in slices[:MOST_ROWS]]
-    return [(" ".join(name.split())[:80], before, after) for name, before, after in rows]
+    return [(one_line(name)[:80], before, after) for name, before, after in rows]
 
 
 def verdict_parts(verdict: Verdict) -> list[str]:
