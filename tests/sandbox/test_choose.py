@@ -56,8 +56,8 @@ from siftloop.sandbox.bubblewrap import Bubblewrap
 class Plain:
     kind, has_images = "plain", False
 
-    def __init__(self, config, door, hidden):
-        self.given = config, door, hidden
+    def __init__(self, config, handler, hidden):
+        self.given = config, handler, hidden
 
     @asynccontextmanager
     async def open(self, spec):
@@ -68,7 +68,7 @@ class Pooled(Plain):
     class Settings(Section):
         pool: str
 
-    def __init__(self, config, door, hidden, settings):
+    def __init__(self, config, handler, hidden, settings):
         self.kind = settings.pool
 """
 

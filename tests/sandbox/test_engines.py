@@ -1,18 +1,20 @@
 """Container engines as people have them, through a stand-in that answers as their documents and issues do."""
 
+import asyncio
 import json
 import sys
 from contextlib import closing
 
 import pytest
 
-from siftloop.core.sandbox import UnavailableError
+from siftloop.cli.main import main
+from siftloop.core.errors import UnavailableError
 from siftloop.core.tasks import Task
 from siftloop.sandbox.container_cli import ContainerCli
 from siftloop.sandbox.scratch import Scratch
 from siftloop.sandbox.shares import SharedCopies
 from siftloop.tasks.vetting import vet
-from tests.support.project import write
+from tests.support.project import make_project, write
 
 ENGINE = """#!/bin/sh
 cd "${0%/*}"; echo "$*" >> log
@@ -81,6 +83,13 @@ async def test_only_a_fault_of_its_image_leaves_a_task_out(engine, complaint, is
             await vetting
     else:
         assert complaint in (await vetting)["one"]
+
+
+async def test_a_pull_limit_is_an_outage_and_no_mistake_of_the_users(engine, tmp_path, capsys):
+    await engine({}, "toomanyrequests: You have reached your unauthenticated pull rate limit.")
+    config = make_project(tmp_path / "project", sandbox={"kind": "docker", "image": "some/image"})
+    assert await asyncio.to_thread(main, ["run", str(config), "--out", str(tmp_path / "run")]) == 3
+    assert "Try again later" in capsys.readouterr().err and not (tmp_path / "run").exists()
 
 
 async def test_off_linux_every_mount_comes_from_the_home_folder(tmp_path, monkeypatch):

@@ -52,7 +52,7 @@ def main(argv: list[str] | None = None) -> int:
     args = build_parser(argv[0] if argv else "").parse_args(argv or ["--help"])
 
     from siftloop.cli.output import complain, show_slow_steps
-    from siftloop.core.errors import SiftloopError, StorageError, describe_bug
+    from siftloop.core.errors import SiftloopError, StorageError, UnavailableError, describe_bug
     from siftloop.core.plugins import came_through_plug_in
 
     show_slow_steps()
@@ -64,7 +64,7 @@ def main(argv: list[str] | None = None) -> int:
         return PAUSED
     except SiftloopError as error:
         complain(str(error))
-        return BAD_INPUT
+        return PAUSED if isinstance(error, UnavailableError) else BAD_INPUT
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

@@ -21,6 +21,10 @@ class SandboxError(SiftloopError):
     """The sandbox itself failed. A command that merely fails inside one is a result, not this."""
 
 
+class UnavailableError(SandboxError):
+    """An image cannot be had for now, as at a registry's pull limit. The command exits with status 3."""
+
+
 class TooLargeError(SiftloopError):
     """What a sandboxed program left behind is past a stated limit."""
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
-from siftloop.core.errors import SandboxError
-
 if TYPE_CHECKING:  # This module also runs inside containers, on the standard library alone.
     from siftloop.core.config import SandboxConfig
 
@@ -23,10 +21,6 @@ Network = Literal["none", "gateway", "open"]
 
 ConnectionHandler = Callable[[socket.socket], Awaitable[None]]
 """Takes over a connection that a sandboxed program made to the gateway's address."""
-
-
-class UnavailableError(SandboxError):
-    """An image cannot be had for now, as at a registry's pull limit. No task is to blame."""
 
 
 class File(NamedTuple):
@@ -66,8 +60,6 @@ class BoxSpec:
     """Here and in `exec`, `$PATH` in a PATH stands for the one that it replaces."""
     cpus: float | None = None
     memory_mb: int | None = None
-    door: ConnectionHandler | None = None
-    """Takes this box's connections in place of the gateway, which the box then cannot reach."""
     keeps_services: bool = False
     """What a command leaves running goes on until the box closes, and later commands can connect to it.
 

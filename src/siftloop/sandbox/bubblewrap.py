@@ -93,26 +93,24 @@ class Bubblewrap(BaseSandbox):
 
     @asynccontextmanager
     async def open(self, spec: BoxSpec) -> AsyncIterator["BubblewrapBox"]:
-        with closing(Listener(spec.door)) if spec.door else nullcontext(self.listener) as listener:
-            box = BubblewrapBox(self, spec, listener)
-            try:
-                with host_errors():
-                    await box.furnish()
-                yield box
-            finally:
-                with host_errors():
-                    await (process.finish(box.remove()) if spec.keeps_services else box.remove())
+        box = BubblewrapBox(self, spec)
+        try:
+            with host_errors():
+                await box.furnish()
+            yield box
+        finally:
+            with host_errors():
+                await (process.finish(box.remove()) if spec.keeps_services else box.remove())
 
 
 class BubblewrapBox(HostFolders):
-    def __init__(self, sandbox: Bubblewrap, spec: BoxSpec, listener: Listener) -> None:
+    def __init__(self, sandbox: Bubblewrap, spec: BoxSpec) -> None:
         super().__init__(spec, spec.workdir or WORKSPACE)
         self._sandbox = sandbox
         self._memory_mb = spec.memory_mb or sandbox.config.memory_mb
         self._binds = sandbox.view.binds()
         self._turn = asyncio.Lock()
-        self.gateway = f"127.0.0.1:{listener.port}"
-        self._listener = listener
+        self.gateway = f"127.0.0.1:{sandbox.listener.port}"
         self._root = sandbox.scratch.new_path()
         self._folders: list[str] = []
         self._uppers: dict[str, str] = {}
@@ -129,7 +127,7 @@ class BubblewrapBox(HostFolders):
         os.mkdir(self._root)
         if self._spec.keeps_services:
             self._services = AsyncExitStack()
-            self._network = await self._sandbox.slots.new_network(self._listener, self._services)
+            self._network = await self._sandbox.slots.new_network(self._services)
             self._network.listener.handler = None
         mounts = {mount.target.rstrip("/"): mount for mount in self._spec.mounts}
         wanted = {place.rstrip("/") for place in (self.workdir, "/tmp", HOME, OUT, *self._spec.writable)}
@@ -230,7 +228,7 @@ class BubblewrapBox(HostFolders):
                     *self._layout(),
                 ]
                 launch = held.enter_context(closing(BubblewrapRun(launcher, options + variables, may_last)))
-                usual = self._listener.handler if network == "gateway" else None
+                usual = sandbox.handler if network == "gateway" else None
                 with (
                     listener.diverted(network if callable(network) else usual) if listener else nullcontext()
                 ):
@@ -261,12 +259,10 @@ class BubblewrapBox(HostFolders):
     async def _slot(self, network: Network | ConnectionHandler, held: AsyncExitStack) -> Slot:
         if network == "open":
             self._is_open = True
-            self._listener.listen()
+            self._sandbox.listener.listen()
         if self._services:
             return self._sandbox.slots.slot_in(None if self._is_open else self._network, held)
-        return await held.enter_async_context(
-            self._sandbox.slots.lend(network not in ("none", "open"), self._listener)
-        )
+        return await held.enter_async_context(self._sandbox.slots.lend(network not in ("none", "open")))
 
     def _layout(self) -> list[str]:
         """The options that lay the box out, once every mount point in a writable folder is a real one."""

@@ -10,18 +10,8 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from siftloop.core.errors import InputError, SandboxError, TooLargeError
-from siftloop.core.sandbox import (
-    OUT,
-    BoxSpec,
-    ConnectionHandler,
-    Exit,
-    File,
-    Files,
-    Mount,
-    Network,
-    UnavailableError,
-)
+from siftloop.core.errors import InputError, SandboxError, TooLargeError, UnavailableError
+from siftloop.core.sandbox import OUT, BoxSpec, ConnectionHandler, Exit, File, Files, Mount, Network
 from siftloop.sandbox import files as disk
 from siftloop.sandbox import portable, services
 from siftloop.sandbox.base import BaseSandbox, without_mounts
@@ -249,7 +239,7 @@ class ContainerBox:
                     await self._switch_network()
             user = user or ("0" if self._written else self._image.user)
             port = None if network == "none" and not lasts else self._port  # Or a service could take it.
-            usual = None if network == "none" else self._spec.door or self._sandbox.handler
+            usual = None if network == "none" else self._sandbox.handler
             self._tunnels.handler = network if callable(network) else usual
             call = self._call("exec", stdin, list(argv), layer(self._env, env), user, self.workdir, port)
             ended = asyncio.ensure_future(call)

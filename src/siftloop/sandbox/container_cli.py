@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from siftloop.core.cache import built_once, digest
-from siftloop.core.errors import InputError, SandboxError
-from siftloop.core.sandbox import UnavailableError
+from siftloop.core.errors import InputError, SandboxError, UnavailableError
 from siftloop.sandbox import portable
 from siftloop.sandbox.process import complaint, in_thread, run
 from siftloop.sandbox.toolchain import PYTHON

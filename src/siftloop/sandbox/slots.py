@@ -54,25 +54,21 @@ class Slots:
         self._groups.give_up()
 
     @asynccontextmanager
-    async def lend(self, has_network: bool, host: Listener) -> AsyncIterator[Slot]:
-        """Lend one. Its network has the gateway at the port and with the handler of `host`."""
-        if has_network and host is not self._listener:
-            async with AsyncExitStack() as owner:
-                yield await self._new_slot(host, owner)
-            return
-        idle = self._idle[has_network]
-        slot = idle.pop() if idle else await self._new_slot(host if has_network else None, self._closing)
+    async def lend(self, has_network: bool) -> AsyncIterator[Slot]:
+        if idle := self._idle[has_network]:
+            slot = idle.pop()
+        else:
+            slot = self.slot_in(await self.new_network(self._closing) if has_network else None, self._closing)
         try:
             yield slot
         finally:
             idle.append(slot)
 
-    async def _new_slot(self, host: Listener | None, owner: AsyncExitStack) -> Slot:
-        return self.slot_in(await self.new_network(host, owner) if host else None, owner)
-
-    async def new_network(self, host: Listener, owner: AsyncExitStack) -> PrivateNetwork:
-        options, bound = await owner.enter_context(closing(Namespaces())).network(self._bwrap, host.port)
-        (listener := owner.enter_context(closing(Listener(host.handler, bound)))).listen()
+    async def new_network(self, owner: AsyncExitStack) -> PrivateNetwork:
+        """It has the gateway at the same port as the host does."""
+        namespaces = owner.enter_context(closing(Namespaces()))
+        options, bound = await namespaces.network(self._bwrap, self._listener.port)
+        (listener := owner.enter_context(closing(Listener(self._listener.handler, bound)))).listen()
         return PrivateNetwork(options, listener)
 
     def slot_in(self, network: PrivateNetwork | None, owner: AsyncExitStack) -> Slot:

@@ -26,7 +26,7 @@ class Unconfined(BaseSandbox):
 
     @asynccontextmanager
     async def open(self, spec: BoxSpec) -> AsyncIterator["UnconfinedBox"]:
-        with closing(Listener(spec.door or self.handler)) as listener:
+        with closing(Listener(self.handler)) as listener:
             listener.listen()
             box = UnconfinedBox(self, spec, listener)
             try:

@@ -4,8 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
 
-from siftloop.core.errors import GradingError, SandboxError, TooLargeError
-from siftloop.core.sandbox import UnavailableError
+from siftloop.core.errors import GradingError, SandboxError, TooLargeError, UnavailableError
 from siftloop.core.tasks import Task
 
 _MOST_NAMED = 100
