@@ -100,14 +100,15 @@ def test_a_target_is_stopped_at_its_time_limit(tmp_path):
     assert result.score == 0 and "limit of 0.2 s" in result.note
 
 
-def test_validate_tells_when_the_labels_are_also_public(tmp_path, capsys):
+@pytest.mark.parametrize(("name", "mark"), [("train.csv", ","), ("train.csv", ";"), ("raw/train.tsv", "\t")])
+def test_validate_tells_when_the_labels_are_also_public(tmp_path, capsys, name, mark):
     tables = {
-        "data/public/train.csv": "id,x,label\n0,5,a\n1,6,b\n",
+        f"data/public/{name}": "id,x,label\n0,5,a\n1,6,b\n".replace(",", mark),
         "data/private/y.csv": "id,label\n0,a\n1,b\n",
     }
     write(make_task(tmp_path), tables)
     assert sia(tmp_path, "validate", "riddles") == 0
-    assert "train.csv repeats the private labels" in capsys.readouterr().out
+    assert f"{name} repeats the private labels" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,15 +51,18 @@ def find_samples(private: Path, named: Collection[str]) -> Samples | None:
 
 def public_copy(public: Path, private: Path) -> str | None:
     """The name of a public table that holds every row of a private one."""
-    for secret in filter(None, map(_table, sorted(private.glob("*.csv")))):
-        for path in sorted(public.glob("*.csv")):
-            wanted = {tuple(str(row.get(key)) for key in secret[0]) for row in secret}
-            with suppress(OSError, *_UNREADABLE), path.open(newline="", encoding="utf-8-sig") as file:
-                rows = csv.DictReader(file)
-                if secret[0].keys() <= set(rows.fieldnames or ()):
-                    wanted.difference_update(tuple(str(row[key]) for key in secret[0]) for row in rows)
-            if not wanted:
-                return path.name
+    shown = sorted(path for path in public.rglob("*") if path.suffix.lower() in _TABLES)
+    for secret in filter(None, map(_table, sorted(private.glob("*.[ct]sv")))):
+        columns = list(secret[0])
+        wanted = {tuple(str(row.get(key)) for key in columns) for row in secret}
+        for path in shown:
+            with (
+                suppress(OSError, KeyError, *_UNREADABLE),
+                path.open(newline="", encoding="utf-8-sig") as file,
+            ):
+                rows = csv.DictReader(chain([header := file.readline()], file), delimiter=_delimiter(header))
+                if not wanted.difference(tuple(str(row[key]) for key in columns) for row in rows):
+                    return path.relative_to(public).as_posix()
     return None
 
 
