@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 import siftloop
+from siftloop.cli.main import main
 from siftloop.core.config import TasksConfig
+from siftloop.core.config_file import load_config
 from siftloop.core.errors import InputError
 from siftloop.tasks.catalog import load_tasks
 from siftloop.tasks.promptfoo.prompt_agent import read_prompt
@@ -137,3 +139,41 @@ def test_the_agent_that_init_writes_sends_the_suites_own_prompt(tmp_path, templa
     )
     sent = read_prompt(tmp_path / "p.txt", json.loads(given.instruction))
     assert sent == posed.instruction == f"Hi. {filled} Bye."
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        {"type": "equals", "value": "{{ gold | trim }}"},
+        {"type": "python", "value": "output == context['vars']['gold']"},
+        {"type": "javascript", "value": "file://check.js"},
+    ],
+)
+def test_a_variable_that_may_be_the_answer_goes_to_the_agent_only_if_it_is_named(tmp_path, check):
+    files = {
+        "t.json": json.dumps(
+            {"defaultTest": {"assert": [check]}, "tests": [{"vars": {"q": "a", "gold": "b"}}]}
+        ),
+        "check.js": "module.exports = (output, { vars }) => output === vars.gold",
+    }
+    with pytest.raises(InputError, match="reads the variable 'gold'"):
+        load(tmp_path, files)
+    assert load(tmp_path, files, columns={"input": "q"}).tasks[0].instruction == "a"
+
+
+def test_init_gives_the_agent_no_answer_as_a_variable_or_as_a_file(tmp_path):
+    config = """
+prompts: ["Answer {{ q }}"]
+providers: [openai:gpt-4o-mini]
+defaultTest: { assert: [{ type: contains-any, value: file://labels.yaml }] }
+tests:
+  - vars: { q: one, gold: file://1.txt }
+    assert: [{ type: equals, value: "{{gold}}" }, { type: is-json, value: file://schema.json }]
+  - { vars: { q: file://q.txt }, assert: [{ type: equals, value: file://2.txt }] }
+"""
+    files = {"promptfooconfig.yaml": config, "labels.yaml": "[a, b]", "schema.json": "{}"}
+    write(tmp_path, files | {"1.txt": "a", "2.txt": "b", "q.txt": "two"})
+    assert main(["init", str(tmp_path)]) == 0
+    loaded = load_tasks(load_config(tmp_path / "siftloop.toml").tasks, tmp_path)
+    assert [json.loads(task.instruction) for task in loaded.tasks] == [{"q": "one"}, {"q": "two"}]
+    assert [path.name for path in loaded.paths] == ["1.txt", "2.txt", "promptfooconfig.yaml"]

@@ -10,9 +10,9 @@ from siftloop.core.errors import InputError
 from siftloop.core.files import read_file
 from siftloop.core.sandbox import File, Files
 from siftloop.tasks import promptfoo
-from siftloop.tasks.promptfoo.suite import FILE, Suite
+from siftloop.tasks.promptfoo.suite import FILE, Suite, names_in
 from siftloop.tasks.promptfoo.tasks import variables_of
-from siftloop.tasks.rows import decoded
+from siftloop.tasks.rows import column_key, decoded
 
 RUNNER = "prompt_agent.py"
 _SCRIPT = re.compile(r"(?:file://|python:)(.*\.py(?::\w+)?)|(exec:.*)")
@@ -64,7 +64,11 @@ def _guess(suite: Suite) -> SuiteGuess | None:
         source = code.read_text(errors="replace")
     sentence = f"the suite's first prompt, {name}, sent to {provider if script else 'the model'}."
     sentence += f" Wrote {' and '.join(files)}."
-    tasks = {"path": suite.path.name, "columns": {"input": variables}}
+    # Any other variable may be the answer, and the search would soon put that into the prompt.
+    used = names_in(template) | set(re.findall(r"""["'](\w+)["']""", source if script else ""))
+    if not (inputs := [name for name in variables if column_key(name) in map(column_key, used)]):
+        return None
+    tasks = {"path": suite.path.name, "columns": {"input": inputs}}
     return SuiteGuess(
         Guess(table, sentence, source), Guess(tasks, f"{suite.path.name}, {len(tests):,} tests."), files
     )

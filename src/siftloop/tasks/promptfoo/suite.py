@@ -16,7 +16,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from siftloop.core.errors import InputError
 from siftloop.core.text_file import read_text
-from siftloop.tasks.promptfoo.names import TYPES
+from siftloop.tasks.promptfoo.names import SCRIPTS, TYPES
 from siftloop.tasks.rows import MAX_ROWS, MAX_TABLE_MB, Row, has_columns, read_rows
 
 Test = dict[str, Any]
@@ -54,7 +54,10 @@ class Suite:
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, path.parent
         self.sources = [path]
-        """The files that hold its tests."""
+        """The files that hold its tests, or what one of them expects."""
+        self.checked_variables: set[str] = set()
+        """Those that an assertion reads, and that so may be the answer. `tests` finds them."""
+        self._script = cache(lambda script: read_text(script, _MOST_YAML_MB) if script.is_file() else "")
         document: Any = None if path.suffix.lower() not in (*YAML, ".json") else _document(path)
         is_config = isinstance(document, dict) and not {"vars", "assert"} & document.keys()
         self.config: dict[str, Any] = document if is_config else {"tests": path.name}
@@ -119,7 +122,7 @@ class Suite:
         else:
             test = dict(entry)
             if isinstance(test.get("vars"), str):
-                self.sources.append(path := folder / test["vars"].removeprefix(FILE))
+                self.sources.append(path := (folder / test["vars"].removeprefix(FILE)).resolve())
                 test["vars"] = _document(path)
             yield test
 
@@ -128,6 +131,8 @@ class Suite:
         for key in ("vars", "options", "metadata"):
             test[key] = (default.get(key) or {}) | (own.get(key) or {})
         shared = [] if test["options"].get("disableDefaultAsserts") else default.get("assert") or []
+        checks = [*shared, *(own.get("assert") or [])]
+        self._note_answers(test | {"assert": checks}, own)
         expands = not test["options"].get("disableVarExpansion")
         choices = [
             value if expands and isinstance(value, list) and value and isinstance(value[0], str) else [value]
@@ -137,8 +142,25 @@ class Suite:
             variables = {
                 str(name): self._loaded(value) for name, value in zip(test["vars"], values, strict=True)
             }
-            checks = [self._filled(each, variables) for each in [*shared, *(own.get("assert") or [])]]
-            yield test | {"vars": variables, "assert": checks}
+            yield test | {"vars": variables, "assert": [self._filled(each, variables) for each in checks]}
+
+    def _note_answers(self, test: Test, own: Test) -> None:
+        """A file that the default test names tells nothing of one test's answer, and nor does a schema."""
+        read = {name for check in leaves(test) for name in self._names_read(check)} & test["vars"].keys()
+        self.checked_variables |= read
+        values = [value for name, value in (own.get("vars") or {}).items() if name in read]
+        values += (check.get("value") for check in leaves(own) if not kind_of(check).endswith("-json"))
+        for value in (each for listed in values for each in _as_list(listed)):
+            if isinstance(value, str) and value.startswith(FILE) and not _SCRIPT.fullmatch(value):
+                self.sources.append((self.folder / value.removeprefix(FILE)).resolve())
+
+    def _names_read(self, check: Test) -> set[str]:
+        """The names in its templates, and all words of a script that looks at `vars`."""
+        text = str(check.get("value"))
+        if _SCRIPT.fullmatch(text):
+            text = self._script(self.folder / text.removeprefix(FILE).partition(":")[0])
+        is_script = kind_of(check) in SCRIPTS and "vars" in text
+        return set(re.findall(r"\w+", text)) if is_script else names_in(text)
 
     def _filled(self, check: Test, variables: dict[str, Any]) -> Test:
         def fill(value: Any) -> Any:
@@ -167,8 +189,13 @@ def kind_of(check: Test) -> str:
 
 
 def leaves(test: Test) -> Iterator[Test]:
-    for check in test["assert"]:
+    for check in test.get("assert") or []:
         yield from leaves(check) if check["type"] == "assert-set" and "assert" in check else [check]
+
+
+def names_in(template: str) -> set[str]:
+    """The words inside its tags."""
+    return set(re.findall(r"\w+", " ".join(re.findall(r"(?s)\{[{%].*?[}%]\}", template))))
 
 
 def render(template: str, variables: dict[str, Any]) -> str:

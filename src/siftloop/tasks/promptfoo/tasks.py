@@ -40,9 +40,15 @@ def read_tasks(
 ) -> list[Task]:
     columns, prompts = columns_for(tests, config.columns), suite.prompts()
     _require_same_spelling(suite, variables_of(tests))
-    template = (
-        suite.template(prompts[0]) if prompts and "input" not in config.columns.model_fields_set else None
-    )
+    template = None
+    if "input" not in config.columns.model_fields_set:
+        template = suite.template(prompts[0]) if prompts else None
+        if not template and suite.checked_variables and isinstance(columns.input, list):
+            raise InputError(
+                f"{suite.path}: an assertion reads the variable {min(suite.checked_variables)!r}, which may "
+                "be the answer, and no prompt shows whether the agent may see it. List the variables that it "
+                "gets in tasks.columns.input."
+            )
     cells = [{column_key(name): value for name, value in (t["metadata"] | t["vars"]).items()} for t in tests]
     rows = [Row(suite.path, number, each) for number, each in enumerate(cells, 1)]
     program_of, listed = cache(partial(_program, suite.folder.resolve())), listed_files(config, folder)
