@@ -90,9 +90,10 @@ def test_a_bad_call_is_explained(tools, name, arguments, reason):
     assert result.startswith("Error") and reason in result
 
 
-def test_the_shell_gives_both_streams_and_the_status_but_has_no_key(tools, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
-    result = tools.shell(r"cat; echo out$OPENAI_API_KEY; printf '\377' >&2; exit 3")
+@pytest.mark.parametrize("key", ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"])
+def test_the_shell_gives_both_streams_and_the_status_but_has_no_key(tools, monkeypatch, key):
+    monkeypatch.setenv(key, "made-up")
+    result = tools.shell(rf"cat; echo out${key}; printf '\377' >&2; exit 3")
     assert result == "out\n\ufffd\n[exit status 3]"
 
 

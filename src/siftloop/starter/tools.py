@@ -20,6 +20,7 @@ SHELL_TIMEOUT_S = 120
 TRIALS_TIMEOUT_S = 7200  # as an improver, it may wait for whole trials
 MAX_OUTPUT = 16_000
 BOM = "\ufeff"
+KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")  # kept from the commands that a model writes
 
 
 def shell(command: str) -> str:
@@ -30,7 +31,7 @@ def shell(command: str) -> str:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env={k: v for k, v in os.environ.items() if k not in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")},
+        env={k: v for k, v in os.environ.items() if k not in KEYS},
         start_new_session=True,
     ) as process:
         limit_s = TRIALS_TIMEOUT_S if "siftloop-try" in command else SHELL_TIMEOUT_S
