@@ -59,3 +59,9 @@ def test_the_references_can_be_kept_too(tmp_path, command):
     make_project(tmp_path, rows=2)
     assert siftloop.evaluate(reference=True, out="kept").score == 1
     assert command("report", "kept").returncode == command("show", "kept", "c0").returncode == 0
+
+
+def test_a_failure_with_nothing_to_show_is_still_listed(tmp_path, command):
+    files = {"agent/main.sh": "true", "grade.sh": "echo 0", "tasks.csv": "id,input\na,1+1\n"}
+    make_project(tmp_path, tasks={"grader": "command", "command": ["sh", "grade.sh"]}, files=files)
+    assert command("eval").stdout.split()[:4] == ["0", "a", "Score", "0.0000"]

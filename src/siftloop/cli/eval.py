@@ -28,6 +28,7 @@ def execute(args: Namespace) -> int:
     from siftloop.cli.progress import progress
     from siftloop.cli.summary import EXIT_STATUS
     from siftloop.core.excerpt import shorten
+    from siftloop.core.phrases import one_line
     from siftloop.report.words import money
 
     with progress() as watch:
@@ -47,21 +48,21 @@ def execute(args: Namespace) -> int:
     if args.json:
         say_json(result)
         return EXIT_STATUS[result.state]
-    shown = 0
+    failures = [task.id for task in result.tasks if task.answer is not None]
     for task in result.tasks:
         score = "-" if task.score is None else f"{task.score:.4g}"
         say(f"{score:>6}  {task.id}  {task.error or task.note or ''}".rstrip())
-        if task.answer is not None and (shown := shown + 1) <= MOST_FAILURES:
+        if task.id in failures[:MOST_FAILURES]:
             # With no expected answer, the work may lie in files, and silence is then no fault.
             answer = task.answer or (task.expected and "nothing")
             texts = {"Answered": answer, "Expected": task.expected, "Grader": task.feedback}
-            rows = {name: shorten(" ".join(text.split()), MOST_CHARS) for name, text in texts.items() if text}
-            tell_rows({name: " ".join(text.split()) for name, text in rows.items()}, " " * 8)
+            rows = {name: one_line(shorten(text, MOST_CHARS)) for name, text in texts.items() if text}
+            tell_rows(rows, " " * 8)
     cost = money(result.spent_usd)
     sentence = score_sentence(result)
     say(f"{sentence} Spent {cost}." if result.score is None else f"{sentence[:-1]}, for {cost}.")
-    if shown > MOST_FAILURES:
-        note(f"The answers of {shown - MOST_FAILURES:,} more failures are in --json and in --out.")
+    if len(failures) > MOST_FAILURES:
+        note(f"The answers of {len(failures) - MOST_FAILURES:,} more failures are in --json and in --out.")
     if not args.show_held_out and (sealed := sum(task.held_out for task in result.tasks)):
         note(f"{sealed:,} of the tasks are held out for a verdict, so their answers need --show-held-out.")
     if args.out:

@@ -30,7 +30,7 @@ def tell(*lines: str) -> None:
 
 
 def tell_rows(rows: Mapping[str, str], indent: str = "") -> None:
-    width = max(map(len, rows))
+    width = max(map(len, rows), default=0)
     for name, text in rows.items():
         print(_fill(plain(text), sys.stdout, f"{indent}{name:<{width}}  "))
 
