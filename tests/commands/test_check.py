@@ -78,6 +78,12 @@ def test_a_grader_that_cannot_tell_right_from_wrong(tmp_path, grader, ok, words)
     assert result.ok == ok and words in " ".join(result.warnings if ok else result.problems)
 
 
+def test_a_grading_function_is_tried_too(tmp_path):
+    tasks, grade = {"grader": "python", "function": "grade:score"}, "def score(trial): return 0"
+    make_project(tmp_path, rows=2, tasks=tasks, files={"grade.py": grade})
+    assert "2 of 2 tasks tried fail with their own reference" in " ".join(siftloop.check().problems)
+
+
 def test_run_makes_the_free_checks(tmp_path):
     rows, search = "id,input,expected\na,1+1,^2$\nb,2+2,4|\n", {"max_proposals": 0}
     make_project(tmp_path, search=search, tasks={"grader": "regex"}, files={"tasks.csv": rows})

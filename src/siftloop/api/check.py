@@ -34,6 +34,7 @@ CAP_SHARE, MOST_CAP_USD = 0.05, 1.0
 TRIALS, TRIALS_IF_ALL_ALIKE = 8, 30
 MOST_EXAMINED, EXAMINE_S = 200, 30
 _NO_MONEY = (Ending.OUT_OF_MONEY, Ending.OVER_JOB_CAP)
+_USERS_GRADERS = ("command", "python", "model")
 _EXAMINED_WHEN_PREPARED = ("polyglot", "repository")
 
 
@@ -216,7 +217,7 @@ class _ProjectCheck:
     async def examine_tasks(self) -> None:
         """Grade each task's own solution, and the task untouched."""
         task_set, tasks = self.runtime.task_set, self.engine.state.plan.tasks
-        compares = task_set.kind == "table" and self.runtime.config.tasks.grader not in ("command", "model")
+        compares = task_set.kind == "table" and self.runtime.config.tasks.grader not in _USERS_GRADERS
         if compares or task_set.kind in _EXAMINED_WHEN_PREPARED:
             return
         some = tasks[: TRIALS if asked_roles(task_set.benchmark) else MOST_EXAMINED]
