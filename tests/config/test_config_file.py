@@ -86,7 +86,6 @@ def test_an_empty_override_removes_a_key_and_the_source_is_untouched():
         ("tasks.holdout=rest", "tasks.only"),
         ("tasks.grader=exactly", "Did you mean 'exact'"),
         ("tasks.rubric=kind", 'without tasks.grader = "model"'),
-        ("models.grader.name=m", 'models.grader has no effect without tasks.grader = "model"'),
         ('models.agent={name="m", api="openai", api_version="1"}', "api_version has no effect"),
         ('models.agent.name=""', "models.agent.name is empty"),
         ("tasks.grader=command", "needs tasks.command"),
@@ -156,3 +155,11 @@ def test_the_manual_lists_exactly_the_keys():
     listed = set(re.findall(r"^\| `([\w.]+)` \|", manual, re.MULTILINE))
     keys = {re.sub(r"^models\.\w+\.(also\.NAME\.)?", "models.ROLE.", ".".join(key)) for key in known_keys()}
     assert listed == keys | {"models.ROLE.also"}
+
+
+def test_tasks_that_have_moved_are_not_taken_for_a_plain_table(tmp_path):
+    """A resume reads the recorded configuration, whose tasks may have been a suite with its own graders."""
+    assert config_with("models.grader.name=m", 'tasks.files=["checks.py"]').models.grader.name == "m"
+    (table := tmp_path / "tasks.csv").write_text("input,expected\n")
+    with pytest.raises(InputError, match=r'models.grader has no effect without tasks.grader = "model"'):
+        config_with("models.grader.name=m", f"tasks.path={table}")

@@ -1,5 +1,6 @@
 """Rules that span keys, so that no key is accepted and then ignored."""
 
+import os
 import re
 from contextlib import suppress
 
@@ -77,10 +78,10 @@ def _check_tasks(tasks: TasksConfig) -> None:
 
 
 def _may_hold_assertions(tasks: TasksConfig) -> bool:
-    """As promptfoo's tests do, which bring their own graders."""
+    """As promptfoo's tests do, which bring their own graders. Of tasks that have moved, nobody can say."""
     with suppress(OSError), tasks.path.open("rb") as file:
         return bool(re.search(rb"""__expected|\b(assert|tests)["']?:""", file.read(2**16)))
-    return False
+    return not os.path.lexists(tasks.path)
 
 
 def _only_if(section: Section, key: str, used: bool, condition: str) -> None:
