@@ -99,6 +99,11 @@ def test_a_resume_refuses_by_name_what_would_make_scores_incomparable(done, chan
     assert change.split("=")[0] in result.stderr
 
 
+def test_a_resume_may_slow_the_agents_calls(done):
+    slower = "models.agent.requests_per_minute=30"
+    assert cli("resume", done.run, "--set", slower, env={"TEST_KEY": KEY}).returncode == 0
+
+
 def test_a_resume_refuses_changed_tasks(done, tmp_path):
     (tmp_path / "t.csv").write_text((done.folder / "tasks.csv").read_text().replace(",3\n", ",4\n"))
     result = cli(

@@ -46,7 +46,7 @@ _MAY_CHANGE = (
     ),
     *("models.improver*", "models.judge*", "models.strong_judge*", "improver.*", "agent.editable"),
     *("*.base_url", "*.api_key_env", "*.api_version", "*.headers*", "*.ca_file", "*.price*"),
-    *("services.*.token_env", "sandbox.kind", "sandbox.read_only"),
+    *("*.requests_per_minute", "services.*.token_env", "sandbox.kind", "sandbox.read_only"),
     # Their content is compared instead.
     *("tasks.path", "agent.path"),
 )
