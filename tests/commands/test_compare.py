@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import siftloop
-from tests.support.project import AGENT, OFFLINE_AGENT, adder, make_project, write
+from tests.support.project import AGENT, OFFLINE_AGENT, adder, make_project, start_cli, write
 from tests.support.provider import Failure, Provider
 
 
@@ -130,3 +130,12 @@ def test_two_models_in_markdown(tmp_path, command):
         assert "Use --set" in command("compare", "--after-set", "tasks.grader=contains").stderr
     assert result.returncode == 0 and result.stdout.startswith("### siftloop: better\n")
     assert "| Model | `@all\\|'x'` | `good` |\n| Score | 0.0% | 100.0% |" in result.stdout
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_leaves_early_does_not_pass_the_gate(tmp_path, unbuffered):
+    make_project(tmp_path, rows=6, files={"agent/skill.txt": "9", "worse/main.sh": "echo no"})
+    flags = ("--after", "worse", "--fail-if-worse")
+    with start_cli("compare", *flags, env={"PYTHONUNBUFFERED": unbuffered}) as process:
+        process.stdout.close()
+        assert (process.wait(), "Error" in process.stderr.read()) == (1, False)

@@ -6,7 +6,6 @@ Only the chosen one is imported, which keeps `--help` and `status` quick.
 import argparse
 import atexit
 import gc
-import os
 import sys
 from importlib import import_module
 
@@ -51,23 +50,19 @@ def main(argv: list[str] | None = None) -> int:
         build_parser("").error(f"there is no command {argv[0]!r}. {suggest(argv[0], COMMANDS)}")
     args = build_parser(argv[0] if argv else "").parse_args(argv or ["--help"])
 
-    from siftloop.cli.output import complain, show_slow_steps
+    from siftloop.cli.output import complain, set_up_output
     from siftloop.core.errors import SiftloopError, StorageError, UnavailableError, describe_bug
     from siftloop.core.plugins import came_through_plug_in
 
-    show_slow_steps()
+    set_up_output()
     try:
         status: int = args.execute(args)
-        sys.stdout.flush()
     except StorageError as error:
         complain(f"{error}\nNothing finished is lost: `siftloop resume` goes on.")
         return PAUSED
     except SiftloopError as error:
         complain(str(error))
         return PAUSED if isinstance(error, UnavailableError) else BAD_INPUT
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except OSError as error:
         complain(f"{error}. Check the path, its permissions and the free space.")
         return BAD_INPUT

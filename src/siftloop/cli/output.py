@@ -1,5 +1,6 @@
 """Printing. What an agent, a model or a task wrote must not be able to steer the terminal."""
 
+import io
 import json
 import logging
 import os
@@ -21,18 +22,22 @@ def plain(text: str) -> str:
 
 
 def say(text: str = "") -> None:
-    print(plain(text))
+    """Unwrapped. A reader that leaves early, as `head` does, must not change the exit status."""
+    try:
+        print(plain(text), flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def tell(*lines: str) -> None:
-    """Sentences. Indented lines are commands to copy, and stay whole."""
-    print(_wrapped("\n".join(lines), sys.stdout))
+    """Sentences, wrapped on a terminal. Indented lines are commands to copy, and stay whole."""
+    say(_wrapped("\n".join(lines), sys.stdout))
 
 
 def tell_rows(rows: Mapping[str, str], indent: str = "") -> None:
     width = max(map(len, rows), default=0)
     for name, text in rows.items():
-        print(_fill(plain(text), sys.stdout, f"{indent}{name:<{width}}  "))
+        say(_fill(plain(text), sys.stdout, f"{indent}{name:<{width}}  "))
 
 
 def note(text: str) -> None:
@@ -46,9 +51,14 @@ class _Notes(logging.Handler):
         note(record.getMessage())
 
 
-@cache
-def show_slow_steps() -> None:
-    (logger := logging.getLogger("siftloop.progress")).addHandler(_Notes())
+_NOTES = _Notes()
+
+
+def set_up_output() -> None:
+    """What the terminal's encoding lacks is spelt out, and the library's slow steps are shown."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    (logger := logging.getLogger("siftloop.progress")).addHandler(_NOTES)
     logger.setLevel(logging.INFO)
 
 
@@ -63,7 +73,7 @@ def complain(text: str) -> None:
 
 
 def say_json(value: object) -> None:
-    print(json.dumps(msgspec.to_builtins(value, enc_hook=str)))
+    say(json.dumps(msgspec.to_builtins(value, enc_hook=str)))
 
 
 def _wrapped(text: str, stream: TextIO) -> str:

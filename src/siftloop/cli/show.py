@@ -1,7 +1,5 @@
 """One candidate, or its trials of one task, in the terminal."""
 
-import io
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
@@ -9,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from siftloop.cli import options
-from siftloop.cli.output import plain
+from siftloop.cli.output import plain, say
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.excerpt import headline
 from siftloop.core.jobs import Trial
@@ -162,15 +160,13 @@ def _outcome(state: RunState, record: JobRecord, scores: dict[int, float]) -> li
 
 def _print(title: str, sections: Sections) -> None:
     console = Console()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
     def line(text: str, style: str = "") -> None:
         # Through rich only for colour: it would expand the tabs of a diff that is piped on.
         if style and console.is_terminal:
             console.print(Text(plain(text), style), soft_wrap=True)
         else:
-            print(plain(text))
+            say(text)
 
     first, *rest = title.split("\n")
     line(first, "bold")

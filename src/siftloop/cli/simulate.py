@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 import json
 import math
-import sys
 import time
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from siftloop.cli.output import note, say
 from siftloop.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def execute(args: argparse.Namespace) -> int:
     rows = _compare(arena, _searches(args, keys.get("search", {})), budgets, args)
     title = f"Replayed from {args.matrix.name}" if args.matrix else f"Simulated world {args.world or 'paper'}"
     if args.json:
-        print(json.dumps(rows, indent=2))
+        say(json.dumps(rows, indent=2))
     else:
         _print_table(rows, f"{title}: mean ± standard error over {args.seeds} seeds. No model was called.")
     if args.plot:
@@ -182,7 +182,7 @@ def _with_progress(playing: Iterator[Figures], total: int) -> Iterator[Figures]:
     said = time.monotonic()
     for done, figures in enumerate(playing, 1):
         if time.monotonic() - said >= PROGRESS_EVERY_S:
-            print(f"Simulated {done:,} of {total:,} searches.", file=sys.stderr)
+            note(f"Simulated {done:,} of {total:,} searches.")
             said = time.monotonic()
         yield figures
 

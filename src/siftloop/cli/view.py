@@ -3,7 +3,7 @@ import socket
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
-from siftloop.cli.output import note
+from siftloop.cli.output import note, say
 from siftloop.cli.report import add_runs
 from siftloop.core.errors import InputError
 from siftloop.store.folder import RunFolder
@@ -26,7 +26,7 @@ def execute(args: Namespace) -> int:
     # Other accounts on this machine can reach the port, but cannot guess this.
     token = secrets.token_urlsafe(16)
     with _listen(args.port) as listener:
-        print(f"Live at http://127.0.0.1:{listener.getsockname()[1]}/{token}/ until Ctrl-C.", flush=True)
+        say(f"Live at http://127.0.0.1:{listener.getsockname()[1]}/{token}/ until Ctrl-C.")
         for folder in awaited:
             note(f"{folder.path} holds no run yet. The page waits for one to begin there.")
         web.run_app(make_app(folders, token), sock=listener, print=None, access_log=None, shutdown_timeout=1)
