@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from siftloop.api.status import open_run
-from siftloop.core.events import Halted
+from siftloop.core.events import Halted, Ruled
 from siftloop.engine.verdict import give_verdict
 from siftloop.report.words import verdict_sentence
 from siftloop.store.folder import RunFolder
@@ -45,6 +45,17 @@ def test_the_keyboard_reaches_a_candidate_its_votes_and_a_trace(browser, runs, r
         expect(page.get_by_role("dialog")).to_contain_text("[assistant]")
         page.keyboard.press("Escape")
         expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+def test_a_start_that_was_rewritten_gives_its_place_to_the_first_generation(browser, runs, report, tmp_path):
+    run = RunFolder(shutil.copytree(runs("paused"), tmp_path / "run"))
+    with run.writing() as journal:
+        journal.append(Ruled(run.state().seconds, "c0", "It was only the reference."))
+        journal.commit()
+    assert run.state().baseline != "c0"
+    with opened(browser, report(run.path).as_uri()) as page:
+        expect(page.locator("#tasks .chip").first).to_have_text(run.state().baseline)
+        expect(page.locator("#node-c0")).to_have_attribute("aria-level", "1")
 
 
 def test_written_text_stays_text(browser, runs, report):

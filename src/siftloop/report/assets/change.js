@@ -1,8 +1,8 @@
 // What the pick changed, and why.
 
 function changeSection(run) {
-  const { best, start } = run;
-  if (best === start) return null;
+  const { best, root } = run;
+  if (best === root) return null;
   const rationale = (step) => (sections) => {
     const text = sectionNamed(sections, "Rationale").trim();
     return (

@@ -61,7 +61,9 @@ class Run {
     for (const [proposal, tries] of Object.entries(this.tries))
       for (const number of tries) this.jobs[number].proposal = this.jobs[proposal];
     this.leads = this.leads.map(([seconds, usd, id, value, se]) => ({ seconds, usd, id, value, se }));
-    this.start = this.candidates[0];
+    this.root = this.candidates[0];
+    // What the verdict compares with. It is not the root where a strategy first rewrote that.
+    this.start = this.byId.get(this.baseline);
     this.best = this.byId.get(this.best);
     this.lineage = [];
     for (let step = this.best; step; step = step.parent) this.lineage.unshift(step);

@@ -21,7 +21,7 @@ const chip = (run, candidate) =>
  * takes the highest row that is free in all of its columns, so that no two lines cross. */
 function layOut(run) {
   const inLineage = new Set(run.lineage);
-  const [order, heads, freeRows] = [[], [run.start], []];
+  const [order, heads, freeRows] = [[], [run.root], []];
   while (heads.length) {
     const chain = [];
     for (let link = heads.pop(); link; link = link.children[0]) {
@@ -87,7 +87,7 @@ function treeView(run, { order, rows, inLineage }) {
       ArrowRight: selected.children[0],
       ArrowUp: peers[peers.indexOf(selected) - 1],
       ArrowDown: peers[peers.indexOf(selected) + 1],
-      Home: run.start,
+      Home: run.root,
       End: run.best,
     };
     // With a modifier these keys are the browser's, such as Alt+Left for Back.
