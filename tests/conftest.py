@@ -1,8 +1,14 @@
+import gc
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
+
+# Many images turn bytecode off. Each command under test would then compile siftloop anew, for half a second.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -17,3 +23,8 @@ def private_cache(tmp_path_factory):
 def pytest_configure():
     """A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """The imports of every test file stay to the end, so the garbage collector need not keep walking them."""
+    gc.freeze()
