@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from siftloop.api.planning import flat_settings
 from siftloop.api.runtime import Runtime, agent_of, as_config
-from siftloop.core.config_file import FILE_NAME, dump_config
+from siftloop.core.config_file import FILE_NAME, dump_config, flat_settings
 from siftloop.core.errors import InputError
 from siftloop.core.phrases import listed
 from siftloop.core.state import RunState
@@ -40,9 +39,7 @@ def ignored_edits(state: RunState, runtime: Runtime, archive: Archive) -> Iterat
     file = runtime.config.folder / FILE_NAME
     with suppress(InputError, OSError, ValueError):
         if file.stat().st_mtime > datetime.fromisoformat(state.date).timestamp() + 1:
-            used, on_file = (
-                dict(flat_settings(dump_config(each))) for each in (runtime.config, as_config(file))
-            )
+            used, on_file = (flat_settings(dump_config(each)) for each in (runtime.config, as_config(file)))
             if keys := [".".join(key) for key, value in on_file.items() if used.get(key) != value]:
                 yield (
                     f"{file} was edited after the run began, and differs from it in "

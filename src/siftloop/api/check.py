@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.check_models import try_role
 from siftloop.api.forecast import Forecast, forecast
-from siftloop.api.planning import make_limits
 from siftloop.api.runtime import ConfigSource, Runtime, as_config, open_runtime
 from siftloop.api.search import free_checks, read_goal, roles_of
 from siftloop.core.config import Config, Role
@@ -81,8 +80,7 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
     thrifty = as_config(config, [f"search.max_job_usd={job_usd!r}"]) if job_usd else config
     async with open_runtime(thrifty, roles_of(config)) as runtime:
         start = await free_checks(runtime, strategy)
-        plan, free = start.plan, runtime.gateway.all_free
-        limits = make_limits(runtime, len(runtime.task_set.tasks))
+        plan, limits, free = start.plan, start.limits, runtime.gateway.all_free
         tell("The configuration, the tasks and the sandbox are in order, and the agent starts.")
         checks = _ProjectCheck(runtime, plan, runtime.sources.add(start.files), cap_usd)
         if free or cap_usd:

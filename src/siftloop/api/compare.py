@@ -68,7 +68,7 @@ async def _compare(sides: Sequence[Side], watch: Watch | None, interrupts: Inter
         if settings:
             second = await stack.enter_async_context(open_runtime(sides[1].config, ["agent"]))
         runtimes = (first, second)
-        limits, _ = (planning.make_limits(runtime, len(runtime.tasks)) for runtime in runtimes)
+        limits, _ = (planning.make_limits(runtime) for runtime in runtimes)
         commits = [each.sources.add(side.files(each)) for side, each in zip(sides, runtimes, strict=True)]
         if commits[0] == commits[1] and not settings:
             return Comparison(verdict=Verdict("unchanged"), warnings=list(dict.fromkeys(first.warnings)))

@@ -109,7 +109,7 @@ async def _evaluate(
     roles: list[Role] = [] if asked.reference else ["agent"]
     async with open_runtime(config, roles, asked.run.path if asked.run else None) as runtime:
         ids, held_out = _choose_tasks(runtime, asked.limit)
-        limits = planning.make_limits(runtime, len(runtime.task_set.tasks))
+        limits = planning.make_limits(runtime)
         files = {} if asked.reference else runtime.read_agent(asked.agent)
         commit = REFERENCE if asked.reference else runtime.sources.add(files)
         patches = Predictions(asked.predictions, runtime, asked.reference) if asked.predictions else None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from siftloop.api import planning
+from siftloop.api import planning, recorded, resume_rules
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.changes import ignored_edits
 from siftloop.api.runtime import ConfigSource, Runtime, Watch, agent_of, as_config, open_runtime
@@ -89,7 +89,7 @@ class Start(NamedTuple):
 async def free_checks(runtime: Runtime, strategy: Strategy, own: Sequence[Path] = ()) -> Start:
     """What a run starts from, once everything that costs nothing to check is in order."""
     files, improver = runtime.read_agent(), choose_improver(runtime.config, runtime.hidden)
-    limits = planning.make_limits(runtime, len(runtime.task_set.tasks))
+    limits = planning.make_limits(runtime)
     planning.require_an_end(runtime, limits)
     versions = read_versions(runtime, own, files)  # Before the plan, which leaves out what they give away.
     plan = await planning.make_plan(runtime)
@@ -125,47 +125,47 @@ async def _resume(
         state = folder.state()
         if state.plan.kind != "search":
             raise InputError(f"{folder.path} holds an evaluation, which cannot be resumed. Run `eval` again.")
-        if state.state == "finished" and not (overrides or state.added_late):
-            return summarise(folder, state)
-        state.config = planning.follow_project(state.config, folder.path)
-        config = planning.config_to_resume(state, overrides)
-        planning.require_comparable(state, config)
-        strategy, goal = make_strategy(config.search, config.folder), read_goal(config)
-        sized_for = planning.money_at_first_score(state, config)
-        async with open_runtime(config, roles_of(config), folder.path, folder.archive, sized_for) as runtime:
-            limits = planning.keep_job_cap(
-                state, config, planning.make_limits(runtime, len(runtime.task_set.tasks))
-            )
-            planning.require_an_end(runtime, limits)
-            if limits.budget_usd < (spent := max(state.used_usd, state.allowed_usd)) - 1e-9:
-                raise InputError(
-                    f"The run has spent ${spent:.2f}. --budget is the new total: give at least that."
-                )
-            more = planning.gives_more(limits, state.limits) or reopens_for_added(state)
-            if state.state == "finished" and not more:
-                return summarise(folder, state)
-            await planning.require_same_tasks(state, runtime)
-            edits = list(ignored_edits(state, runtime, folder.archive))
-            runtime.warnings += edits
-            improver = choose_improver(config, runtime.hidden)
-            if (
-                config.improver.is_external
-                and (state.searching or more)
-                and (start := state.search.start.commit)
-            ):
-                await runtime.require_improver(start, improver)
-            # A verdict that has begun is given before the search goes on.
-            sittings = [False] if state.state != "finished" else []
-            sittings += [True] if more and not state.searching else []
-            for reopened in sittings:
-                resumed = Resumed(state.seconds, limits, planning.record_config(runtime), reopened)
-                journal.append(resumed)
-                state.apply(resumed)
-                engine = _engine(runtime, state, folder, journal, goal, improver)
-                await _drive(runtime, folder, engine, strategy, watch, interrupts)
-                if engine.halt:
-                    break
+        if state.state != "finished" or overrides or state.added_late:
+            state.config = recorded.follow_project(state.config, folder.path)
+            config = recorded.config_to_resume(state, overrides)
+            await _go_on(config, state, folder, journal, watch, interrupts)
     return summarise(folder, state)
+
+
+async def _go_on(
+    config: Config,
+    state: RunState,
+    folder: RunFolder,
+    journal: Journal,
+    watch: Watch | None,
+    interrupts: Interrupts,
+) -> None:
+    resume_rules.require_comparable(state, config)
+    strategy, goal = make_strategy(config.search, config.folder), read_goal(config)
+    sized_for = resume_rules.money_at_first_score(state, config)
+    async with open_runtime(config, roles_of(config), folder.path, folder.archive, sized_for) as runtime:
+        limits = resume_rules.limits_to_resume(state, runtime)
+        more = resume_rules.gives_more(limits, state.limits) or reopens_for_added(state)
+        is_finished, reopens = state.state == "finished", more and not state.searching
+        if is_finished and not more:
+            return
+        await resume_rules.require_same_tasks(state, runtime)
+        runtime.warnings += list(ignored_edits(state, runtime, folder.archive))
+        improver = choose_improver(config, runtime.hidden)
+        if config.improver.is_external and (state.searching or more):
+            await runtime.require_improver(str(state.search.start.commit), improver)
+
+        async def run_to_a_halt(*, reopened: bool) -> None:
+            resumed = Resumed(state.seconds, limits, recorded.record_config(runtime), reopened)
+            journal.append(resumed)
+            state.apply(resumed)
+            engine = _engine(runtime, state, folder, journal, goal, improver)
+            await _drive(runtime, folder, engine, strategy, watch, interrupts)
+
+        if not is_finished:  # A verdict that has begun is given before the search goes on.
+            await run_to_a_halt(reopened=False)
+        if reopens and state.state == "finished":
+            await run_to_a_halt(reopened=True)
 
 
 def _engine(

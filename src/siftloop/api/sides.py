@@ -6,10 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from siftloop.api.planning import flat_settings
 from siftloop.api.runtime import Runtime, agent_of
 from siftloop.core.config import Config
-from siftloop.core.config_file import dump_config, parse_config, read_config, with_overrides
+from siftloop.core.config_file import (
+    FlatSettings,
+    dump_config,
+    flat_settings,
+    parse_config,
+    read_config,
+    with_overrides,
+)
 from siftloop.core.errors import InputError
 from siftloop.core.sandbox import Files
 from siftloop.store.repository import UserRepository
@@ -17,8 +23,6 @@ from siftloop.store.repository import UserRepository
 _SHARED_AGENT_KEYS = ("path", "data", "editable")
 _SEND_KEYS = {"base_url", "api_key_env", "headers", "ca_file", "url", "token_env"}
 """Settings that decide which secret goes where."""
-
-FlatSettings = dict[tuple[str, ...], Any]
 
 
 class Side(NamedTuple):
@@ -128,7 +132,9 @@ def _require_trusted(side: Side, config: Config, given: list[tuple[str, ...]], f
 
 
 def _own_settings(config: Config) -> FlatSettings:
-    return {key: value for key, value in flat_settings(config.model_dump(mode="json")) if _is_own(key)}
+    return {
+        key: value for key, value in flat_settings(config.model_dump(mode="json")).items() if _is_own(key)
+    }
 
 
 def _is_own(key: tuple[str, ...]) -> bool:
@@ -137,5 +143,5 @@ def _is_own(key: tuple[str, ...]) -> bool:
 
 
 def _key_of(override: str) -> tuple[str, ...]:
-    [(key, _)] = flat_settings(with_overrides({}, [f"{override.partition('=')[0]}=0"]))
+    [key] = flat_settings(with_overrides({}, [f"{override.partition('=')[0]}=0"]))
     return key

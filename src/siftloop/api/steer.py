@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from siftloop.api import planning
 from siftloop.api.blocking import run_blocking
+from siftloop.api.recorded import config_to_resume, follow_project
 from siftloop.api.runtime import open_runtime
 from siftloop.api.search import roles_of
 from siftloop.api.status import Run
@@ -33,7 +33,7 @@ def add(run: Run | Path | str, folder: Path | str, message: str = "") -> str | N
     """
     target, state = _open(run)
     message = _checked(message, "message")
-    config = planning.config_to_resume(state, ['search.executor="local"'])
+    config = config_to_resume(state, ['search.executor="local"'])
 
     async def read(_: object) -> Files:
         # With every role's key at hand, so that none of them can slip into the archive.
@@ -71,7 +71,7 @@ def _open(run: Run | Path | str) -> tuple[RunFolder, RunState]:
     state = folder.state()
     if state.plan.kind != "search" or "folder" not in state.config:
         raise InputError(f"{folder.path} holds no search to steer. Name a folder that `siftloop run` wrote.")
-    state.config = planning.follow_project(state.config, folder.path)
+    state.config = follow_project(state.config, folder.path)
     return folder, state
 
 

@@ -28,7 +28,7 @@ def read_versions(runtime: Runtime, folders: Sequence[Path], start: Files) -> di
     versions: dict[Path, Files] = {}
     for folder in folders:
         files = read_version(runtime, folder)
-        for name, other in {"the starting agent": start, **{str(k): v for k, v in versions.items()}}.items():
+        for name, other in [("the starting agent", start), *versions.items()]:
             if files == other:
                 raise InputError(
                     f"{folder} has the same source as {name}. Change it, or leave out its --add."
@@ -49,8 +49,10 @@ def reopens_for_added(state: RunState) -> bool:
     """Whether a search that has ended goes on within its old limits, for a candidate that came too late."""
     search = state.search
     usd = min(len(search.start.runs), FAIR_TRIALS) * search.price("trial")
-    if not state.added_late or (covers(search.remaining_usd, usd) and not search.out_of_time):
-        return state.added_late
+    if not state.added_late:
+        return False
+    if covers(search.remaining_usd, usd) and not search.out_of_time:
+        return True
     if state.state != "finished":
         return False
     if search.out_of_time:

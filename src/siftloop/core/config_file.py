@@ -18,6 +18,8 @@ MAX_CONFIG_MB = 1
 _KEY_PART = r"""\s*(?:[\w-]+|"[^"]*"|'[^']*')\s*"""
 _OVERRIDE = re.compile(rf"({_KEY_PART}(?:\.{_KEY_PART})*)=(.*)", re.DOTALL | re.ASCII)
 
+FlatSettings = dict[tuple[str, ...], Any]
+
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
     """`path` is the file or its folder. Each override is `KEY=VALUE`, or `KEY=` to remove the key."""
@@ -63,6 +65,17 @@ def with_overrides(data: Mapping[str, Any], overrides: Sequence[str]) -> dict[st
 def dump_config(config: Config) -> dict[str, Any]:
     """The keys that were set, as JSON values with absolute paths, for `parse_config` to read again."""
     return config.model_dump(mode="json", exclude_unset=True, exclude={"folder"})
+
+
+def flat_settings(table: Mapping[str, Any], above: tuple[str, ...] = ()) -> FlatSettings:
+    """Each value that is set, by the parts of its dotted key."""
+    flat: FlatSettings = {}
+    for name, value in table.items():
+        if isinstance(value, dict):
+            flat |= flat_settings(value, (*above, name))
+        elif value is not None:
+            flat[*above, name] = value
+    return flat
 
 
 def parse_section(model: type[S], data: Mapping[str, Any] | None, key: str) -> S:

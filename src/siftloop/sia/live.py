@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from siftloop.api.planning import recorded_config
+from siftloop.api.recorded import recorded_config
 from siftloop.api.runtime import Watch, as_config
 from siftloop.api.search import resume, run
 from siftloop.api.status import Run

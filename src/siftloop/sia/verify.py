@@ -51,7 +51,7 @@ async def _verify(config: Config, recordings: Path, loop: Loop, _: Interrupts) -
         if left_out := await runtime.prepare([task]):
             raise InputError(planning.describe_left_out(left_out)[0])
         commits = [runtime.sources.add(with_requirements(each.agent)) for each in loop.generations]
-        plan, limits = planning.evaluation_plan(runtime, [task]), planning.make_limits(runtime, 1)
+        plan, limits = planning.evaluation_plan(runtime, [task]), planning.make_limits(runtime)
         engine, checks = runtime.evaluation(plan, limits, commits), []
         for generation, candidate in zip(loop.generations, engine.state.search.by_id, strict=True):
             executed, note = await _execute(engine, candidate, task)
