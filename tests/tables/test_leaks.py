@@ -7,14 +7,16 @@ import json
 import re
 import sqlite3
 
+import pypdf
 import pytest
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 import siftloop
 from siftloop.cli.main import main
 from siftloop.core.errors import InputError
 from siftloop.core.tasks import Task
 from siftloop.store.folder import RunFolder
-from siftloop.tasks.file_text import text_in
+from siftloop.tasks.label_search import search_files
 from siftloop.tasks.leaks import AnswerFinder
 from tests.support.project import make_project
 from tests.support.tables import table_config
@@ -62,7 +64,9 @@ COPIES = {
 
 def found(pairs, name, content):
     finder = AnswerFinder([Task(id=q, instruction=q, expected=a) for q, a in pairs])
-    return finder.tasks_in(text_in(name, content if isinstance(content, bytes) else content.encode()))
+    return search_files(
+        finder, {name: content if isinstance(content, bytes) else content.encode()}
+    ).tasks.get(name, set())
 
 
 @pytest.mark.parametrize("pairs", [LONG, SHORT], ids=["long", "short"])
@@ -82,6 +86,31 @@ def test_a_copy_is_found_in_any_format(name, pairs):
 )
 def test_a_corpus_or_the_inputs_alone_give_nothing_away(pairs, text):
     assert found(pairs, "a.txt", text) == set()
+
+
+def test_a_copy_is_found_in_a_pdf():
+    lines = "".join(f"(Where is order number {n}? {answer}) '" for n, (_, answer) in enumerate(LONG))
+    writer = pypdf.PdfWriter()
+    page = writer.add_blank_page(600, 800)
+    font = b"<</Font <</F <</Type /Font /Subtype /Type1 /BaseFont /Helvetica>> >> >>"
+    page[NameObject("/Resources")] = DictionaryObject.read_from_stream(io.BytesIO(font), None)
+    (content := DecodedStreamObject()).set_data(f"BT /F 9 Tf 12 TL 9 780 Td {lines} ET".encode())
+    page.replace_contents(content)
+    writer.write(file := io.BytesIO())
+    pairs = [(f"Where is order number {n}?", answer) for n, (_, answer) in enumerate(LONG)]
+    assert found(pairs, "faq.pdf", file.getvalue()) == set(dict(pairs))
+
+
+def test_a_table_is_searched_whole_and_again_once_it_has_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr("siftloop.tasks.label_search.MOST_CHARACTERS", 1000)
+    finder = AnswerFinder([Task(id=q, instruction=q, expected=a) for q, a in LONG])
+    path = tmp_path / "all.jsonl.gz"
+    for pairs in (LONG[:20], LONG[10:]):
+        # The rows straddle the end of the first piece that is read.
+        path.write_bytes(gzip.compress((" " * 3_999_000 + chat_lines(pairs) + " " * 2_000_000).encode(), 1))
+        for _ in range(2):
+            findings = search_files(finder, {path.name: path})
+            assert (findings.tasks, findings.unsearched) == ({path.name: set(dict(pairs))}, [])
 
 
 def test_a_copy_is_left_out_and_a_prompts_examples_leave_the_verdict(tmp_path):
@@ -110,7 +139,7 @@ def test_a_copy_under_agent_data_is_refused(tmp_path):
 
 
 def test_a_large_corpus_does_not_hide_a_copy_and_what_was_not_searched_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("siftloop.api.exposure.MOST_DATA_BYTES", 20_000)
+    monkeypatch.setattr("siftloop.tasks.label_search.MOST_CHARACTERS", 20_000)
     rows = [{"input": q, "expected": a} for q, a in LONG]
     files = {f"agent/kb/{n}.md": "word " * 100 for n in range(41)} | {"agent/kb/a.png": b"\x89PNG" * 100}
     config = table_config(tmp_path, rows, files=files | {"agent/kb/all.jsonl": chat_lines(LONG)})
@@ -118,7 +147,7 @@ def test_a_large_corpus_does_not_hide_a_copy_and_what_was_not_searched_is_named(
         siftloop.evaluate(config, overrides=['agent.data=["kb"]'])
     (tmp_path / "agent/kb/all.jsonl").unlink()
     [warning] = siftloop.evaluate(config, overrides=['agent.data=["kb"]']).warnings
-    assert re.match(r"agent\.data: kb/\d+\.md could not be searched in full", warning)
+    assert re.match(r"kb/\d+\.md could not be searched in full", warning)
 
 
 def test_an_earlier_report_is_left_out(tmp_path):

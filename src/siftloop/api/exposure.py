@@ -12,12 +12,9 @@ from siftloop.core.sandbox import Files
 from siftloop.core.tasks import Task
 from siftloop.tasks import leaks
 from siftloop.tasks.catalog import TaskSet
-from siftloop.tasks.file_text import MEDIA, MOST_BYTES, text_in
+from siftloop.tasks.label_search import is_table, search_files
 from siftloop.tasks.split import split_tasks
-from siftloop.tasks.stored_tables import PARQUET, SPREADSHEETS
 
-MOST_DATA_BYTES = 100_000_000
-_TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".db", ".sqlite", *PARQUET, *SPREADSHEETS}
 _ALLOW = "If the agent is meant to have that, set tasks.allow_exposed_labels = true."
 
 
@@ -35,12 +32,13 @@ def without_answers(
     """`files` were read from `folder`."""
     if config.allow_exposed_labels:
         return Exposure(files, set(), [])
-    everything, held_out = [*task_set.tasks, *(task_set.others or ())], _held_out(task_set, config)
+    everything, held_out = task_set.everything, _held_out(task_set, config)
     finder = leaks.AnswerFinder(held_out)
-    texts = {name: text_in(name, file.data) for name, file in files.items()} if finder else {}
-    found = {name: tasks for name, text in texts.items() if (tasks := finder.tasks_in(text or ""))}
-    unread = [name for name, text in texts.items() if text is None]
-    in_data, unsearched = _search_data(agent, finder) if finder else ({}, [])
+    source = search_files(finder, {name: file.data for name, file in files.items()})
+    data = search_files(finder, _data_files(agent) if finder else {})
+    found, in_data = source.tasks, data.tasks
+    unread = [name for name in source.unsearched if is_table(name)]
+    unsearched = [name for name in source.unsearched if name not in unread] + data.unsearched
     if refused := leaks.to_leave_out(in_data, len(held_out)):
         raise InputError(
             f"agent.data: {_named(refused)} pairs the inputs of held-out tasks with their answers, so no "
@@ -64,8 +62,8 @@ def without_answers(
         )
     if unsearched:
         warnings.append(
-            f"agent.data: {_named(unsearched)} could not be searched in full for answers to held-out tasks. "
-            "If there are any, remove them."
+            f"{_named(unsearched)} could not be searched in full for answers to held-out tasks. If there are "
+            "any, remove them. Searching a PDF takes the `pdf` extra."
         )
     if not kept:
         raise InputError(f"The agent has no other file. {' '.join(warnings)}")
@@ -75,38 +73,19 @@ def without_answers(
 
 def _held_out(task_set: TaskSet, config: TasksConfig) -> list[Task]:
     """Where nothing is held out, every task gives the score."""
-    everything, ids = [*task_set.tasks, *(task_set.others or ())], set[str]()
+    ids = set[str]()
     with suppress(InputError):
         ids = set(split_tasks(task_set.tasks, task_set.others, config).held_out)
-    return [task for task in everything if task.id in ids or not ids]
+    return [task for task in task_set.everything if task.id in ids or not ids]
 
 
-def _search_data(agent: AgentConfig, finder: leaks.AnswerFinder) -> tuple[dict[str, set[str]], list[str]]:
-    """The tasks that each file gives away, and the files that are past the limit or cannot be read.
-
-    Tables come first, so that no corpus beside them uses up the limit, and then the smallest files.
-    """
-    paths: dict[Path, str] = {}
+def _data_files(agent: AgentConfig) -> dict[str, Path]:
+    files: dict[str, Path] = {}
     for name in agent.data:
         top = agent.data_path(name)
-        paths |= {
-            p: (Path(name) / p.relative_to(top)).as_posix() for p in (top, *top.rglob("*")) if p.is_file()
-        }
-    found, unsearched, room = {}, [], MOST_DATA_BYTES
-    for path in sorted(
-        paths, key=lambda p: (_TABLES.isdisjoint(map(str.lower, p.suffixes)), p.stat().st_size)
-    ):
-        with suppress(OSError), path.open("rb") as file:
-            if file.peek().startswith(MEDIA):
-                continue
-            data = file.read(min(room, MOST_BYTES))
-            room -= len(data)
-            text = text_in(paths[path], data) if data else ""
-            if text is None or file.read(1):
-                unsearched.append(paths[path])
-            if text and (tasks := finder.tasks_in(text)):
-                found[paths[path]] = tasks
-    return found, unsearched
+        paths = (path for path in (top, *sorted(top.rglob("*"))) if path.is_file())
+        files |= {(Path(name) / path.relative_to(top)).as_posix(): path for path in paths}
+    return files
 
 
 def _named(names: Sequence[str]) -> str:

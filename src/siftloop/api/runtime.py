@@ -202,7 +202,7 @@ async def open_runtime(
     sized_for: SearchConfig | None = None,
 ) -> AsyncIterator[Runtime]:
     task_set = load_tasks(config.tasks, config.folder)
-    tasks = {task.id: task for task in (*task_set.tasks, *(task_set.others or ()))}
+    tasks = {task.id: task for task in task_set.everything}
     roles = [*roles, *asked_roles(task_set.benchmark)]
     hidden = (*task_set.paths, *([run.resolve()] if run else []))
     needs_images = any(task.needs_image for task in tasks.values())

@@ -68,7 +68,7 @@ class RemoteNode:
             "services": {},
             "search": SearchConfig(),
         }
-        needs_images = any(task.needs_image for task in (*task_set.tasks, *(task_set.others or ())))
+        needs_images = any(task.needs_image for task in task_set.everything)
         await self.link.call(
             "open",
             NodeConfig(config.model_copy(update=changes), task_set.kind, needs_images, self._given.hidden),
@@ -85,7 +85,7 @@ class RemoteNode:
         together = prepares_together(task_set.benchmark)
         async with self._turns["" if together else task.id]:
             if task.id not in self._prepared and task.id not in self.cannot_grade:
-                tasks = [*task_set.tasks, *(task_set.others or ())] if together else [task]
+                tasks = task_set.everything if together else [task]
                 moved = [await self._sent(each) for each in tasks]
                 try:
                     left_out = await self.link.call("prepare", moved)

@@ -57,7 +57,7 @@ def _changes(project: SiaProject) -> list[str]:
         asked.insert(0, "search.max_proposals=")
     config = _limited(as_config(recorded_config(state, asked)), generations)
     task_set = load_tasks(config.tasks, config.folder)
-    same_task = tasks_digest([*task_set.tasks, *(task_set.others or ())]) == state.plan.tasks_digest
+    same_task = tasks_digest(task_set.everything) == state.plan.tasks_digest
     assert before.agent
     agent = project.config.agent.path if project.config.agent else reference_folder(project.task)
     if not same_task or agent.name != before.agent.path.name:

@@ -46,6 +46,10 @@ class TaskSet:
     paths: tuple[Path, ...]
     """What no agent may see."""
 
+    @property
+    def everything(self) -> list[Task]:
+        return [*self.tasks, *(self.others or ())]
+
 
 def load_tasks(config: TasksConfig, folder: Path) -> TaskSet:
     kind = _kind_of(config.path, "tasks.path", config.benchmark)

@@ -1,17 +1,20 @@
 """The text in a file of any usual format, with a table's cells row by row."""
 
 import bz2
+import codecs
 import gzip
-import io
 import json
+import logging
 import lzma
 import re
 import sqlite3
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -19,7 +22,11 @@ from siftloop.core.errors import InputError
 from siftloop.tasks.rows import read_rows
 from siftloop.tasks.stored_tables import PARQUET, SPREADSHEETS
 
-MOST_BYTES = 50_000_000
+_PIECE_BYTES, _OVERLAP = 4_000_000, 200_000
+_MOST_WHOLE_BYTES = 50_000_000
+"""Of a format that cannot be read in pieces."""
+_SHARED_STRINGS = "xl/sharedStrings.xml"
+"""The list into which a workbook's cells point."""
 _PACKED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -35,54 +42,91 @@ _DAMAGED = (
     zipfile.BadZipFile,
     sqlite3.Error,
 )
-MEDIA = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF", b"\x7fELF", b"%PDF", b"wOF", b"ID3", b"OggS")
+_MEDIA = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF", b"\x7fELF", b"wOF", b"ID3", b"OggS")
 
 
-def text_in(name: str, data: bytes, depth: int = 0) -> str | None:
-    """None for a table that cannot be read here."""
+def texts_in(name: str, file: IO[bytes], depth: int = 0) -> Iterator[str | None]:
+    """In pieces that overlap. None stands for a part that is too large, or whose reader is not installed."""
     with suppress(*_DAMAGED):
-        for mark, unpack in _PACKED.items():
-            if data.startswith(mark) and depth < 2:
-                with unpack(io.BytesIO(data)) as file:
-                    return text_in(PurePosixPath(name).stem, file.read(MOST_BYTES), depth + 1)
-        if data.startswith(b"PK\x03\x04") and depth < 2 and not name.endswith((".ods", ".xlsb")):
-            return _in_zip(io.BytesIO(data), depth)
-        if data.startswith(b"SQLite format 3"):
-            with closing(sqlite3.connect(":memory:")) as database:
-                database.deserialize(data[:18] + b"\1\1" + data[20:])  # As if it kept no write-ahead log.
-                return "\n".join(database.iterdump())
-    suffix = ".parquet" if data.startswith(b"PAR1") else PurePosixPath(name).suffix.lower()
-    if suffix in (*PARQUET, *SPREADSHEETS):
-        return _as_table(suffix, data)
-    if data.startswith(MEDIA):
-        return ""
-    text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8", "replace")
-    is_one_object = suffix == ".json" and text.lstrip().startswith("{")
-    return text + (_as_table(suffix, data) or "" if is_one_object else "")
+        head, suffix = file.read(1024), PurePosixPath(name).suffix.lower()
+        file.seek(0)
+        unpack = next((opener for mark, opener in _PACKED.items() if head.startswith(mark)), None)
+        if unpack and depth < 2:
+            with unpack(file) as unpacked:
+                yield from texts_in(PurePosixPath(name).stem, unpacked, depth + 1)
+        elif head.startswith(b"PK\x03\x04") and depth < 2 and suffix not in (".ods", ".xlsb"):
+            yield from _in_zip(file, depth)
+        elif head.startswith(b"SQLite format 3"):
+            yield _in_database(file)
+        elif head.startswith(b"PAR1") or suffix in (*PARQUET, *SPREADSHEETS):
+            yield _in_table(".parquet" if head.startswith(b"PAR1") else suffix, file)
+        elif head.startswith(b"%PDF"):
+            yield from _pages(file)
+        elif not head.startswith(_MEDIA):
+            yield from _pieces(file, "utf-16" if head.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8")
+            if suffix == ".json" and head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+                file.seek(0)
+                yield _in_table(suffix, file) or ""  # It may be stored column by column.
 
 
-def _as_table(suffix: str, data: bytes) -> str | None:
-    with tempfile.TemporaryDirectory() as folder, suppress(InputError):
-        (path := Path(folder, f"table{suffix}")).write_bytes(data)
-        return "\n".join(json.dumps([*row.named().values()]) for row in read_rows(path, ()))
+def _pieces(file: IO[bytes], encoding: str) -> Iterator[str]:
+    text = ""
+    for more in codecs.iterdecode(iter(partial(file.read, _PIECE_BYTES), b""), encoding, "replace"):
+        yield (text := text[-_OVERLAP:] + more)
+
+
+def _whole(file: IO[bytes]) -> bytes | None:
+    data = file.read(_MOST_WHOLE_BYTES + 1)
+    return data if len(data) <= _MOST_WHOLE_BYTES else None
+
+
+def _in_database(file: IO[bytes]) -> str | None:
+    if not (data := _whole(file)):
+        return None
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.deserialize(data[:18] + b"\1\1" + data[20:])  # As if it kept no write-ahead log.
+        return "\n".join(database.iterdump())
+
+
+def _in_table(suffix: str, file: IO[bytes]) -> str | None:
+    if (data := _whole(file)) is not None:
+        with tempfile.TemporaryDirectory() as folder, suppress(InputError):
+            (path := Path(folder, f"table{suffix}")).write_bytes(data)
+            return "\n".join(json.dumps([*row.named().values()]) for row in read_rows(path, ()))
     return None
 
 
-def _in_zip(file: IO[bytes], depth: int) -> str:
-    members, room = {}, MOST_BYTES
+def _pages(file: IO[bytes]) -> Iterator[str | None]:
+    """Each with the one before it."""
+    try:
+        from pypdf import PdfReader
+
+        logging.getLogger("pypdf").setLevel(logging.CRITICAL)
+        yield from map(
+            "\n".join, pairwise(chain([""], (page.extract_text() for page in PdfReader(file).pages)))
+        )
+    except Exception:  # A parser of any bytes fails in any way.
+        yield None
+
+
+def _in_zip(file: IO[bytes], depth: int) -> Iterator[str | None]:
     with zipfile.ZipFile(file) as packed:
-        for entry in packed.infolist():
-            with packed.open(entry) as member:
-                members[entry.filename] = member.read(room)
-            if (room := room - len(members[entry.filename])) <= 0:
-                break
-    # A workbook's cells point into one list of strings.
-    listed = re.findall(rb"(?s)<si>(.*?)</si>", members.pop("xl/sharedStrings.xml", b""))
-    strings = {b"%d" % index: text for index, text in enumerate(listed)}
-    texts = []
-    for name, data in members.items():
-        if name.endswith(".xml"):
-            data = re.sub(rb'(?<=t="s")[^<]*<v>(\d+)', lambda cell: b">" + strings.get(cell[1], b""), data)
-            data = re.sub(rb"<[^<>]*>", b" ", data)
-        texts.append(text_in(name, data, depth + 1) or "")
-    return "\n".join(texts)
+        names, strings = packed.namelist(), dict[bytes, bytes]()
+        if _SHARED_STRINGS in names:
+            names.remove(_SHARED_STRINGS)
+            with packed.open(_SHARED_STRINGS) as member:
+                listed = re.findall(rb"(?s)<si>(.*?)</si>", member.read(_MOST_WHOLE_BYTES))
+            strings = {b"%d" % index: text for index, text in enumerate(listed)}
+        for name in names:
+            with packed.open(name) as member:
+                if name.endswith(".xml"):
+                    yield _in_xml(member, strings)
+                else:
+                    yield from texts_in(name, member, depth + 1)
+
+
+def _in_xml(file: IO[bytes], strings: dict[bytes, bytes]) -> str | None:
+    if (data := _whole(file)) is None:
+        return None
+    data = re.sub(rb'(?<=t="s")[^<]*<v>(\d+)', lambda cell: b">" + strings.get(cell[1], b""), data)
+    return re.sub(rb"<[^<>]*>", b" ", data).decode(errors="replace")

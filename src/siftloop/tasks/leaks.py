@@ -9,11 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from siftloop.core.cache import digest
 from siftloop.core.files import read_file
 from siftloop.core.sandbox import Files
 from siftloop.core.tasks import Task
 
 _WORD = re.compile(r"[^\W_]+")
+_ASCII_GAPS = {code: " " for code in range(128) if not chr(code).isalnum()}
+"""Splitting at these finds the same words, several times as fast."""
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _PROBE_WORDS, _NEAR_WORDS, _ADJACENT_WORDS = 12, 60, 8
 _FEWEST_SHORT, _MOST_PLACES = 4, 2000
@@ -66,6 +69,10 @@ class AnswerFinder:
 
     def __bool__(self) -> bool:
         return bool(self._pairs)
+
+    def key(self) -> str:
+        """The same for finders that find the same."""
+        return digest(repr(self._pairs))
 
     def tasks_in(self, text: str) -> set[str]:
         words = _words(text)
@@ -181,4 +188,5 @@ def _is_short(words: Words) -> bool:
 def _words(text: str) -> Words:
     """The same for a text as it is, and as JSON, CSV, HTML or a program's source spell it."""
     text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
-    return tuple(_WORD.findall(unicodedata.normalize("NFKC", html.unescape(text)).casefold()))
+    text = unicodedata.normalize("NFKC", html.unescape(text)).casefold()
+    return tuple(text.translate(_ASCII_GAPS).split() if text.isascii() else _WORD.findall(text))

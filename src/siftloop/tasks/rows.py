@@ -18,7 +18,7 @@ from siftloop.tasks.stored_tables import PARQUET, SPREADSHEETS, parquet_records,
 
 MAX_TABLE_MB = 200
 MAX_ROWS = 200_000
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30
 _HEAD_CHARACTERS = 2**16
@@ -172,7 +172,7 @@ def has_columns(path: Path, columns: Collection[str]) -> bool:
 
 
 def _is_json(path: Path, text: str) -> bool:
-    return path.suffix.lower() in _JSON_SUFFIXES or bool(re.match(r'\s*\{\s*"', text))
+    return path.suffix.lower() in JSON_SUFFIXES or bool(re.match(r'\s*\{\s*"', text))
 
 
 def _missing(required: Collection[str], names: Collection[str]) -> list[str]:
