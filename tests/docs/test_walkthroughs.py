@@ -47,8 +47,7 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
 
 def test_the_readme_lists_every_page_and_only_real_make_targets():
     readme = (ROOT / "README.md").read_text()
-    assert not [
-        page.name for page in PAGES if page.parent.name == "docs" and f"(docs/{page.name})" not in readme
-    ]
+    pages = [page.relative_to(ROOT) for page in PAGES if page.is_relative_to(ROOT / "docs")]
+    assert not [page for page in pages if f"({page})" not in readme]
     for target in re.findall(r"(?m)^make (\w+)", readme):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text()
