@@ -201,3 +201,9 @@ def test_the_brief_shrinks_for_a_model_that_reads_little(tmp_path):
 
     assert "A long note." in brief(tmp_path / "large")
     assert "notes.txt (13,000 bytes)" in brief(tmp_path / "small", context_window=8000)
+
+
+def test_on_a_scale_with_no_top_a_try_calls_every_trial_short_as_the_brief_does(tmp_path):
+    tasks = {"grader": "command", "command": ["sh", "-c", "echo 7"]}
+    _, _, trace = propose(tmp_path, "siftloop-try --failures", tasks=tasks)
+    assert trace.stdout.count(": 7 (parent 7)") == trace.instruction.count("(score 7") == 4

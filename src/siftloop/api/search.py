@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -110,10 +111,10 @@ async def _run(
         files, improver, limits, plan, versions = await free_checks(runtime, strategy, own)
         with folder.creating() as journal:
             journal.append(began := planning.begin(runtime, folder.archive, files, plan, limits))
-            engine = _engine(runtime, RunState(began), folder, journal, goal, improver)
-            for path, version in versions.items():
-                engine.record(archived(folder, version, path, "", began.commit))
-            await _drive(runtime, folder, engine, strategy, watch, interrupts)
+            async with _open_engine(runtime, RunState(began), folder, journal, goal, improver) as engine:
+                for path, version in versions.items():
+                    engine.record(archived(folder, version, path, "", began.commit))
+                await _drive(runtime, folder, engine, strategy, watch, interrupts)
     return summarise(folder, engine.state)
 
 
@@ -159,8 +160,8 @@ async def _go_on(
             resumed = Resumed(state.seconds, limits, recorded.record_config(runtime), reopened)
             journal.append(resumed)
             state.apply(resumed)
-            engine = _engine(runtime, state, folder, journal, goal, improver)
-            await _drive(runtime, folder, engine, strategy, watch, interrupts)
+            async with _open_engine(runtime, state, folder, journal, goal, improver) as engine:
+                await _drive(runtime, folder, engine, strategy, watch, interrupts)
 
         if not is_finished:  # A verdict that has begun is given before the search goes on.
             await run_to_a_halt(reopened=False)
@@ -168,9 +169,10 @@ async def _go_on(
             await run_to_a_halt(reopened=True)
 
 
-def _engine(
+@asynccontextmanager
+async def _open_engine(
     runtime: Runtime, state: RunState, folder: RunFolder, journal: Journal, goal: Goal, improver: Improver
-) -> Engine:
+) -> AsyncIterator[Engine]:
     config, start = runtime.config, folder.archive.files(str(state.search.start.commit))
     agent = agent_of(config)
     grading = describe_grading(runtime.task_set.kind, config.tasks, "returns" if agent.entry else "prints")
@@ -180,7 +182,8 @@ def _engine(
     record = SearchRecord(Path(tempfile.mkdtemp(dir=runtime.scratch)), folder, state, runtime.tasks)
     proposer = Proposer(config, goal, improver, state, folder, record, lambda job: engine.run_try(job))
     engine: Engine = Engine(state, journal, runtime.executor(state, proposer))
-    return engine
+    async with aclosing(record):
+        yield engine
 
 
 async def _drive(

@@ -8,10 +8,11 @@ from pathlib import Path
 from siftloop.core.config import Config
 from siftloop.core.sandbox import AGENT, WORKSPACE, Box, BoxSpec, Files, Mount, Sandbox
 from siftloop.environments import python
-from siftloop.environments.builds import CANARY, SHARED, Build, build_once, write_shared
+from siftloop.environments.builds import CANARY, Build, build_once
 from siftloop.environments.bytecode import compile_sources
 from siftloop.environments.indexes import Indexes, respelled
 from siftloop.environments.installer import InstallSite
+from siftloop.environments.pool import SHARED, write_shared
 from siftloop.environments.registries import Registries
 from siftloop.environments.requirements import needs_of
 from siftloop.environments.store import BuildStore, toolchain_of

@@ -5,26 +5,24 @@ only the name, the mode, the time and the size. Names and modes are in every key
 the content. A size counts where the command names the file or writes that number down.
 """
 
-import hashlib
 import json
 import os
 import re
-import stat
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from siftloop.core.cache import digest
 from siftloop.core.sandbox import File, Files
 from siftloop.environments.opens import OpenWatch
+from siftloop.environments.pool import SHARED, share
 from siftloop.environments.store import BuildStore
 from siftloop.sandbox import files as disk
 from siftloop.sandbox.process import in_thread
 
 CANARY = ".siftloop-canary"
 """The work opens this file. If that goes unseen, as from a virtual machine, every file counts."""
-SHARED = "agents/files"
 _KEYING = "opens"
 _WORD, _NUMBER = re.compile(rb"[\w.-]+"), re.compile(rb"(?<![\w.:-])\d+(?![\w.:-])")
 _MOST_COPIED_BYTES = 4 << 20
@@ -74,7 +72,8 @@ async def build_once(
             if CANARY not in watched - untouched
             else await in_thread(_unsized, untouched, command, sources, tree)
         )
-        await in_thread(_share, tree, sources, store.root / SHARED)
+        for name in await in_thread(_large_additions, tree, sources):  # They are only ever mounted read-only.
+            await in_thread(share, tree / name, store.root / SHARED, folder / "link")
         (folder / "used.json").write_text(json.dumps({name: hashes[name] for name in hashes.keys() - unused}))
 
     folder = await store.built_once(f"{family}/{digest(json.dumps(hashes, sort_keys=True))}", build)
@@ -95,43 +94,6 @@ def _unsized(names: set[str], command: Sequence[str], sources: Files, tree: Path
         for name in names
         if Path(name).name.encode() not in words and b"%d" % len(sources[name].data) not in numbers
     }
-
-
-def write_shared(files: Files, folder: Path, pool: Path) -> None:
-    """Write files that nobody will change, as hard links to those of the same content in `pool`."""
-    pool.mkdir(parents=True, exist_ok=True)
-    for parent in {"", *(name.rpartition("/")[0] for name in files)}:
-        folder.joinpath(*disk.split(parent)).mkdir(parents=True, exist_ok=True)
-    for name, file in files.items():
-        pooled, path = f"{pool}/{digest(file.data)}-{file.executable}", f"{folder}/{name}"
-        try:
-            os.link(pooled, path)
-        except OSError:
-            disk.write(str(folder), [], disk.entries({name: file}))
-            with suppress(OSError):
-                os.link(path, pooled)
-
-
-def _share(tree: Path, sources: Files, pool: Path) -> None:
-    """Store each file of the large additions once for all builds. They are only ever mounted read-only."""
-    pool.mkdir(exist_ok=True)
-    for top in (tree / name for name in _large_additions(tree, sources)):
-        for path in (top, *(Path(folder, name) for folder, _, names in os.walk(top) for name in names)):
-            with suppress(OSError):  # As on a disk without hard links: the copy stays.
-                if stat.S_ISREG((info := path.lstat()).st_mode):
-                    with path.open("rb") as file:
-                        content = hashlib.file_digest(file, "sha256").hexdigest()
-                    when = int(info.st_mtime) if path.suffix == ".py" else 0  # Its bytecode names that time.
-                    _link(pool / f"{content}-{info.st_mode:o}-{when}", path, tree.with_name("link"))
-
-
-def _link(pooled: Path, path: Path, spare: Path) -> None:
-    if not pooled.exists():
-        pooled.hardlink_to(path)
-    elif not pooled.samefile(path):
-        spare.unlink(missing_ok=True)
-        spare.hardlink_to(pooled)
-        spare.replace(path)
 
 
 def _large_additions(tree: Path, sources: Files) -> set[str]:

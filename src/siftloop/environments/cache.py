@@ -13,8 +13,8 @@ from pathlib import Path
 from siftloop.core.config import Config
 from siftloop.core.sandbox import BoxSpec, Files, Sandbox
 from siftloop.environments.agent import AgentEnvironment, build_environment
-from siftloop.environments.builds import SHARED
 from siftloop.environments.installer import SetupError
+from siftloop.environments.pool import SHARED, remove_unused
 from siftloop.environments.store import BuildStore
 from siftloop.sandbox import files as disk
 from siftloop.sandbox.process import in_thread
@@ -97,7 +97,4 @@ class EnvironmentCache:
     def _remove(self, trash: list[Path]) -> None:
         for folder in trash:
             disk.remove(str(folder))
-        for shared in (self._folder / SHARED).glob("*"):
-            with suppress(OSError):
-                if shared.stat().st_nlink == 1:
-                    shared.unlink()
+        remove_unused(self._folder / SHARED)

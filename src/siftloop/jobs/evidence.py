@@ -11,13 +11,14 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import fmean
 
 from siftloop.core.excerpt import shorten
 from siftloop.core.failures import GradedTrial
 from siftloop.core.jobs import NO_START, Scored
 from siftloop.core.sandbox import File, Files
-from siftloop.core.search import Candidate, Measurement
+from siftloop.core.search import Candidate, Measurement, SearchState
 from siftloop.core.state import RunState
 from siftloop.core.trace import Trace
 from siftloop.gateway.transcript import render
@@ -50,6 +51,9 @@ class ShownTrial:
     def graded(self) -> GradedTrial:
         own = self.measurement
         return GradedTrial(own.task, own.score, own.ending, self.detail).with_trace(self.trace)
+
+    def fell_short(self, search: SearchState) -> bool:
+        return search.fell_short(self.measurement.score) or bool(search.goal.unmet(self.measurement.metrics))
 
     def texts(self) -> dict[str, str]:
         """Its folder. What is private to the user or the grader stays out."""
@@ -113,9 +117,13 @@ def trial_folders(trials: Sequence[ShownTrial]) -> dict[str, ShownTrial]:
 
 
 def evidence_files(
-    trials: Sequence[ShownTrial], attempts: dict[Candidate, str], diffs: dict[str, str]
+    trials: Sequence[ShownTrial], attempts: dict[Candidate, str], diffs: Sequence[str]
 ) -> Files:
-    texts = {f"attempts/{candidate}.diff": shorten(diff, MOST_CHARS) for candidate, diff in diffs.items()}
+    """`diffs` are those of `attempts`."""
+    texts = {
+        f"attempts/{each.id}.diff": shorten(diff, MOST_CHARS)
+        for each, diff in zip(attempts, diffs, strict=True)
+    }
     texts["attempts.md"] = "".join(f"## {line}\n\n{each.rationale}\n\n" for each, line in attempts.items())
     texts["attempts.md"] = texts["attempts.md"] or "Nothing has been tried yet.\n"
     for folder, trial in trial_folders(trials).items():
@@ -166,6 +174,11 @@ def scores_by_task(candidate: Candidate) -> dict[str, float]:
     return {task: fmean(scores) for task, scores in runs.items()}
 
 
+def trial_name(trial: Measurement) -> str:
+    return f"{trial.job}-{plain_name(trial.task)}"
+
+
+@lru_cache(maxsize=10_000)  # A long record names each task many times.
 def plain_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "-", name).lstrip(".")[-60:] or "unnamed"
 

@@ -2,9 +2,9 @@
 
 import asyncio
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -13,9 +13,11 @@ from siftloop.core.config import Config
 from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import TooLargeError
 from siftloop.core.excerpt import shorten
+from siftloop.core.failures import GradedTrial
 from siftloop.core.files import GrowingFolder, size_of, write_files
 from siftloop.core.jobs import Child, Conflict, Merge, Propose
 from siftloop.core.sandbox import EVIDENCE, BoxSpec, File, Files, Mount
+from siftloop.core.search import Measurement
 from siftloop.core.state import RunState
 from siftloop.core.trace import Call
 from siftloop.environments.agent import AgentEnvironment
@@ -29,7 +31,7 @@ from siftloop.jobs.guard import NOTE, RejectedError, UnchangedError, changed_fil
 from siftloop.jobs.improver import Improver, improver_variables
 from siftloop.jobs.launch import IMPROVER, Launch, run_agent
 from siftloop.jobs.program import improver_program
-from siftloop.jobs.record import PARTS, SearchRecord
+from siftloop.jobs.record import PARTS, SearchRecord, patience_for
 from siftloop.jobs.sessions import JobSessions
 from siftloop.jobs.tries import TRY_PATH, RunTry, Tries, command_files, with_command
 from siftloop.jobs.worker import LocalWorker, Order, Report, SessionClient, Worker
@@ -116,14 +118,13 @@ class Proposer:
         self.goal, self._config, self._agent, self._improver = goal, config, config.agent, improver
         self._state, self._run, self._archive = state, run, run.archive
         self._record, self._run_try = record, run_try
-        self._diff = lru_cache(maxsize=128)(run.archive.diff)
         self._commit_by_tree: dict[str, str] = {}
 
     async def propose(self, number: int, job: Propose, worker: Worker, sessions: JobSessions) -> Report:
         gateway, session = sessions.gateway, sessions.main
         tries = Tries(number, job, self._agent, self._state, self._run, self._run_try, gateway.scrub)
         if job.record:
-            await self._record.update()
+            await self._record.update((job.parent, job.donor), patience_for(self._config))
             session.commands[TRY_PATH] = tries.serve
             session.env["SIFTLOOP_TRY"] = f"{session.token}@{{gateway}}"
         report = await sessions.send(await self._order(number, job), worker)
@@ -155,25 +156,21 @@ class Proposer:
         parent, [commit, *donor] = search.by_id[job.parent], self._commits(job)
         relevant = evidence.relevant_attempts(parent, state)
         # Whatever a strategy names, only a search trial is ever shown.
-        named = [state.jobs[n] for n in dict.fromkeys(job.evidence) if 0 <= n < len(state.jobs)]
-        named = [r for r in named if r.job.kind == "trial" and r.end and r.end.sequel == "count"]
+        named = [search.by_job[each] for each in dict.fromkeys(job.evidence) if each in search.by_job]
         latest = {trial.task: trial for trial in parent.trials if job.record and trial.task in search.shown}
-
-        def read() -> tuple[list[ShownTrial], list[ShownTrial], dict[str, str], str]:
-            with self._run.reading() as journal:
-                trials = [ShownTrial.read(state.measurement(each), state, journal) for each in named]
-                own = [ShownTrial.read(each, state, journal) for each in latest.values()]
-            diffs = {each.id: self._diff(each.parent.commit, each.commit) for each in relevant if each.parent}
-            brought = self._diff(self._archive.merge_base(commit, *donor), *donor) if donor else ""
-            return trials, own, diffs, shorten(brought, MOST_DIFF_CHARS)
-
-        trials, parents_trials, diffs, donors_diff = await asyncio.to_thread(read)
+        trials, parents_trials = await asyncio.to_thread(self._read_trials, named, latest.values())
+        pairs = [(str(each.parent.commit), str(each.commit)) for each in relevant if each.parent]
+        if donor:
+            pairs.append((await asyncio.to_thread(self._archive.merge_base, commit, *donor), donor[0]))
+        diffs = await asyncio.to_thread(self._archive.diffs, pairs)
+        donors_diff = shorten(diffs.pop(), MOST_DIFF_CHARS) if donor else ""
         files = await self._archive.read(commit)
         before = (
             await self._archive.read(parent.parent.commit)
             if parent.parent and parent.parent.commit
             else files
         )
+        attempts = {each: evidence.describe_attempt(each, parent, state) for each in relevant}
         brief = Brief(
             job=job,
             goal=self.goal,
@@ -183,23 +180,33 @@ class Proposer:
             changed_last=changed_files(before, files),
             trials=trials,
             parents_trials=parents_trials,
-            attempts={each: evidence.describe_attempt(each, parent, state) for each in relevant},
+            attempts=attempts,
             others=[
                 search.aimed_at(each)
                 for n, each in search.running.items()
                 if isinstance(each, Propose) and n != number
             ],
             donors_diff=donors_diff,
+            record_is_whole=self._record.is_whole,
         )
         return EditOrder(
             commit=commit,
             ancestor=None if parent.job is None else search.own_version(parent).commit,
             brief=brief.text(),
-            evidence=evidence.evidence_files(trials, brief.attempts, diffs),
+            evidence=evidence.evidence_files(trials, attempts, diffs),
             record=self._record.growing if job.record else None,
             command=self._improver.command,
             tools=self._improver.tools,
         )
+
+    def _read_trials(
+        self, named: Iterable[Measurement], counted: Iterable[Measurement]
+    ) -> tuple[list[ShownTrial], list[GradedTrial]]:
+        """Each trace is read once, and only those that are named stay in memory."""
+        with self._run.reading() as journal:
+            read = partial(ShownTrial.read, state=self._state, journal=journal)
+            shown = {trial.job: read(trial) for trial in named}
+            return list(shown.values()), [(shown.get(trial.job) or read(trial)).graded for trial in counted]
 
     async def _vet(self, number: int, job: Propose, report: Report, tries: Tries) -> Child:
         rationale = shorten(report.trace.stdout.strip(), MOST_RATIONALE_CHARS)

@@ -12,82 +12,123 @@ import io
 import json
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 
-from siftloop.core.files import GrowingFolder, write_files
+from siftloop.core.config import Config
+from siftloop.core.files import GrowingFolder
 from siftloop.core.search import Candidate, Measurement
 from siftloop.core.state import RunState
 from siftloop.core.tasks import Task
-from siftloop.jobs.evidence import ShownTrial, plain_name
+from siftloop.environments.pool import write_shared
+from siftloop.jobs.evidence import ShownTrial, trial_name
+from siftloop.sandbox.choose import KINDS
+from siftloop.sandbox.process import in_thread
 from siftloop.store.folder import RunFolder
 
 PARTS = ("record", "candidates")
+PATIENCE_S = 0.25
+"""How long a proposal waits for folders that can also be written while its improver asks its model."""
+_TRIALS_AT_ONCE = 200
+
+
+def patience_for(config: Config) -> float | None:
+    """None where all must be there first: a script may read it at once, and a box may get only a copy."""
+    sees_it_grow = config.search.executor == "local" and config.sandbox.kind in KINDS
+    return PATIENCE_S if sees_it_grow and not config.improver.command else None
 
 
 class SearchRecord:
     def __init__(self, folder: Path, run: RunFolder, state: RunState, tasks: Mapping[str, Task]) -> None:
-        self.folder, self.growing = folder, GrowingFolder(folder)
-        self._run, self._state, self.tasks = run, state, tasks
-        self._unshown: defaultdict[str, list[Measurement]] = defaultdict(list)
+        self.growing, self.tasks = GrowingFolder(folder), tasks
+        self._folder, self._run, self._state = folder, run, state
         self._candidates = self._measurements = self._shown = 0
-        self._writing: asyncio.Future[None] | None = None
+        self._unshown: defaultdict[str, list[Measurement]] = defaultdict(list)
+        self._unlisted: list[Measurement] = []
+        self._unwritten: dict[str, list[Measurement]] = {}
+        """By candidate. The last is written first."""
+        self._writing: asyncio.Task[None] | None = None
         for part in PARTS:
             (folder / part).mkdir(parents=True)
-        (folder / "record/index.csv").write_text("candidate,task,score,usd,folder\n")
-        self.growing.announce(["candidates", "record/index.csv"])
+        self.growing.announce(["candidates"])
+        self._append("index.csv", "candidate,task,score,usd,folder\n")
 
-    async def update(self) -> None:
-        """Add what is new. A proposal that is cancelled meanwhile leaves no gap for the next."""
-        while self._writing and not self._writing.done():
-            await asyncio.shield(self._writing)
+    @property
+    def is_whole(self) -> bool:
+        return not self._writing or self._writing.done()
+
+    async def update(self, parents: Iterable[str | None], patience_s: float | None) -> None:
+        """Add what is new. Past `patience_s` the index is whole, and the folders follow, `parents` first."""
+        self._take_news()
+        for parent in parents:
+            if parent in self._unwritten:
+                self._unwritten[parent] = self._unwritten.pop(parent)
+        if not self._writing or (self._writing.done() and not self._writing.exception()):
+            self._writing = asyncio.create_task(self._write_all())
+        writing = self._writing
+        await asyncio.wait([writing], timeout=patience_s)
+        if writing.done():
+            writing.result()
+        else:
+            self._list()
+
+    async def aclose(self) -> None:
+        if self._writing:
+            self._writing.cancel()
+            await asyncio.gather(self._writing, return_exceptions=True)
+
+    def _take_news(self) -> None:
         search = self._state.search
-        tasks = list(islice(search.shown, self._shown, None))
-        trials = [trial for task in tasks for trial in self._unshown.pop(task, ())]
+        tasks = [self.tasks[task] for task in islice(search.shown, self._shown, None)]
+        trials = [trial for task in tasks for trial in self._unshown.pop(task.id, ())]
         for trial in search.measurements[self._measurements :]:
             (trials if trial.task in search.shown else self._unshown[trial.task]).append(trial)
-        candidates = search.candidates[self._candidates :]
+        self._unwritten |= {candidate.id: [] for candidate in search.candidates[self._candidates :]}
+        for trial in trials:
+            self._unwritten.setdefault(trial.candidate, []).append(trial)
+        self._unlisted += trials
         self._shown, self._measurements = len(search.shown), len(search.measurements)
         self._candidates = len(search.candidates)
-        self._writing = asyncio.ensure_future(asyncio.to_thread(self._write, candidates, tasks, trials))
-        await asyncio.shield(self._writing)
-
-    def _write(self, candidates: list[Candidate], tasks: list[str], trials: list[Measurement]) -> None:
-        for candidate in candidates:
-            self._write_source(candidate)
-        added = [f"candidates/{candidate.id}" for candidate in candidates if candidate.commit]
-        rows = io.StringIO()
-        index = csv.writer(rows, lineterminator="\n")
-        with self._run.reading() as journal:
-            for measurement in trials:
-                trial = ShownTrial.read(measurement, self._state, journal)
-                name = f"record/{measurement.candidate}/{measurement.job}-{plain_name(measurement.task)}"
-                _write_texts(trial.texts(), f"{self.folder}/{name}")
-                added.append(name)
-                index.writerow([measurement.candidate, measurement.task, trial.score, measurement.usd, name])
-        self._append("index.csv", rows.getvalue())
-        shown = (self.tasks[task] for task in tasks)
-        facts = ({"task": each.id, "input": each.instruction, "expected": each.expected} for each in shown)
+        facts = ({"task": each.id, "input": each.instruction, "expected": each.expected} for each in tasks)
         self._append("tasks.jsonl", "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in facts))
-        self.growing.announce([*added, "record/index.csv", "record/tasks.jsonl"])
 
-    def _write_source(self, candidate: Candidate) -> None:
-        """Files that a child shares with its parent are links, so the folder grows by the changes alone."""
-        if not candidate.commit:
-            return
-        sources, archive, parent = self.folder / "candidates", self._run.archive, candidate.parent
-        files = dict(archive.files(candidate.commit))
-        for name, file in (archive.files(parent.commit) if parent and parent.commit else {}).items():
-            if parent and files.get(name) == file:
-                (sources / candidate.id / name).parent.mkdir(parents=True, exist_ok=True)
-                (sources / candidate.id / name).hardlink_to(sources / parent.id / name)
-                del files[name]
-        write_files(files, sources / candidate.id)
+    def _list(self) -> None:
+        rows, orient = io.StringIO(), self._state.objective.orient
+        csv.writer(rows, lineterminator="\n").writerows(
+            (each.candidate, each.task, orient(each.score), each.usd, _place(each)) for each in self._unlisted
+        )
+        self._unlisted = []
+        self._append("index.csv", rows.getvalue())
+
+    async def _write_all(self) -> None:
+        while self._unwritten:
+            candidate, trials = self._unwritten.popitem()
+            if later := trials[_TRIALS_AT_ONCE:]:
+                self._unwritten[candidate] = later
+            await in_thread(self._write, self._state.search.by_id[candidate], trials[:_TRIALS_AT_ONCE])
+        self._list()
+
+    def _write(self, candidate: Candidate, trials: list[Measurement]) -> None:
+        if candidate.commit and not (self._folder / (source := f"candidates/{candidate.id}")).exists():
+            write_shared(
+                self._run.archive.files(candidate.commit), self._folder / source, self._folder / "pool"
+            )
+            self.growing.announce([source])
+        with self._run.reading() as journal:
+            for trial in trials:
+                texts = ShownTrial.read(trial, self._state, journal).texts()
+                _write_texts(texts, f"{self._folder}/{_place(trial)}")
+        self.growing.announce(map(_place, trials))
 
     def _append(self, name: str, text: str) -> None:
-        with (self.folder / "record" / name).open("ab") as file:
+        with (self._folder / "record" / name).open("ab") as file:
             file.write(text.encode(errors="replace"))
+        self.growing.announce([f"record/{name}"])
+
+
+def _place(trial: Measurement) -> str:
+    return f"record/{trial.candidate}/{trial_name(trial)}"
 
 
 def _write_texts(texts: dict[str, str], folder: str) -> None:

@@ -12,10 +12,10 @@ import msgspec
 
 from siftloop.core.config import AgentConfig
 from siftloop.core.files import files_digest
-from siftloop.core.jobs import Propose, Scored, Trial, Try
+from siftloop.core.jobs import Propose, Scored, Try
 from siftloop.core.sandbox import Box, File, Files
 from siftloop.core.state import JobRecord, RunState
-from siftloop.jobs.evidence import ShownTrial, plain_name, scores_by_task, summaries
+from siftloop.jobs.evidence import ShownTrial, scores_by_task, summaries, trial_name
 from siftloop.jobs.guard import RejectedError, UnchangedError, vet_child
 from siftloop.jobs.launch import IMPROVER
 from siftloop.store.folder import RunFolder
@@ -77,10 +77,12 @@ class Tries:
         self._commits: dict[str, str] = {}
         self._slots = asyncio.Semaphore(state.limits.workers)
         self._started: dict[Try, asyncio.Future[JobRecord]] = {}
+        self._spent_usd, self._running = 0.0, 0
         for record in state.tries.get(number, ()):  # From before the proposal was started again.
             assert isinstance(record.job, Try)
             self._started[record.job] = asyncio.get_running_loop().create_future()
             self._started[record.job].set_result(record)
+            self._spent_usd += record.usd
 
     def commit_of(self, files: Files) -> str | None:
         return self._commits.get(files_digest(files))
@@ -111,8 +113,9 @@ class Tries:
         return reply
 
     def _usual_tasks(self) -> list[str]:
-        jobs = (self._state.jobs[number].job for number in self._job.evidence)
-        return [job.task for job in jobs if isinstance(job, Trial) and job.task in self._state.search.tasks]
+        search = self._state.search
+        named = (search.by_job[number].task for number in self._job.evidence if number in search.by_job)
+        return [task for task in named if task in search.tasks]
 
     async def _commit(self, asked: TryRequest) -> tuple[Files | None, str]:
         """No files where the copy is still the parent."""
@@ -138,34 +141,41 @@ class Tries:
             if job not in self._started:
                 if not self._may_start():
                     return None
-                self._started[job] = asyncio.ensure_future(self._run_try(job))
+                self._running += 1
+                self._started[job] = asyncio.ensure_future(self._counted(job))
             return await asyncio.shield(self._started[job])
+
+    async def _counted(self, job: Try) -> JobRecord:
+        record = await self._run_try(job)
+        self._running -= 1
+        self._spent_usd += record.usd
+        return record
 
     def _may_start(self) -> bool:
         state, most = self._state, self._job.tries
-        spent = sum(each.result().usd for each in self._started.values() if each.done())
-        running = sum(not each.done() for each in self._started.values())
         price = self._parent.usd_per_trial or state.search.price("trial")
-        within_cap = not price or spent + running * price < state.limits.max_job_usd
+        within_cap = not price or self._spent_usd + self._running * price < state.limits.max_job_usd
         return within_cap and len(self._started) < (MOST_TRIES if most is None else most)
 
     def _describe(self, asked: TryRequest, records: Sequence[JobRecord]) -> dict[str, Any]:
         state, before = self._state, scores_by_task(self._parent)
-        orient, full = state.objective.orient, state.search.highest
         with self._run.reading() as journal:
             trials = [ShownTrial.read(state.measurement(record), state, journal) for record in records]
-        failures = [each for each in trials if each.measurement.score < full][:DETAILED_FAILURES]
+        failures = [each for each in trials if each.fell_short(state.search)][:DETAILED_FAILURES]
         details = dict(
             zip((each.measurement.job for each in failures), summaries(failures, DETAIL_CHARS), strict=True)
         )
         results, files, lines = [], dict[str, str](), []
         for trial in trials:
             own = trial.measurement
-            name, parent = f"{own.job}-{plain_name(own.task)}", before.get(own.task)
-            folder, theirs = f"{asked.traces}/{name}", None if parent is None else orient(parent)
+            name, parent = trial_name(own), before.get(own.task)
+            folder, theirs = (
+                f"{asked.traces}/{name}",
+                None if parent is None else state.objective.orient(parent),
+            )
             results.append({"task": own.task, "score": trial.score, "parent": theirs, "folder": folder})
             files |= {f"{name}/{inner}": text for inner, text in trial.texts().items()}
-            if own.score < full or not asked.failures:
+            if trial.fell_short(state.search) or not asked.failures:
                 beside = "not run" if theirs is None else f"{theirs:.4g}"
                 lines.append(f"{own.task}: {trial.score:.4g} (parent {beside}) {folder}")
             lines += [details[own.job]] if own.job in details else []
