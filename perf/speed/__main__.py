@@ -13,13 +13,15 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from perf.speed import overhead, scaling
+from perf.speed import framework, overhead, proposals, scaling
+from perf.speed.inputs import SIZES
 from perf.speed.measure import print_table
 from tests.support.project import adder
 from tests.support.provider import Provider
 
 USUAL = (
     *(overhead.trial, overhead.harness, overhead.start, overhead.size),
+    *(framework.framework, proposals.proposal, proposals.tries),
     *(scaling.commands, scaling.api, scaling.examples),
 )
 SECTIONS = {section.__name__.replace("_", "-"): section for section in (*USUAL, scaling.whole_search)}
@@ -31,6 +33,7 @@ class Bench:
     provider: Provider
     rivals: dict[str, Path]
     only: str
+    sizes: list[str]
 
 
 def main():
@@ -52,7 +55,7 @@ def main():
     compileall.compile_dir(overhead.ROOT / "src", rx=re.compile("/(starter|example|tasks)/"), quiet=1)
     with tempfile.TemporaryDirectory() as folder, Provider(adder) as provider:
         os.environ["SIFTLOOP_CACHE"] = f"{folder}/cache"
-        bench = Bench(Path(folder), provider, rivals, options.only)
+        bench = Bench(Path(folder), provider, rivals, options.only, list(SIZES))
         sections = [SECTIONS[name] for name in options.sections] or USUAL
         targets = [target for section in sections for target in section(bench)]
     rows = ((*target[:3], "Yes" if target.met else "No") for target in targets)

@@ -59,7 +59,9 @@ def framework(bench):
     }
     print_table("An agent on a framework", ["", "Time"], rows.items())
     return [
-        Target("A framework agent's trial", "at most 1.1 times the bare CPU", f"{ratio:.2f} times", ratio <= 1.1),
+        Target(
+            "A framework agent's trial", "at most 1.1 times the bare CPU", f"{ratio:.2f} times", ratio <= 1.1
+        ),
         Target("A second run on it, to its first trial", "under 2 s", again.words, again.wall_s < 2),
     ]
 

@@ -13,16 +13,39 @@ class Size(NamedTuple):
     candidates: int
     tasks: int
     trials: int
+    modules: int
+    """Of 300 lines each, in the agent."""
 
     @property
     def budget_usd(self):
         return self.trials / 10 + 10
 
 
-SIZES = {"small": Size(5, 12, 50), "usual": Size(100, 225, 5_000), "large": Size(1_000, 2_250, 50_000)}
+SIZES = {
+    "small": Size(5, 12, 50, 1),
+    "usual": Size(100, 225, 5_000, 40),
+    "large": Size(1_000, 2_250, 50_000, 400),
+}
 
 
-def write_inputs(folder, size, provider):
+def project(bench, name):
+    """Written when it is first needed."""
+    if not (folder := bench.folder / name).exists():
+        _write_inputs(folder, SIZES[name], bench.provider)
+    return folder
+
+
+def modules(package, count):
+    function = (
+        "def rule_{0}_{1}(text):\n    found = [w for w in text.split() if w != '{1}']\n    return found\n"
+    )
+    return {
+        f"{package}/rules_{module}.py": "".join(function.format(module, n) for n in range(100))
+        for module in range(count)
+    }
+
+
+def _write_inputs(folder, size, provider):
     """The tasks, configuration and plan are real. The run's history is made up, since no model is at hand."""
     config = make_project(
         folder,
@@ -33,7 +56,8 @@ def write_inputs(folder, size, provider):
         files={"agent/main.sh": OFFLINE_AGENT, "better/main.sh": OFFLINE_AGENT, "better/skill.txt": "9999"},
     )
     begun = siftloop.run(config, folder / "begun", watch=lambda engine: engine.interrupt())
-    write_run(folder / "run", **size._asdict(), like=RunFolder(begun.path).state())
+    like = RunFolder(begun.path).state()
+    write_run(folder / "run", candidates=size.candidates, tasks=size.tasks, trials=size.trials, like=like)
     _write_history(folder / "history", fixes=max(size.tasks // 75, 1))
 
 

@@ -21,6 +21,10 @@ class Cost(NamedTuple):
     def __str__(self):
         return f"{self.cpu_s:.2f} / {self.wall_s:.2f} / {self.peak_mb:.0f}"
 
+    @property
+    def words(self):
+        return f"{self.wall_s:.2f} s ({self.cpu_s:.2f} s of CPU)"
+
 
 class Target(NamedTuple):
     measure: str

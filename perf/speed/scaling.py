@@ -5,7 +5,7 @@ import shutil
 import sys
 from functools import cache
 
-from perf.speed.inputs import SIZES, write_inputs
+from perf.speed.inputs import SIZES, project
 from perf.speed.measure import SIFTLOOP, Target, measure, print_table
 from siftloop.store.folder import RunFolder
 
@@ -74,7 +74,7 @@ def whole_search(bench):
     costs = {}
     for name in ("usual", "large"):
         settings = ["--strategy", "best-of-n", "--set", f"search.max_proposals={SIZES[name].candidates - 1}"]
-        costs[name] = measure([SIFTLOOP, "run", "--out", "searched", *settings], _project(bench, name))
+        costs[name] = measure([SIFTLOOP, "run", "--out", "searched", *settings], project(bench, name))
     print_table("A whole search", ["Size", "CPU s / wall s / MB"], costs.items())
     return _growth_targets("A whole search", {"`run`": costs})
 
@@ -130,19 +130,13 @@ def _growth_targets(title, costs):
 
 def _measure(bench, name, case, to_command):
     template, until = (case, "") if isinstance(case, str) else case
-    folder = _project(bench, name)
+    folder = project(bench, name)
     shutil.rmtree(folder / "out", ignore_errors=True)
     (folder / "out/new").mkdir(parents=True)
     shutil.copy(folder / "tasks.csv", folder / "out/new")
     if "out/run" in template:
         shutil.copytree(folder / "run", folder / "out/run")
     return measure(to_command(template.format(**_words(bench, name))), folder, until=until)
-
-
-@cache
-def _project(bench, name):
-    write_inputs(bench.folder / name, SIZES[name], bench.provider)
-    return bench.folder / name
 
 
 @cache
