@@ -65,3 +65,17 @@ def test_a_failure_with_nothing_to_show_is_still_listed(tmp_path, command):
     files = {"agent/main.sh": "true", "grade.sh": "echo 0", "tasks.csv": "id,input\na,1+1\n"}
     make_project(tmp_path, tasks={"grader": "command", "command": ["sh", "grade.sh"]}, files=files)
     assert command("eval").stdout.split()[:4] == ["0", "a", "Score", "0.0000"]
+
+
+def test_where_no_task_can_be_graded_each_has_its_reason(tmp_path):
+    benchmark = """
+from siftloop import Readiness, Task
+class Absent:
+    def __init__(self, config): pass
+    def load(self, path): return [Task(id="a", instruction="1+1")]
+    async def prepare(self, tasks, sandbox): return Readiness({"a": "It needs cargo."})
+    pose = solve = grade = prepare
+"""
+    files = {"absent.py": benchmark, "agent/requirements.txt": ""}
+    make_project(tmp_path, tasks={"benchmark": "absent:Absent"}, files=files)
+    assert [(task.score, task.error) for task in siftloop.evaluate().tasks] == [(None, "It needs cargo.")]

@@ -130,6 +130,8 @@ class Runtime:
         return exposure.files
 
     async def require_start(self, commit: str, tasks: Sequence[str]) -> None:
+        if not tasks:
+            return
         # A set is often sorted by kind, and the agent may crash on all of the first kind.
         in_any_order = random.Random(0).sample(tasks, min(len(tasks), START_CHECK_TASKS))
         async with open_sessions(self.gateway, "agent", _no_money(), dry=True) as sessions:
