@@ -5,8 +5,6 @@ import pytest
 
 from siftloop.api.status import open_run
 from siftloop.core.events import Added
-from siftloop.demo import configure
-from siftloop.report import overview
 from siftloop.report.judging import judge_sentences
 from siftloop.report.texts import pack_texts
 from siftloop.report.words import verdict_sentence
@@ -116,7 +114,3 @@ def test_the_closing_summary_tells_of_the_judge_and_status_does_not(runs, comman
     assert "agreed with the trials" in agreement and f"{agreement}\n" in summary
     assert (bias in summary) == ("a sign of" in bias)
     assert agreement not in command("status", runs("finished"))[1]
-
-
-def test_the_page_knows_the_demos_stand_in_by_name():
-    assert overview.STAND_IN == configure.STAND_IN

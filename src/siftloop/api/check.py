@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import fmean
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -24,7 +23,6 @@ from siftloop.core.phrases import listed
 from siftloop.core.power import FEWEST_TO_CONFIRM
 from siftloop.core.search import Measurement
 from siftloop.core.strategy import rewrites_start
-from siftloop.core.trace import Trace
 from siftloop.engine.evaluation import run_trials
 from siftloop.strategies.catalog import make_strategy
 from siftloop.tasks.catalog import asked_roles
@@ -143,8 +141,7 @@ class _ProjectCheck:
     async def try_models(self) -> None:
         """The trials try the agent's model, and the grader's, in the way that they are really used."""
         config, start = self.runtime.config, self.engine.state.search.start
-        built_in = not (config.improver.command or config.improver.self)
-        roles: list[Role] = ["improver"] if built_in or config.models.improver else []
+        roles: list[Role] = ["improver"] if not config.improver.is_custom or config.models.improver else []
         for role in filter(config.models.of, [*roles, *self.plan.judges]):
             account = self.engine.open_account(self.cap_usd / 10)
             problems, warnings = await try_role(self.runtime, role, str(start.commit), account)
@@ -200,7 +197,7 @@ class _ProjectCheck:
             )
         elif scores == {0} and len(broken) < count:
             sample = next(trial for trial in self.scored if trial not in broken)
-            trace = msgspec.json.decode(self._outcomes[sample.job].trace or b"{}", type=Trace)
+            trace = self._outcomes[sample.job].decoded_trace()
             expected = f", and {trace.expected[:200]!r} was expected" if trace.expected else ""
             advice = "gives its answer (agent.command, tasks.answer, tasks.grader)"
             if self.runtime.task_set.kind != "table":

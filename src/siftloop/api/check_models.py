@@ -30,8 +30,7 @@ class ModelFindings(NamedTuple):
 
 async def try_role(runtime: Runtime, role: Role, commit: str, account: Account) -> ModelFindings:
     config = runtime.config
-    # The user's own improver may do anything with a brief, and spend as it likes.
-    edits = role == "improver" and not (config.improver.command or config.improver.self)
+    edits = role == "improver" and not config.improver.is_custom
     async with open_sessions(runtime.gateway, role, account) as sessions:
         if edits:
             improver = choose_improver(config, runtime.hidden)

@@ -8,7 +8,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 
 from siftloop.api import planning
@@ -27,7 +26,6 @@ from siftloop.core.labels import label_scores
 from siftloop.core.objective import Objective
 from siftloop.core.phrases import count
 from siftloop.core.search import START
-from siftloop.core.trace import Trace
 from siftloop.engine.evaluation import run_trials, trial_scores
 from siftloop.engine.loop import Engine
 from siftloop.store.folder import RunFolder
@@ -178,7 +176,7 @@ class _Failures:
             return
         score = self._objective.orient(fmean(result.items.values())) if result.items else -math.inf
         if score < self.by_task.get(job.task, (1,))[0] and outcome.trace:
-            trace = msgspec.json.decode(outcome.trace, type=Trace)
+            trace = outcome.decoded_trace()
             trial = GradedTrial(job.task, score).with_trace(trace)
             texts = {
                 "answer": trial.answer.strip(),

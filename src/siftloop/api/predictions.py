@@ -4,14 +4,11 @@ import json
 import os
 from pathlib import Path
 
-import msgspec
-
 from siftloop.api.runtime import Runtime
 from siftloop.core.endings import POLICIES
 from siftloop.core.errors import InputError
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import Job, Trial
-from siftloop.core.trace import Trace
 from siftloop.tasks.swebench.benchmark import PATCH, SweBench
 
 
@@ -42,10 +39,8 @@ class Predictions:
             or POLICIES[outcome.ending].then != "count"
         ):
             return
-        work = msgspec.json.decode(outcome.trace, type=Trace).work if outcome.trace else {}
-        line = json.dumps(
-            {"instance_id": job.task, "model_name_or_path": self._name, "model_patch": work.get(PATCH, "")}
-        )
+        patch = outcome.decoded_trace().work.get(PATCH, "")
+        line = json.dumps({"instance_id": job.task, "model_name_or_path": self._name, "model_patch": patch})
         first, between, last = ("[", ",\n", "]\n") if self._path.suffix == ".json" else ("", "\n", "\n")
         try:
             with self._path.open("r+b" if self._written else "wb") as file:

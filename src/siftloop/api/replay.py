@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from siftloop.api.status import Run, open_run
+from siftloop.api.status import Run, folder_of, open_run
 from siftloop.core.events import JobEnded
 from siftloop.store.folder import RunFolder
 
 
 def replay(run: Run | Path | str, out: Path | str) -> Run:
     """Apply the recorded decisions and results in order, with no strategy, model or agent code."""
-    old, new = RunFolder(run.path if isinstance(run, Run) else run), RunFolder(out)
+    old, new = folder_of(run), RunFolder(out)
     old.state()
     waiting = old.inbox.items()  # Before the events, so that none slips between the two.
     with old.reading() as record, new.creating() as journal:

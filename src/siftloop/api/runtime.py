@@ -12,7 +12,7 @@ from siftloop.api.exposure import without_answers
 from siftloop.api.start_check import check_own_start
 from siftloop.core.cache import digest
 from siftloop.core.config import AgentConfig, Config, Role, SearchConfig
-from siftloop.core.config_file import dump_config, load_config, parse_config
+from siftloop.core.config_file import FILE_NAME, dump_config, load_config, parse_config
 from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import InputError
 from siftloop.core.events import Added, Began, Limits, Plan
@@ -109,7 +109,7 @@ class Runtime:
 
     def read_agent(self, folder: Path | None = None) -> Files:
         agent = agent_of(self.config)
-        hidden = [*self.hidden, self.config.folder / "siftloop.toml"]
+        hidden = [*self.hidden, self.config.folder / FILE_NAME]
         if folder and (folder := folder.resolve()) != agent.path:
             # Another version of the agent holds its own copies of whatever tasks and data lie in this one.
             inner = [path.relative_to(agent.path) for path in hidden if agent.path in path.parents]

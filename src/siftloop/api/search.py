@@ -16,7 +16,7 @@ from siftloop.api import planning, recorded, resume_rules
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.changes import ignored_edits
 from siftloop.api.runtime import ConfigSource, Runtime, Watch, agent_of, as_config, open_runtime
-from siftloop.api.status import Run, summarise
+from siftloop.api.status import Run, folder_of, summarise
 from siftloop.api.versions import archived, read_versions, reopens_for_added
 from siftloop.core.config import Config, Role
 from siftloop.core.errors import InputError
@@ -68,7 +68,7 @@ def resume(
     watch: Watch | None = None,
 ) -> Run:
     """Go on after any interruption, or give a finished run more. `budget_usd` is the new total."""
-    folder = RunFolder(run.path if isinstance(run, Run) else run)
+    folder = folder_of(run)
     if budget_usd is not None:
         overrides = [*overrides, f"search.budget_usd={budget_usd}"]
     return run_blocking(partial(_resume, folder, overrides, watch))

@@ -79,6 +79,10 @@ def open_run(run: Path | str) -> Run:
     return read_run(RunFolder(run))
 
 
+def folder_of(run: Run | Path | str) -> RunFolder:
+    return RunFolder(run.path if isinstance(run, Run) else run)
+
+
 def read_run(folder: RunFolder) -> Run:
     state = folder.state()
     # Asking for the lock first and reading again means that a run which just ended is not taken for dead.

@@ -11,7 +11,7 @@ from siftloop.api.blocking import run_blocking
 from siftloop.api.recorded import config_to_resume, follow_project
 from siftloop.api.runtime import open_runtime
 from siftloop.api.search import roles_of
-from siftloop.api.status import Run
+from siftloop.api.status import Run, folder_of
 from siftloop.api.versions import archived, read_version
 from siftloop.core.errors import InputError
 from siftloop.core.events import Noted
@@ -67,7 +67,7 @@ def note(run: Run | Path | str, text: str) -> bool:
 
 
 def _open(run: Run | Path | str) -> tuple[RunFolder, RunState]:
-    folder = RunFolder(run.path if isinstance(run, Run) else run)
+    folder = folder_of(run)
     state = folder.state()
     if state.plan.kind != "search" or "folder" not in state.config:
         raise InputError(f"{folder.path} holds no search to steer. Name a folder that `siftloop run` wrote.")

@@ -27,9 +27,12 @@ LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 Command = Annotated[list[str], Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0)]
 Dollars = Annotated[float, Field(ge=0)]
+Tolerance = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0)]
 Role = Literal["agent", "improver", "judge", "strong_judge", "grader", "user"]
+STAND_IN = "scripted-stand-in"
+"""The name of the demo's model, which is a script."""
 
 
 class Section(BaseModel):
@@ -52,7 +55,7 @@ class SearchConfig(Section):
     max_minutes: Positive | None = None
     seed: Seed = 0
     objective: Literal["score", "cost"] = "score"
-    tolerance: Dollars = 0.02
+    tolerance: Tolerance = 0.02
     require: Annotated[dict[str, str], AfterValidator(_readable)] = {}
     executor: str = "local"
     address: str | None = None
@@ -117,7 +120,7 @@ class TasksConfig(Section):
     grader: Literal["exact", "contains", "number", "regex", "json", "command", "python", "model"] = "exact"
     columns: Columns = Columns()
     answer: str | None = None
-    tolerance: Dollars | None = None
+    tolerance: Tolerance | None = None
     command: Command | None = None
     function: str | None = None
     files: list[LocalPath] = []
@@ -189,6 +192,11 @@ class ImproverConfig(Section):
     env: dict[str, str] = {}
     guidance: LocalPath | None = None
     timeout_s: Positive = 1800
+
+    @property
+    def is_custom(self) -> bool:
+        """The user's own program or agent, of which we know neither the calls nor the cost."""
+        return bool(self.command or self.self)
 
     @property
     def is_external(self) -> bool:

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import msgspec
+
 from siftloop.core.endings import Ending
 from siftloop.core.jobs import Job, Result
 from siftloop.core.money import Account
+from siftloop.core.trace import Trace
 
 
 @dataclass(slots=True)
@@ -18,6 +21,9 @@ class JobOutcome:
     trace: bytes | None = None
     """An encoded `Trace`, free of secrets."""
     warnings: tuple[str, ...] = ()
+
+    def decoded_trace(self) -> Trace:
+        return msgspec.json.decode(self.trace or b"{}", type=Trace)
 
 
 class Executor(Protocol):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from siftloop.core.cache import built_once, digest
-from siftloop.core.config import Config
+from siftloop.core.config import STAND_IN, Config
 from siftloop.core.config_file import load_config
 from siftloop.core.events import Began
 from siftloop.demo import tasks
@@ -14,7 +14,6 @@ from siftloop.demo.stand_in.server import serving
 from siftloop.store.folder import RunFolder
 
 EXAMPLE = Path(__file__).with_name("example")
-STAND_IN = "scripted-stand-in"
 PRETEND_PRICE = "{ input = 1.0, output = 4.0 }"
 
 

@@ -43,7 +43,7 @@ class ShownTrial:
     def read(cls, measurement: Measurement, state: RunState, journal: Journal) -> "ShownTrial":
         end = state.jobs[measurement.job].end
         assert end and isinstance(end.result, Scored)
-        trace = read_trace(journal, end.trace) if end.trace else Trace()
+        trace = read_trace(journal, end.trace)
         metrics = end.result.metrics.get(measurement.task, {})
         return cls(measurement, state.objective.orient(measurement.score), end.detail, trace, metrics)
 

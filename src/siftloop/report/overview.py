@@ -3,6 +3,7 @@
 from typing import Any
 
 from siftloop.api.status import Run
+from siftloop.core.config import STAND_IN
 from siftloop.core.excerpt import headline
 from siftloop.core.jobs import Checked, Compare, Merge, Prepare, Propose, Try, Voted
 from siftloop.core.phrases import count
@@ -13,7 +14,6 @@ from siftloop.report.judging import judge_ranking, judge_sentences
 from siftloop.report.progress import held_out_progress
 from siftloop.report.trials import full_score, is_sealed, open_scores, try_score
 
-STAND_IN = "scripted-stand-in"
 MOST_LEADS = 1500
 
 

@@ -5,11 +5,10 @@ import re
 from contextlib import ExitStack
 from pathlib import Path
 
-from siftloop.api.status import Run
+from siftloop.api.status import Run, folder_of
 from siftloop.core.errors import InputError
 from siftloop.core.jobs import Trial
 from siftloop.report.trials import open_scores
-from siftloop.store.folder import RunFolder
 
 COLUMNS = ("job", "candidate", "parent", "task", "split", "score", "usd", "seconds", "ending", "detail")
 # Spreadsheets in some languages start a new cell at a semicolon, whatever the quotes say.
@@ -18,7 +17,7 @@ _FORMULA = re.compile(r"""(^|;)(?=[ "]*[-+=@])""")
 
 def export_trials(run: Run | Path | str, file: Path | str) -> int:
     """Write a row for each trial that counted, to a new file. Held-out ones wait for the verdict."""
-    state = RunFolder(run.path if isinstance(run, Run) else run).state()
+    state = folder_of(run).state()
     rows = []
     for number, score in sorted(open_scores(state).items()):
         record = state.jobs[number]

@@ -49,7 +49,7 @@ def find_text(folder: RunFolder, key: str) -> Sections | None:
 
 
 def read_job_trace(folder: RunFolder, record: JobRecord) -> Trace:
-    return folder.trace(record.end.trace) if record.end and record.end.trace else Trace()
+    return folder.trace(record.end.trace if record.end else None)
 
 
 def pack_texts(folder: RunFolder, state: RunState, room: int) -> tuple[dict[str, msgspec.Raw], str]:

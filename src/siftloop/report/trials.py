@@ -1,7 +1,5 @@
 """What a reader may see of a run's jobs. Whatever is held out stays sealed until there is a verdict."""
 
-from statistics import fmean
-
 from siftloop.core.endings import Ending
 from siftloop.core.jobs import Checked, Conflict, Scored, Trial
 from siftloop.core.state import JobRecord, RunState
@@ -29,10 +27,8 @@ def open_scores(state: RunState) -> dict[int, float]:
 
 def try_score(state: RunState, record: JobRecord) -> float | None:
     """Of a try on a working copy that became no candidate. Higher is better."""
-    if not (record.end and isinstance(record.end.result, Scored)):
-        return None
-    scores = state.item_scores(record.end.result).values()
-    return fmean(scores) if scores else state.search.lowest
+    is_scored = record.end and isinstance(record.end.result, Scored)
+    return state.measurement(record).score if is_scored else None
 
 
 def full_score(state: RunState) -> float | None:
@@ -58,7 +54,7 @@ def trials_containing(journal: Journal, state: RunState, candidate: str, words: 
     for number in sorted(open_scores(state)):
         record = state.jobs[number]
         if isinstance(job := record.job, Trial) and job.candidate == candidate and record.end:
-            trace = read_trace(journal, record.end.trace) if record.end.trace else Trace()
+            trace = read_trace(journal, record.end.trace)
             texts = [job.task, *(text for _, text in trace_sections(state, record, trace))]
             if any(sought in text.lower() for text in texts):
                 found.append(number)

@@ -84,7 +84,7 @@ def _generation(
 def _record(folder: RunFolder, state: RunState, job: int) -> tuple[JobEnded, Trace]:
     end = state.jobs[job].end
     assert end
-    return end, folder.trace(end.trace) if end.trace else Trace()
+    return end, folder.trace(end.trace)
 
 
 def _run_files(trace: Trace, end: JobEnded) -> Files:

@@ -64,7 +64,7 @@ class RunFolder:
         """How many events the last `state` stands on."""
         return self._events_read
 
-    def trace(self, key: str) -> Trace:
+    def trace(self, key: str | None) -> Trace:
         with self.reading() as journal:
             return read_trace(journal, key)
 
@@ -144,8 +144,9 @@ class RunFolder:
             return next(journal.events(), None)
 
 
-def read_trace(journal: Journal, key: str) -> Trace:
-    return msgspec.json.decode(journal.blob(key), type=Trace)
+def read_trace(journal: Journal, key: str | None) -> Trace:
+    """Empty for a job that left none."""
+    return msgspec.json.decode(journal.blob(key), type=Trace) if key else Trace()
 
 
 @contextmanager
