@@ -18,7 +18,7 @@ def shorten(text: str, most: int) -> str:
     """Keeps both ends, where the task and the error usually are, and cuts between words where it can."""
     if len(text) <= most:
         return text
-    head, tail = most // 2, len(text) + -most // 2
+    head, tail = most // 2, len(text) - (most + 1) // 2
     if space := re.search(r"\s\S*\Z", text[(start := max(head - LONGEST_WORD, 0)) : head + 1]):
         head = start + space.start()
     if space := re.search(r"\s", text[tail - 1 : tail + LONGEST_WORD]):

@@ -2,12 +2,13 @@
 
 import math
 
+from siftloop.core.endings import Ending
 from siftloop.core.errors import suggest
 from siftloop.core.events import Standings
 from siftloop.core.search import Candidate, SearchState
 from siftloop.core.state import RunState
 
-TRIALS_TO_MISS_A_METRIC = 20
+TASKS_TO_MISS_A_METRIC = 20
 """A grader may give a metric only on the tasks that it applies to."""
 
 
@@ -33,16 +34,15 @@ def allowed_pick(state: RunState, standings: Standings) -> str:
     return max(allowed, key=merit, default=start).id
 
 
-def unknown_metric(search: SearchState, trials: int = TRIALS_TO_MISS_A_METRIC) -> str | None:
-    """A condition that nothing can meet, as after a slip of the keyboard."""
-    if not search.goal.conditions or len(search.measurements) < min(trials, len(search.tasks)):
+def unknown_metric(search: SearchState) -> str | None:
+    """Why to pause, if a condition names a metric that no trial gives, as after a typing mistake."""
+    if not search.goal.conditions:
         return None
     known = {name for candidate in search.candidates for name in candidate.metric_totals} | {"usd", "seconds"}
     if not (missing := [each.metric for each in search.goal.conditions if each.metric not in known]):
         return None
-    if len({trial.task for trial in search.measurements if trial.ending == "ok"}) < min(
-        trials, len(search.tasks)
-    ):
+    graded = {trial.task for trial in search.measurements if trial.ending == Ending.OK}
+    if len(graded) < min(TASKS_TO_MISS_A_METRIC, len(search.tasks)):
         return None
     advice = suggest(missing[0], known)
     return f"search.require names '{missing[0]}', which the grader has given in no trial. {advice}"

@@ -40,7 +40,7 @@ class GuardedStrategy:
             self._pause(f"raised {describe_bug(error)}")
 
     def _pause(self, what: str) -> None:
-        self._engine.halt = self._engine.halt or ("paused", f"The strategy {what}. Mend it, then resume.")
+        self._engine.pause(f"The strategy {what}. Mend it, then resume.")
 
 
 def _is_possible(decision: object, state: SearchState, tasks: Container[str]) -> bool:
@@ -49,9 +49,11 @@ def _is_possible(decision: object, state: SearchState, tasks: Container[str]) ->
             return candidate in state.by_id
         case Propose():
             parents = (decision.parent, decision.donor or decision.parent)
-            trials = {trial.job for trial in state.measurements} if decision.evidence else set()
-            exists = trials.issuperset(decision.evidence) and all(task in tasks for task in decision.shows)
-            return exists and all(_has_files(each, state) for each in parents)
+            return (
+                all(_has_files(each, state) for each in parents)
+                and all(job in state.by_job for job in decision.evidence)
+                and all(task in tasks for task in decision.shows)
+            )
         case Merge():
             return _has_files(decision.parent, state) and _has_files(decision.donor, state)
         case Prepare(candidate=candidate):

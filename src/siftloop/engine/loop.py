@@ -57,7 +57,7 @@ class Engine:
         try:
             while not self._stop_now:
                 if unaffordable := self._caps.why_unaffordable():  # The running jobs would only spend more.
-                    self.halt = self.halt or ("paused", unaffordable)
+                    self.pause(unaffordable)
                     break
                 self._fill_slots(decide)
                 if each_turn:
@@ -79,6 +79,10 @@ class Engine:
         self._tries[number] = asyncio.get_running_loop().create_future()
         self._start(number, job)
         return await asyncio.shield(self._tries[number])
+
+    def pause(self, why: str) -> None:
+        """Start no more jobs. An earlier reason to halt stands."""
+        self.halt = self.halt or ("paused", why)
 
     def interrupt(self) -> None:
         """The first call lets running jobs finish; the second stops them now."""
@@ -164,7 +168,7 @@ class Engine:
             self._attempts[number] += 1
             self._start(number, job, min(FIRST_BACKOFF_S * 2**earlier, LONGEST_BACKOFF_S))
         elif then == "pause":
-            self.halt = self.halt or ("paused", outcome.detail)
+            self.pause(outcome.detail)
         elif then == "stop":
             self._run_short(job, outcome.detail)
         elif then == "count" and outcome.ending == Ending.UNGRADABLE:
@@ -173,7 +177,7 @@ class Engine:
             self._dropped_in_a_row.add(job.task)
             self.warn(f"Task {job.task} could not be graded and was left out: {outcome.detail}")
         elif isinstance(job, Propose) and (failure := repeated_failure(self.state)):
-            self.halt = self.halt or ("paused", failure)
+            self.pause(failure)
 
     def _sequel(self, outcome: JobOutcome) -> Sequel:
         """The failure table's word, unless the rest of the run shows that it does not fit."""
@@ -236,7 +240,7 @@ class Engine:
         """A search has what it needs for a verdict, but a verdict needs its trials."""
         self.warn(why)
         if not self.state.searching:
-            self.halt = self.halt or ("paused", why)
+            self.pause(why)
         await self._cancel_running("pause" if self.halt else "stop")
 
     async def _cancel_running(self, then: Sequel = "pause") -> None:

@@ -19,12 +19,13 @@ NOTICEABLE = 0.002
 async def search_and_confirm(engine: Engine, strategy: Strategy, each_turn: Callable[[], None]) -> None:
     state = engine.state
     if state.searching:
-        ranker, is_fresh = _Ranker(engine, strategy), not unknown_metric(state.search)
+        ranker = _Ranker(engine, strategy)
+        was_told = unknown_metric(state.search)  # Whoever resumes after that pause has chosen to go on.
 
         def rank_and_show() -> None:
-            if is_fresh and (unknown := unknown_metric(state.search)):
+            if not was_told and (unknown := unknown_metric(state.search)):
                 advice = "Start a new run with the right name, or resume if only a few tasks give it."
-                engine.halt = engine.halt or ("paused", f"{unknown} {advice}")
+                engine.pause(f"{unknown} {advice}")
             ranker.rank_if_due()
             each_turn()
 

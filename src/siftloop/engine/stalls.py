@@ -51,10 +51,10 @@ def repeated_failure(state: RunState) -> str | None:
     # An improver that has no idea, or no more, has not failed: that search just ends.
     if reasons[-1].endswith("changes nothing."):
         return None
-    count = (
-        SAME_CRASHES if all(end.ending == Ending.CRASHED for end in ends[-SAME_CRASHES:]) else SAME_REJECTIONS
-    )
-    if count > search.barren_proposals or (count == SAME_REJECTIONS and not all(reasons)):
+    have_crashed = all(end.ending == Ending.CRASHED for end in ends[-SAME_CRASHES:])
+    count = SAME_CRASHES if have_crashed else SAME_REJECTIONS
+    # Rejections are part of any search, unless the improver has never yet made a child.
+    if count > search.barren_proposals or not (have_crashed or all(reasons)):
         return None
     if len({re.sub(r"\w*\d\w*", "", reason.strip().rpartition("\n")[2]) for reason in reasons[-count:]}) > 1:
         return None
