@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     from siftloop.api.check import check
-    from siftloop.cli.output import note, say, say_json, tell, tell_rows
+    from siftloop.cli.output import note, say, say_json, tell, tell_rows, warn
 
     note("Making the free checks.")
     result = check(args.config, spend_usd=args.spend, overrides=options.overrides(args), tell=note)
@@ -36,7 +36,7 @@ def execute(args: Namespace) -> int:
         tell_rows(_facts(result))
         say()
     for warning in result.warnings:
-        note(f"Warning: {warning}")
+        warn(warning)
     for problem in result.problems:
         note(f"Problem: {problem}")
     if result.ok and result.trials and not args.json:

@@ -1,8 +1,7 @@
 from argparse import ArgumentParser, Namespace
 
 from siftloop.cli import options
-
-CHECK_FAILED = 1
+from siftloop.cli.main import CHECK_FAILED
 
 
 def add_arguments(parser: ArgumentParser) -> None:

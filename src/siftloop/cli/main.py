@@ -38,7 +38,7 @@ COMMANDS = {
     ),
     "sia": ("Run SIA's Meta, Target, Feedback loop", "sia run --verify"),
 }
-BAD_INPUT, PAUSED, INTERRUPTED = 2, 3, 130
+CHECK_FAILED, BAD_INPUT, PAUSED, INTERRUPTED = 1, 2, 3, 130
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -81,12 +81,10 @@ def build_parser(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="siftloop",
         description="Search for a better agent within a dollar budget, and get an honest held-out verdict.",
+        allow_abbrev=False,
         epilog="Start with `siftloop demo`. `siftloop COMMAND --help` shows an example.",
     )
-    if chosen == "--version":
-        from importlib.metadata import version
-
-        parser.add_argument("--version", action="version", version=f"siftloop {version('siftloop')}")
+    parser.add_argument("--version", action="version", version=_version() if chosen == "--version" else "")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (purpose, example) in COMMANDS.items():
         command = commands.add_parser(
@@ -101,3 +99,9 @@ def build_parser(chosen: str) -> argparse.ArgumentParser:
             command.set_defaults(execute=module.execute)
             module.add_arguments(command)
     return parser
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return f"siftloop {version('siftloop')}"

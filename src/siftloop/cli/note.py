@@ -13,10 +13,7 @@ def execute(args: Namespace) -> int:
     from siftloop.cli.output import tell
     from siftloop.cli.summary import after_steering
 
-    done = (
-        "Every later proposal gets this note."
-        if note(args.run, args.text)
-        else "The note waits in the run's inbox."
-    )
+    was_read = note(args.run, args.text)
+    done = "Every later proposal gets this note." if was_read else "The note waits in the run's inbox."
     tell(done, *after_steering(args.run, candidate=False))
     return 0

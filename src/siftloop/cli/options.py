@@ -2,6 +2,7 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
 
 
@@ -12,19 +13,29 @@ def add_config(parser: ArgumentParser) -> None:
         type=Path,
         default=Path("siftloop.toml"),
         metavar="CONFIG",
-        help="default: %(default)s",
+        help="the configuration, or its folder (default: %(default)s)",
     )
     add_set(parser)
 
 
 def add_set(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="override a dotted key; repeatable"
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a key of the configuration, as in search.workers=4; repeatable",
     )
 
 
 def add_run(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
+
+
+def add_runs(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "runs", nargs="+", type=Path, metavar="RUN", help="a run's folder; several are laid side by side"
+    )
 
 
 def add_out(parser: ArgumentParser) -> None:
@@ -45,10 +56,11 @@ def dollars(text: str) -> float:
     return float(text.removeprefix("$"))
 
 
-def overrides(args: Namespace) -> list[str]:
-    """`--set`, and the flags that are short for one."""
+def overrides(args: Namespace, own: Mapping[str, object] = {}) -> list[str]:
+    """`--set`, and the flags that are short for one. `own` are a command's further such flags, by key."""
     flags = {
         "search.budget_usd": getattr(args, "budget", None),
         "search.strategy": getattr(args, "strategy", None),
+        **own,
     }
     return [*args.set, *(f"{key}={json.dumps(value)}" for key, value in flags.items() if value is not None)]

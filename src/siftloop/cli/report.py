@@ -1,17 +1,13 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from siftloop.cli import options
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_runs(parser)
+    options.add_runs(parser)
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="default: RUN/report.html, or ./report.html for several runs"
-    )
-
-
-def add_runs(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "runs", nargs="+", type=Path, metavar="RUN", help="a run's folder; several are laid side by side"
     )
 
 

@@ -1,4 +1,3 @@
-import json
 import os
 import shlex
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
@@ -6,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from siftloop.cli import options
-from siftloop.cli.main import BAD_INPUT
-from siftloop.cli.output import note, say, say_json
+from siftloop.cli.main import BAD_INPUT, CHECK_FAILED
+from siftloop.cli.output import note, say, say_json, warn
 from siftloop.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from siftloop.sia.project import SiaProject
     from siftloop.sia.verify import Check
 
-CHECK_FAILED = 1
 TASK_HELP = "a task's folder, or its name under tasks/ (default: the bundled mini_classify)"
 
 
@@ -96,13 +94,12 @@ def _run(args: Namespace) -> int:
         "sia.run_id": args.run_id,
         "sandbox.kind": args.sandbox,
     }
-    overrides = [f"{key}={json.dumps(value)}" for key, value in flags.items() if value is not None]
     task = args.task or args.task_flag
-    project = load_project(args.project_root, task, args.config, [*options.overrides(args), *overrides])
+    project = load_project(args.project_root, task, args.config, options.overrides(args, flags))
     project.task.require_usable(needs_reference=not project.config.agent)
     live, mode = project.settings.is_live, project.settings.approval_mode
     if mode and live != (mode == "live_proposal"):
-        note(f"Warning: live = {str(live).lower()} overrides sia.approval_mode = {mode}.")
+        warn(f"live = {str(live).lower()} overrides sia.approval_mode = {mode}.")
     return _run_live(project, args) if live else _replay(project, args)
 
 
@@ -151,7 +148,7 @@ def _present(project: "SiaProject", loop: "Loop", source: Path, args: Namespace)
 
         checks = verify(project, source, loop)
     for warning in write_output(project, loop):
-        note(f"Warning: {warning}")
+        warn(warning)
     if args.json:
         say_json(summary(project, loop) | ({"verification": checks} if checks else {}))
     else:

@@ -108,11 +108,8 @@ def _next_steps(run: Run) -> list[str]:
     elif run.kind != "search":
         steps = [f"show {path} {START}", f"report {path}"]
     elif run.state != "finished":
-        steps = [
-            " ".join(
-                [f"resume {path}", *re.findall(r"(?<=Resume with )--budget [\d.e-]*\d", run.reason or "")]
-            )
-        ]
+        needed = re.search(r"Resume with (--budget [\d.e-]*\d)", run.reason or "")
+        steps = [f"resume {path} {needed[1]}" if needed else f"resume {path}"]
     elif run.best == START or (run.verdict and run.verdict.outcome == "worse"):
         steps = [f"report {path}"]
     else:

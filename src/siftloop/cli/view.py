@@ -3,8 +3,8 @@ import socket
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
+from siftloop.cli import options
 from siftloop.cli.output import note, say
-from siftloop.cli.report import add_runs
 from siftloop.core.errors import InputError
 from siftloop.store.folder import RunFolder
 
@@ -12,7 +12,7 @@ USUAL_PORT = 8437
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_runs(parser)
+    options.add_runs(parser)
     parser.add_argument("--port", type=int, help=f"default: {USUAL_PORT}, or any free one if that is taken")
 
 
