@@ -107,7 +107,9 @@ def test_an_export_that_fails_leaves_nothing_and_can_be_given_again(tmp_path, gi
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
-    assert cli("export", "run", "new/agent", preexec_fn=small_disk).returncode == 2
+    # Python would leave its bytecode cut short, and every later import of that module would fail.
+    env = {"PYTHONDONTWRITEBYTECODE": "1"}
+    assert cli("export", "run", "new/agent", env=env, preexec_fn=small_disk).returncode == 2
     everything = ("export", "run", "empty", "--trials", "trials.csv", "--branch")
     assert command(*everything, "a b").returncode == 2
     assert sorted(tmp_path.iterdir()) == before and not any(Path("empty").iterdir())

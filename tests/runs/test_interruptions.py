@@ -73,7 +73,8 @@ def test_a_full_disk_pauses_the_run(tmp_path):
         return adder(body)
 
     with Provider(fill_the_disk) as provider:
-        process = start_cli("run", small_project(tmp_path, provider), "--out", tmp_path / "run")
+        env = {"PYTHONDONTWRITEBYTECODE": "1"}  # It would be cut short too.
+        process = start_cli("run", small_project(tmp_path, provider), "--out", tmp_path / "run", env=env)
         _, stderr = process.communicate()
         assert (process.returncode, "disk space" in stderr) == (3, True), stderr
         finish(tmp_path / "run", provider)
