@@ -31,8 +31,6 @@ Tolerance = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0)]
 Role = Literal["agent", "improver", "judge", "strong_judge", "grader", "user"]
-STAND_IN = "scripted-stand-in"
-"""The name of the demo's model, which is a script."""
 
 
 class Section(BaseModel):

@@ -11,6 +11,8 @@ from siftloop.core.objective import Condition, Objective
 
 Outcome = Literal["better", "worse", "cheaper", "inconclusive", "unchanged", "unconfirmed"]
 Halt = Literal["paused", "interrupted", "finished"]
+STAND_IN = "scripted-stand-in"
+"""The name of the demo's model, by which a record shows that its replies came from a script."""
 
 
 class Limits(Struct, frozen=True, kw_only=True):

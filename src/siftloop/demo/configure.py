@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from siftloop.core.cache import built_once, digest
-from siftloop.core.config import STAND_IN, Config
+from siftloop.core.config import Config
 from siftloop.core.config_file import load_config
-from siftloop.core.events import Began
+from siftloop.core.events import STAND_IN, Began
 from siftloop.demo import tasks
 from siftloop.demo.stand_in.server import serving
 from siftloop.store.folder import RunFolder

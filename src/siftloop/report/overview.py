@@ -3,7 +3,7 @@
 from typing import Any
 
 from siftloop.api.status import Run
-from siftloop.core.config import STAND_IN
+from siftloop.core.events import STAND_IN
 from siftloop.core.excerpt import headline
 from siftloop.core.jobs import Checked, Compare, Merge, Prepare, Propose, Try, Voted
 from siftloop.core.phrases import count
