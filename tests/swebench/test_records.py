@@ -7,8 +7,8 @@ import pytest
 
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import InputError
-from siftloop.tasks.catalog import load_tasks
-from siftloop.tasks.swebench.records import holds_records, read_tasks
+from siftloop.tasks.catalog import kind_at, load_tasks
+from siftloop.tasks.swebench.records import read_tasks
 from tests.support.project import cli, make_project
 from tests.support.swebench import RECORD
 
@@ -56,7 +56,7 @@ def test_a_bad_field_is_named(tmp_path, changes):
 def test_records_are_told_from_tables(tmp_path):
     (array := tmp_path / "a.json").write_text(json.dumps([RECORD], indent=2), encoding="utf-8-sig")
     (table := tmp_path / "t.jsonl").write_text('{"instance_id": "a", "input": "1+1", "expected": "2"}')
-    assert holds_records(array)
+    assert kind_at(array) == "swebench"
     assert load_tasks(TasksConfig(path=table), tmp_path).kind == "table"
 
 

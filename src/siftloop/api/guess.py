@@ -11,9 +11,8 @@ from statistics import median
 from typing import Any
 
 from siftloop.core.errors import InputError
-from siftloop.core.plugins import find_class
 from siftloop.store.source import is_source
-from siftloop.tasks.catalog import KINDS
+from siftloop.tasks.catalog import kind_at
 from siftloop.tasks.rows import Row, read_rows
 from siftloop.tasks.stored_tables import PARQUET, SPREADSHEETS
 from siftloop.tasks.table.answers import as_text
@@ -96,8 +95,7 @@ def folders_in(folder: Path) -> list[Path]:
 
 
 def is_task_set(path: Path) -> bool:
-    kinds = (find_class("tasks.benchmark", name, KINDS) for name in KINDS if name != "table")
-    return any(kind.recognises(path) for kind in kinds)
+    return kind_at(path) not in (None, "table")
 
 
 def _is_table(path: Path) -> bool:

@@ -14,6 +14,7 @@ from siftloop.core.errors import InputError, suggest
 from siftloop.core.plugins import find_class
 from siftloop.core.tasks import SHARED, Benchmark, Task
 from siftloop.core.text_file import read_text
+from siftloop.tasks.file_kinds import kind_of_file
 
 KINDS = {
     "swebench": "siftloop.tasks.swebench.benchmark:SweBench",
@@ -24,8 +25,7 @@ KINDS = {
     "sia": "siftloop.sia.benchmark.benchmark:Sia",
     "harbor": "siftloop.tasks.harbor.benchmark:Harbor",
 }
-"""The first class whose `recognises(path)` is true gets the set. `table` takes any file, so a kind that
-reads files goes before it, and one that reads folders after it."""
+_FOLDER_KINDS = ("polyglot", "sia", "harbor")
 
 KIND_KEYS = frozenset(
     {"grader", "columns", "answer", "tolerance", "command", "files", "rubric", "setup"}
@@ -103,17 +103,22 @@ def prepares_together(benchmark: Benchmark) -> bool:
     return bool(getattr(benchmark, "prepares_together", False))
 
 
+def kind_at(path: Path) -> str | None:
+    """The built-in kind of the set that lies there. Any file may be a table."""
+    if path.is_file():
+        return kind_of_file(path)
+    classes = ((name, find_class("tasks.benchmark", name, KINDS)) for name in _FOLDER_KINDS)
+    return next((name for name, kind in classes if kind.recognises(path)), None)
+
+
 def _kind_of(path: Path, key: str, named: str | None) -> str:
     if not path.exists():
         shares = ' It may also be a share such as 0.5, or "rest".' if key == "tasks.holdout" else ""
         raise InputError(
             f"{key}: there is nothing at {path}. Paths start at the configuration's folder.{shares}"
         )
-    if named:
-        return named
-    for name in KINDS:
-        if find_class("tasks.benchmark", name, KINDS).recognises(path):
-            return name
+    if kind := named or kind_at(path):
+        return kind
     raise InputError(
         f"{key}: {path} is not laid out as a known kind of task set ({', '.join(KINDS)}). "
         "Name a table's file or a benchmark's top folder, or set tasks.benchmark."

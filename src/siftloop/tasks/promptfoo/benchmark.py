@@ -1,6 +1,5 @@
-"""A promptfoo suite as a benchmark. Every file is shown to this class first, so its imports are late."""
+"""A promptfoo suite as a benchmark."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,13 +8,14 @@ from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import Box, Exit, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
+from siftloop.tasks.promptfoo.assertions import Checker, problems
 from siftloop.tasks.promptfoo.names import MODEL_GRADED, SUPPORTED
+from siftloop.tasks.promptfoo.scripts import code_in, run_scripts
+from siftloop.tasks.promptfoo.suite import Suite, kind_of, leaves
+from siftloop.tasks.promptfoo.tasks import columns_for, read_tasks
 from siftloop.tasks.related_rows import RelatedRows
-from siftloop.tasks.rows import has_columns
-from siftloop.tasks.stored_tables import SPREADSHEETS
 
 _SHOWN_CHARACTERS = 20_000
-_IN_JSON = re.compile(rb'"(assert"\s*:\s*\[\s*\{|defaultTest"\s*:)')
 
 
 class Promptfoo:
@@ -30,22 +30,7 @@ class Promptfoo:
         self.sources: list[Path] = []
         self._related: RelatedRows | None = None
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
-        suffix = path.suffix.lower()
-        if not path.is_file() or suffix in SPREADSHEETS:
-            return False
-        if suffix in (".yaml", ".yml") or path.name.startswith("promptfooconfig"):
-            return True
-        if suffix in (".json", ".jsonl"):
-            with path.open("rb") as file:
-                return bool(_IN_JSON.search(file.read(2**16)))
-        return any(has_columns(path, [name]) for name in ("__expected", "__expected1"))
-
     def load(self, path: Path) -> list[Task]:
-        from siftloop.tasks.promptfoo.suite import Suite, kind_of, leaves
-        from siftloop.tasks.promptfoo.tasks import columns_for, read_tasks
-
         suite = Suite(path)
         tests = suite.tests()
         columns = columns_for(tests, self.config.columns)
@@ -55,9 +40,6 @@ class Promptfoo:
         return read_tasks(suite, tests, self.config, self.config_folder, self._related)
 
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
-        from siftloop.tasks.promptfoo.assertions import problems
-        from siftloop.tasks.promptfoo.scripts import code_in, run_scripts
-
         by_problem = defaultdict(list)
         for task in tasks:
             for problem in set(problems(task.data)):
@@ -92,9 +74,6 @@ class Promptfoo:
         return Exit(0, task.expected.encode())
 
     async def grade(self, task: Task, attempt: Attempt) -> Grade:
-        from siftloop.tasks.promptfoo.assertions import Checker
-        from siftloop.tasks.promptfoo.scripts import run_scripts
-
         answer = attempt.exit.stdout.decode("utf-8-sig", errors="replace").strip()
         seen = await run_scripts(task, answer, attempt.sandbox)
         checker = Checker(task.instruction, await attempt.activity(), attempt.ask, iter(seen))

@@ -16,6 +16,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from siftloop.core.errors import InputError
 from siftloop.core.text_file import read_text
+from siftloop.tasks.file_kinds import PROMPTFOO_COLUMNS
 from siftloop.tasks.promptfoo.names import SCRIPTS, TYPES
 from siftloop.tasks.rows import MAX_ROWS, MAX_TABLE_MB, Row, has_columns, read_rows
 
@@ -24,7 +25,6 @@ FILE = "file://"
 YAML = (".yaml", ".yml")
 _MOST_YAML_MB, _MOST_VALUES = 20, 5_000_000
 _CELL = re.compile(r"(?s)((?:not-)?([a-z][a-z0-9-]*))(?:\((\d+(?:\.\d+)?)\))?(?::(.*))?")
-_MARKS = ("__expected", "__expected1")
 _OLD_NAMES = {"fn": "javascript", "eval": "javascript", "grade": "llm-rubric"}
 _SCRIPT = re.compile(r"file://.*\.(py|[cm]?js|ts)(:[\w.]+)?")
 _NOT_TEXT = re.compile(r"\.(py|[cm]?js|ts|pdf|png|jpe?g|gif|webp|mp[34]|wav)(:\w+)?$|\*")
@@ -277,9 +277,8 @@ def _tests_in(path: Path) -> Any:
         return _document(path) or []
     if path.suffix.lower() == ".jsonl":
         return [json.loads(line) for line in read_text(path, MAX_TABLE_MB).split("\n") if line.strip()]
-    return [
-        _from_row(row) for row in read_rows(path, [name for name in _MARKS if has_columns(path, [name])][:1])
-    ]
+    required = [name for name in PROMPTFOO_COLUMNS if has_columns(path, [name])]
+    return list(map(_from_row, read_rows(path, required[:1])))
 
 
 def _from_row(row: Row) -> Test:

@@ -1,18 +1,16 @@
-"""A table of commits as a benchmark. Every table is shown to this class first, so its imports are late."""
+"""A table of commits as a benchmark."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
-from siftloop.tasks.rows import has_columns
+from siftloop.tasks.repository.case import Case
+from siftloop.tasks.repository.fixes import revealing_files
+from siftloop.tasks.repository.table import read_tasks
 from siftloop.tasks.vetting import vet
-
-if TYPE_CHECKING:
-    from siftloop.tasks.repository.case import Case
 
 
 class Repository:
@@ -24,14 +22,7 @@ class Repository:
         self.config = config
         self._prepared: tuple[Sandbox, str] | None = None
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
-        marks = (["repo", "test_command"], ["repo", "hidden_tests"], ["commit", "test_command"])
-        return path.is_file() and any(has_columns(path, columns) for columns in marks)
-
     def load(self, path: Path) -> list[Task]:
-        from siftloop.tasks.repository.table import read_tasks
-
         return read_tasks(path, self.config.columns)
 
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
@@ -51,8 +42,6 @@ class Repository:
         return Readiness(left_out, [warning] if weak else [])
 
     def reveals(self, tasks: Sequence[Task], files: Files, folder: Path) -> set[str]:
-        from siftloop.tasks.repository.fixes import revealing_files
-
         return revealing_files(tasks, files, folder)
 
     async def pose(self, task: Task) -> Setting:
@@ -68,9 +57,7 @@ class Repository:
     async def grade(self, task: Task, attempt: Attempt) -> Grade:
         return await (await self._case(task)).grade(attempt.box, attempt.sandbox)
 
-    async def _case(self, task: Task) -> "Case":
-        from siftloop.tasks.repository.case import Case
-
+    async def _case(self, task: Task) -> Case:
         if self._prepared is None:
             raise GradingError("Repository tasks need `prepare` to be called first on each machine.")
         case = await Case.open(task, self.config.setup, *self._prepared)

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -16,17 +15,15 @@ from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import Box, Exit, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
+from siftloop.environments.web import Reach, downloads_from
 from siftloop.tasks.shadowing import explain_undone, undo_shadowing
 from siftloop.tasks.swebench import official, testbed
-from siftloop.tasks.swebench.records import Instance, holds_records, read_tasks
+from siftloop.tasks.swebench.records import Instance, read_tasks
 from siftloop.tasks.vetting import about_online_tests, vet
-
-if TYPE_CHECKING:
-    from siftloop.environments.web import Reach
 
 PATCH = "model.patch"
 """The agent's patch, in a trace's `work`."""
-_TRIED: dict[str, list["Reach"]] = {
+_TRIED: dict[str, list[Reach]] = {
     "none": ["none"],
     "tests": ["none", "web"],
     "public": ["none", "web"],
@@ -47,8 +44,6 @@ class SweBench:
         self.config = config
         self._untouched: dict[str, dict[str, str]] = {}
         self._scripts: dict[str, str | None] = {}
-
-    recognises = staticmethod(holds_records)
 
     def load(self, path: Path) -> list[Task]:
         official.require_extra()
@@ -73,8 +68,6 @@ class SweBench:
         return Readiness(left_out, about_online_tests(online))
 
     async def pose(self, task: Task) -> Setting:
-        from siftloop.environments.web import downloads_from
-
         record = _record(task)
         # No package index by default: it holds the project's later releases, with the fix.
         downloads, certificates = downloads_from(None) if self.config.network == "public" else (None, ())
@@ -102,7 +95,7 @@ class SweBench:
             scripts = await official.scripts([task.data for task in new])
             self._scripts.update(zip((task.id for task in new), scripts, strict=True))
 
-    async def _reach(self, task: Task, sandbox: Sandbox) -> "Reach":
+    async def _reach(self, task: Task, sandbox: Sandbox) -> Reach:
         """The least network with which the record's own patch resolves it. Learnt once per machine."""
         setting, patch = self.config.network, _record(task).patch
         if not patch:
@@ -119,7 +112,7 @@ class SweBench:
         key = digest(sandbox.kind, *_TRIED[setting], json.dumps(task.data, sort_keys=True))
         return _TRIED[setting][int((await built_once(f"swebench/reach/{key}", build) / "reach").read_text())]
 
-    async def _test(self, task: Task, patch: str, sandbox: Sandbox, reach: "Reach") -> Grade:
+    async def _test(self, task: Task, patch: str, sandbox: Sandbox, reach: Reach) -> Grade:
         record, work = _record(task), {PATCH: patch}
         await self._learn_scripts([task])
         script, untouched = self._scripts[task.id] or "", partial(_untouched, record, sandbox)

@@ -15,6 +15,7 @@ from typing import Any
 
 from siftloop.core.errors import GradingError, InputError, SandboxError
 from siftloop.core.extras import install_command
+from siftloop.sandbox import process
 
 _TIMEOUT_S = 600
 
@@ -40,8 +41,6 @@ async def report(record: dict[str, Any], log: str) -> dict[str, Any]:
 
 
 async def _ask(question: dict[str, Any]) -> Any:
-    from siftloop.sandbox import process
-
     done = await process.run(
         [sys.executable, "-P", "-m", __name__],
         stdin=json.dumps(question).encode(),

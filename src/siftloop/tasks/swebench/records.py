@@ -11,13 +11,11 @@ import msgspec
 
 from siftloop.core.errors import InputError
 from siftloop.core.tasks import Task
-from siftloop.tasks.rows import MAX_ROWS, Row, column_key, has_columns, read_rows
+from siftloop.tasks.rows import MAX_ROWS, Row, column_key, read_rows
 from siftloop.tasks.swebench import classic
 
 MAX_PARQUET_MB = 2000
 _REQUIRED = ("instance_id", "problem_statement", "repo", "base_commit", "FAIL_TO_PASS", "PASS_TO_PASS")
-_MARKS = ("FAIL_TO_PASS", "test_patch")
-_FOOTER_BYTES = 4 << 20
 
 
 class Instance(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,18 +33,6 @@ class Instance(msgspec.Struct, frozen=True, kw_only=True):
     FAIL_TO_PASS: list[str]
     PASS_TO_PASS: list[str]
     refusal: str = ""
-
-
-def holds_records(path: Path) -> bool:
-    suffix = path.suffix.lower()
-    if suffix in (".json", ".jsonl", ".ndjson"):
-        return any(has_columns(path, ["instance_id", mark]) for mark in _MARKS)
-    if suffix == ".parquet":
-        with suppress(OSError), path.open("rb") as file:  # The names of the columns stand at the end.
-            file.seek(max(0, path.stat().st_size - _FOOTER_BYTES))
-            footer = file.read()
-            return b"instance_id" in footer and any(mark.encode() in footer for mark in _MARKS)
-    return False
 
 
 def read_tasks(path: Path) -> list[Task]:

@@ -1,17 +1,12 @@
-"""The repository inside a record's image: hiding its future, and moving patches in and out.
-
-Every table is shown to this benchmark first, so its heavy imports are late.
-"""
+"""The repository inside a record's image: hiding its future, and moving patches in and out."""
 
 import secrets
-from typing import TYPE_CHECKING
 
 from siftloop.core.errors import GradingError, SandboxError, TooLargeError
 from siftloop.core.sandbox import OUT, Box, BoxSpec, Exit, File, Sandbox
+from siftloop.environments.web import Reach, exec_reaching
+from siftloop.sandbox.process import complaint
 from siftloop.tasks.swebench.classic import CONDA, TESTBED
-
-if TYPE_CHECKING:
-    from siftloop.environments.web import Reach
 
 ROOT = "0"
 MAX_PATCH_MB = 10
@@ -80,7 +75,7 @@ async def rewind(box: Box, commit: str, for_agent: bool = False) -> None:
     """For an agent, also drop every later commit and note the files that its patch starts from."""
     hide = f'{_FORGET}{_SNAPSHOT.format(since="HEAD")}git update-ref {_START} "$tree"{_OLD_PYTHON}'
     if not (done := await _bash(box, _AT_BASE + hide * for_agent, commit)).ok:
-        raise SandboxError(f"The image's {TESTBED} cannot be used: {_complaint(done)}")
+        raise SandboxError(f"The image's {TESTBED} cannot be used: {complaint(done)}")
 
 
 async def take_patch(box: Box) -> str:
@@ -90,7 +85,7 @@ async def take_patch(box: Box) -> str:
         name = secrets.token_hex(8)
         done = await _bash(box, script, f"{OUT}/{name}", attributes)
         if not (done.ok and (patch := (await box.get(OUT, name.__eq__)).get(name))):
-            raise GradingError(f"No patch can be taken from {TESTBED}: {_complaint(done)}")
+            raise GradingError(f"No patch can be taken from {TESTBED}: {complaint(done)}")
         if len(patch.data) > MAX_PATCH_MB << 20:
             raise TooLargeError(f"The patch is past the limit of {MAX_PATCH_MB} MB.")
         try:
@@ -106,10 +101,8 @@ async def apply_patch(box: Box, patch: str) -> Exit:
     return await _bash(box, _APPLY, "/tmp/patch.diff")
 
 
-async def run_tests(box: Box, sandbox: Sandbox, script: str, reach: "Reach") -> str | None:
+async def run_tests(box: Box, sandbox: Sandbox, script: str, reach: Reach) -> str | None:
     """The whole output, or None if the time ran out."""
-    from siftloop.environments.web import exec_reaching
-
     name = secrets.token_hex(8)
     await box.put("/tmp", {"eval.sh": File(script.encode())})
     done, _ = await exec_reaching(
@@ -123,12 +116,6 @@ async def run_tests(box: Box, sandbox: Sandbox, script: str, reach: "Reach") -> 
     )
     log = (await box.get(OUT, name.__eq__)).get(name, File(b""))
     return None if done.timed_out else log.data.decode(errors="replace")
-
-
-def _complaint(done: Exit) -> str:
-    from siftloop.sandbox.process import complaint
-
-    return complaint(done)
 
 
 async def _bash(box: Box, script: str, *arguments: str) -> Exit:

@@ -61,10 +61,6 @@ class TaskTable:
             if name and column_key(name) in inputs:
                 raise InputError(f"tasks.columns: the {what} is among the inputs. Name another column.")
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
-        return path.is_file()
-
     def load(self, path: Path) -> list[Task]:
         config, rows = self.config, self._read(path)
         if config.grader == "number":

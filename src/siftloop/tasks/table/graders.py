@@ -11,6 +11,7 @@ from siftloop.core.sandbox import Files
 from siftloop.core.tasks import Activity, Attempt, Grade, Task
 from siftloop.tasks.table import matching
 from siftloop.tasks.table.expected import accepted_by, answers_with_a_list
+from siftloop.tasks.table.model_grader import grade_by_model
 
 _MOST_FILES, _MOST_FILE_CHARACTERS, _MOST_CALLS, _MOST_RESULT_CHARACTERS = 20, 5000, 100, 2000
 _LONGEST_LABEL = 200
@@ -60,8 +61,6 @@ async def _by_comparing(task: Task, answer: str, attempt: Attempt, config: Tasks
 
 
 async def _by_model(task: Task, answer: str, attempt: Attempt, config: TasksConfig) -> Grade:
-    from siftloop.tasks.table.model_grader import grade_by_model
-
     rubric, activity = config.rubric or "", await attempt.activity()
     calls = [
         {
