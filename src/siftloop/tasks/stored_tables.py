@@ -4,8 +4,9 @@ import csv
 import datetime
 import io
 import math
+import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,9 @@ PARQUET = (".parquet", ".pq")
 _UNPACKED_PER_MB = 5 * 2**20
 
 
-def parquet_records(path: Path, most_mb: int, most_rows: int) -> Iterator[dict[str, Any]]:
+def parquet_records(
+    path: Path, most_mb: int, most_rows: int, only: Container[str] | None = None
+) -> Iterator[dict[str, Any]]:
     _require(path, "pyarrow", "parquet", most_mb)
     import pyarrow
     import pyarrow.parquet
@@ -31,7 +34,8 @@ def parquet_records(path: Path, most_mb: int, most_rows: int) -> Iterator[dict[s
                 raise InputError(
                     f"{path} is past the limit of {most_rows:,} rows or {most_mb} MB. Use a sample."
                 )
-            for batch in file.iter_batches(4096):
+            columns = None if only is None else [name for name in file.schema_arrow.names if name in only]
+            for batch in file.iter_batches(4096, columns=columns):
                 yield from map(_as_json, batch.to_pylist())
     except (pyarrow.ArrowException, OSError, OverflowError) as error:
         raise InputError(f"{path} cannot be read as Parquet ({error}). Fetch or write it again.") from None
@@ -75,7 +79,7 @@ def _as_shown(cell: object) -> str:
         return str(cell).upper()
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() and abs(cell) < 1e15 else f"{cell:.15g}"
-    return str(cell).replace("\r\n", "\n")
+    return re.sub(r"\r\n?", "\n", str(cell))
 
 
 def _as_json(value: Any) -> Any:

@@ -1,17 +1,14 @@
 """Reading instance records from JSON, JSON Lines or Parquet."""
 
-import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from siftloop.core.errors import InputError
 from siftloop.core.tasks import Task
-from siftloop.tasks.rows import MAX_ROWS, Row, column_key, read_rows
+from siftloop.tasks.rows import MAX_ROWS, Row, column_key, decoded, read_rows
+from siftloop.tasks.stored_tables import PARQUET, parquet_records
 from siftloop.tasks.swebench import classic
 
 MAX_PARQUET_MB = 2000
@@ -36,7 +33,7 @@ class Instance(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_tasks(path: Path) -> list[Task]:
-    rows = _parquet_rows(path) if path.suffix.lower() == ".parquet" else read_rows(path, _REQUIRED)
+    rows = _parquet_rows(path) if path.suffix.lower() in PARQUET else read_rows(path, _REQUIRED)
     return [
         Task(
             id=(record := _record(row)).instance_id,
@@ -63,7 +60,7 @@ def _record(row: Row) -> Instance:
     elif not script:
         row.need("version")
         script = classic.eval_script(repo, version, commit, row.need("test_patch"))
-    assets = _value(row, "image_assets")
+    assets = decoded(row.get("image_assets"))
     if isinstance(assets, dict) and (assets.get("patch") or assets.get("test_patch")):
         refusal = "Its tests need files from the web (image_assets), which siftloop does not fetch."
     if not (to_fix := _test_ids(row, "FAIL_TO_PASS")):
@@ -84,36 +81,14 @@ def _record(row: Row) -> Instance:
     )
 
 
-def _value(row: Row, column: str) -> Any:
-    """Published files hold a list as it is, or as JSON text."""
-    if isinstance(value := row.get(column), str):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value
-
-
 def _test_ids(row: Row, column: str) -> list[str]:
-    ids = _value(row, column)
+    ids = decoded(row.get(column))  # Published files hold a list as it is, or as JSON text.
     if not (isinstance(ids, list) and all(isinstance(each, str) for each in ids)):
         raise row.error(f'{column!r} is not a list of test ids. Write it as ["test_a", "test_b"].')
     return ids
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        with ParquetFile(path) as file:
-            facts = file.metadata
-            size = sum(facts.row_group(group).total_byte_size for group in range(facts.num_row_groups))
-            if facts.num_rows > MAX_ROWS or size > MAX_PARQUET_MB << 20:
-                raise InputError(
-                    f"{path} is past the limit of {MAX_ROWS:,} rows or {MAX_PARQUET_MB} MB. Use a part of it."
-                )
-            wanted = {*_REQUIRED, *Instance.__struct_fields__, "test_patch", "image_assets"}
-            batches = file.iter_batches(256, columns=[n for n in file.schema_arrow.names if n in wanted])
-            for number, record in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-                yield Row(path, number, {column_key(name): value for name, value in record.items()})
-    except (OSError, pyarrow.ArrowException) as error:
-        raise InputError(f"{path} cannot be read as Parquet ({error}). Download it again.") from None
+    wanted = {*_REQUIRED, *Instance.__struct_fields__, "test_patch", "image_assets"}
+    for number, record in enumerate(parquet_records(path, MAX_PARQUET_MB, MAX_ROWS, wanted), 1):
+        yield Row(path, number, {column_key(name): value for name, value in record.items()})
