@@ -1,12 +1,10 @@
 """The pairwise judge. It sees code alone: no task, no score, no name and no rationale."""
 
 import difflib
-import json
-import re
-from contextlib import suppress
 
 from siftloop.core.excerpt import fenced, shorten
 from siftloop.core.jobs import Compare, Voted
+from siftloop.core.json_text import objects_in
 from siftloop.core.sandbox import File, Files
 from siftloop.core.tasks import Ask
 from siftloop.jobs.brief import Goal
@@ -85,15 +83,11 @@ def _differences(*texts: str) -> list[str]:
 
 def read_vote(reply: str) -> tuple[str, str] | None:
     """The winning label and the reasoning, if the reply holds rankings of A and B that all agree."""
-    decoder = json.JSONDecoder(strict=False)
     votes: dict[str, str] = {}
-    for opening in list(re.finditer(r'\{\s*"', reply))[:200]:
-        with suppress(ValueError, RecursionError):
-            found, _ = decoder.raw_decode(reply, opening.start())
-            if isinstance(ranking := found.get("ranking"), list):
-                labels = [str(label).upper().removeprefix("AGENT").strip() for label in ranking]
-                if sorted(labels) == ["A", "B"]:
-                    votes[labels[0]] = str(found.get("reasoning", "")).encode(errors="replace").decode()
+    for found, _ in objects_in(reply, lambda found: isinstance(found.get("ranking"), list)):
+        labels = [str(label).upper().removeprefix("AGENT").strip() for label in found["ranking"]]
+        if sorted(labels) == ["A", "B"]:
+            votes[labels[0]] = str(found.get("reasoning", "")).encode(errors="replace").decode()
     return votes.popitem() if len(votes) == 1 else None
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeGuard
 import yaml
 
 from siftloop.core.extras import install_command
+from siftloop.core.json_text import objects_in
 from siftloop.core.tasks import Activity, Ask
 from siftloop.tasks.promptfoo.names import CONTAINING, MODEL_GRADED, SCRIPTS, SUPPORTED
 from siftloop.tasks.promptfoo.scripts import Seen
@@ -31,7 +32,6 @@ _UNSUPPORTED_KEYS = (
     *("transformVars", "postprocess", "contextTransform", "rubricPrompt", "normalizeUnicode"),
     *("providerOutput", "assertScoringFunction", "storeOutputAs", "factuality"),
 )
-_MOST_BRACES = 2000
 
 
 class AssertionResult(NamedTuple):
@@ -73,8 +73,12 @@ def _problem_with(kind: str, value: Any, check: Test) -> str | None:
     if kind == "word-count":
         bounds = value.values() if isinstance(value, dict) else [value]
         return None if all(str(each).isdecimal() for each in bounds) else "needs a number, or min and max"
+    return _problem_with_pattern(as_shown(value)) if kind == "regex" else None
+
+
+def _problem_with_pattern(javascript: str) -> str | None:
     try:
-        re.compile(_pattern(as_shown(value)) if kind == "regex" else "")
+        re.compile(_pattern(javascript))
     except (re.error, OverflowError, RecursionError) as error:
         return f"has a pattern that JavaScript and Python do not both read ({error})"
     return None
@@ -154,10 +158,10 @@ class Checker:
                 return output.startswith(text)
             case "regex":
                 return await search(_pattern(text), output)
-            case "is-json" | "contains-json":
-                return any(
-                    _fits(each, value) for each in (_whole_json if kind == "is-json" else _objects)(output)
-                )
+            case "is-json":
+                return any(_fits(found, value) for found in _whole_json(output))
+            case "contains-json":
+                return any(_fits(found, value) for found, _ in objects_in(output, strict=True))
             case "levenshtein":
                 return _is_within(output, text, 5 if threshold is None else int(threshold))
             case "word-count":
@@ -203,15 +207,6 @@ def _pattern(javascript: str) -> str:
 def _whole_json(text: str) -> Iterator[Any]:
     with suppress(ValueError, RecursionError):
         yield json.loads(text, parse_constant=int)
-
-
-def _objects(text: str) -> Iterator[Any]:
-    decoder, end = json.JSONDecoder(), 0
-    for brace in list(re.finditer(r"\{", text))[:_MOST_BRACES]:
-        with suppress(ValueError, RecursionError):
-            if brace.start() >= end:
-                value, end = decoder.raw_decode(text, brace.start())
-                yield value
 
 
 def _schema(value: Any) -> Any:

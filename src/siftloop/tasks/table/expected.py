@@ -1,6 +1,5 @@
 """What a row expects: one answer, any of several, or one of the table's labels."""
 
-import json
 import re
 from functools import cache
 
@@ -49,14 +48,8 @@ def accepted_by(task: Task) -> list[str]:
 
 
 def answers_with_a_list(answer: str) -> bool:
-    return isinstance(decoded(answer.strip().rpartition("\n")[2]), list) or _is_json_list(answer)
-
-
-def _is_json_list(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text), list)
-    except (ValueError, RecursionError):
-        return False
+    whole = answer.strip()
+    return any(isinstance(decoded(text), list) for text in (whole.rpartition("\n")[2], whole))
 
 
 def labelled(tasks: list[Task], config: TasksConfig) -> list[Task]:

@@ -1,13 +1,12 @@
 """Grading by a model with the user's rubric."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from siftloop.core.cache import digest
 from siftloop.core.errors import GraderFaultError
+from siftloop.core.json_text import objects_in
 from siftloop.core.tasks import Ask
 from siftloop.tasks.table.answers import as_text, metrics_in
 
@@ -53,7 +52,6 @@ _SCHEMA = _object(
 )
 _VALUE = r"(-?\d*[.,]?\d+|true|false)(?![\w.,]?\d|\w)[*\"']*(?: ?(%)| ?(?:/|out of) ?(\d+(?:\.\d+)?))?"
 _STATED = re.compile(rf"(?i)(?:\bscore[*\"'\\]*\s*(?:[:=>]|is\b)|\A(?=.{{1,12}}\Z))[\s*\"'\[]*{_VALUE}")
-_MOST_OBJECTS = 200
 
 
 class Judgement(NamedTuple):
@@ -106,16 +104,10 @@ def read_judgement(reply: str, graded: str) -> Judgement | None:
 
 def _objects(text: str) -> tuple[list[dict[str, Any]], str]:
     """The outermost JSON objects that have a score, and the text around them."""
-    decoder, objects, rest, end = json.JSONDecoder(strict=False), [], "", 0
-    for opening in list(re.finditer(r'\{\s*"', text))[:_MOST_OBJECTS]:
-        with suppress(ValueError, RecursionError):
-            if opening.start() >= end:
-                value, stop = decoder.raw_decode(text, opening.start())
-                if "score" in (
-                    value := {key.lower() if key.lower() == "score" else key: v for key, v in value.items()}
-                ):
-                    objects.append(value)
-                    rest, end = rest + text[end : opening.start()], stop
+    objects, rest, end = [], "", 0
+    for found, place in objects_in(text, lambda found: "score" in map(str.lower, found)):
+        objects.append({"score" if key.lower() == "score" else key: value for key, value in found.items()})
+        rest, end = rest + text[end : place.start], place.stop
     return objects, rest + text[end:]
 
 
