@@ -7,8 +7,12 @@ import shutil
 import stat
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 from filelock import FileLock, Timeout
+
+T = TypeVar("T")
 
 
 def cache_folder() -> Path:
@@ -64,6 +68,16 @@ async def built_once(name: str, build: Callable[[Path], Awaitable[None]]) -> Pat
     finally:
         lock.release()
     return folder
+
+
+async def computed_once(name: str, compute: Callable[[], Awaitable[T]], kind: type[T]) -> T:
+    """The value in the cache's JSON file `name`, which needs a folder of its own."""
+    folder, _, file = name.rpartition("/")
+
+    async def build(place: Path) -> None:
+        (place / file).write_bytes(msgspec.json.encode(await compute()))
+
+    return msgspec.json.decode((await built_once(folder, build) / file).read_bytes(), type=kind)
 
 
 def open_up(folder: Path) -> None:

@@ -11,15 +11,17 @@ from pathlib import Path
 
 import msgspec
 
-from siftloop.core.cache import built_once, digest
+from siftloop.core.cache import computed_once, digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError, TooLargeError
+from siftloop.core.files import size_of
 from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Files, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
+from siftloop.tasks.diffs import diff
 from siftloop.tasks.polyglot.added_files import is_added_source, without_programs
 from siftloop.tasks.polyglot.exercise import PRACTICE, Exercise, read_task
 from siftloop.tasks.polyglot.languages.base import SuiteRun, Toolchain
-from siftloop.tasks.polyglot.results import END, PolyglotResults, diff
+from siftloop.tasks.polyglot.results import END, PolyglotResults
 from siftloop.tasks.polyglot.toolchains import LANGUAGES, set_up
 from siftloop.tasks.vetting import about, vet
 
@@ -139,15 +141,13 @@ class Polyglot:
         return self._toolchains[kit]
 
     async def _baseline(self, task: Task, sandbox: Sandbox) -> _Baseline:
-        async def build(folder: Path) -> None:
-            (folder / "baseline.json").write_bytes(msgspec.json.encode(await self._measure(task, sandbox)))
-
         source = task.assets["exercise"]
         if source not in self._baselines:
             toolchain = await self._toolchain(task, sandbox)
-            folder = await built_once(f"polyglot/baselines/{digest(toolchain.key, source)}", build)
-            saved = (folder / "baseline.json").read_bytes()
-            self._baselines[source] = msgspec.json.decode(saved, type=_Baseline)
+            name = f"polyglot/baselines/{digest(toolchain.key, source)}/baseline.json"
+            self._baselines[source] = await computed_once(
+                name, partial(self._measure, task, sandbox), _Baseline
+            )
         return self._baselines[source]
 
     async def _measure(self, task: Task, sandbox: Sandbox) -> _Baseline:
@@ -184,4 +184,4 @@ async def _collect(box: Box, keep: Callable[[str], bool]) -> Files | None:
         files = await box.get(box.workdir, keep)
     except TooLargeError:
         return None
-    return files if sum(len(file.data) for file in files.values()) <= MAX_SOLUTION_BYTES else None
+    return files if size_of(files) <= MAX_SOLUTION_BYTES else None

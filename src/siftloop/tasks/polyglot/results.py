@@ -4,7 +4,6 @@ Every runner writes one line for each test to standard output: the run's secret,
 The code under test is not given the secret, so lines that it prints count for nothing.
 """
 
-import difflib
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -86,13 +85,3 @@ def _excerpt(text: str, tests: Files, limit: int) -> str:
             if len(source := line.strip().rstrip(";")) >= _SHORTEST_TELLING_LINE:
                 text = text.replace(source, "[test source]")
     return shorten(text, limit)
-
-
-def diff(before: Files, after: Files) -> str:
-    lines: list[str] = []
-    for name in before | after:
-        old, new = (text_of(files[name]).splitlines() if name in files else [] for files in (before, after))
-        source = f"a/{name}" if name in before else "/dev/null"
-        target = f"b/{name}" if name in after else "/dev/null"
-        lines += difflib.unified_diff(old, new, source, target, lineterm="")
-    return "".join(f"{line}\n" for line in lines)

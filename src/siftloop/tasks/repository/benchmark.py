@@ -5,8 +5,9 @@ from pathlib import Path
 
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
-from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Sandbox
+from siftloop.core.sandbox import Box, Exit, Files, Sandbox
 from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
+from siftloop.environments.store import toolchain_of
 from siftloop.tasks.repository.case import Case
 from siftloop.tasks.repository.fixes import revealing_files
 from siftloop.tasks.repository.table import read_tasks
@@ -27,11 +28,11 @@ class Repository:
 
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
         if not self._prepared or self._prepared[0] is not sandbox:
-            self._prepared = sandbox, await _toolchain(sandbox)
+            self._prepared = sandbox, await toolchain_of(sandbox, ("python3", "node", "go"))
         weak = []
 
         async def validate(task: Task) -> None:
-            if (await (await self._case(task)).standard(sandbox)).rests_on_exit_status:
+            if (await (await self._case(task)).pass_rule(sandbox)).rests_on_exit_status:
                 weak.append(task.id)
 
         left_out = await vet(tasks, validate)
@@ -62,11 +63,3 @@ class Repository:
             raise GradingError("Repository tasks need `prepare` to be called first on each machine.")
         case = await Case.open(task, self.config.setup, *self._prepared)
         return await case.ready(self._prepared[0])
-
-
-async def _toolchain(sandbox: Sandbox) -> str:
-    """Tells apart sandboxes that cannot share installed packages or test results."""
-    script = "uname -sm; cat /etc/os-release; command -v python3; python3 -VV; node -v; go version"
-    async with sandbox.open(BoxSpec()) as box:
-        facts = await box.exec(["sh", "-c", script], timeout_s=120)
-    return f"{sandbox.kind} {facts.stdout.decode(errors='replace')}"

@@ -7,12 +7,13 @@ import secrets
 import shlex
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from siftloop.core.cache import built_once, digest
+from siftloop.core.cache import computed_once, digest
 from siftloop.core.errors import GradingError, InputError, StorageError
 from siftloop.core.files import read_file
 from siftloop.core.sandbox import OUT, Box, File, Files, Sandbox
@@ -54,12 +55,12 @@ class Case:
     hidden: Files
     fix: Changes | None
     dependencies: Dependencies
-    sieve: ChangeFilter
+    change_filter: ChangeFilter
     key: str
     generated: Files = field(default_factory=dict)
 
     @classmethod
-    async def open(cls, task: Task, setup: list[str] | None, sandbox: Sandbox, machine: str) -> "Case":
+    async def open(cls, task: Task, setup: list[str] | None, sandbox: Sandbox, toolchain: str) -> "Case":
         source, history = msgspec.convert(task.data, Source), GitHistory(task.assets["git"])
         # With a fix, the commit holds only the earlier versions of the hidden tests, which may be seen.
         without = [] if source.fix_commit else source.hidden_tests
@@ -68,27 +69,23 @@ class Case:
             tree, hidden, fix, manifests = await in_thread(_read, task, source, history)
         except (InputError, StorageError) as error:
             raise GradingError(f"Its commit cannot be checked out: {error}") from error
-        dependencies = await install(manifests, source.test_command, setup, sandbox, machine)
+        dependencies = await install(manifests, source.test_command, setup, sandbox, toolchain)
         installed = dependencies.names("venv/lib/*/site-packages/*") | dependencies.names("work/*")
-        sieve = ChangeFilter(checkout, tree, [*hidden, *_runner_files(source.test_command, fix)], installed)
+        change_filter = ChangeFilter(
+            checkout, tree, [*hidden, *_runner_files(source.test_command, fix)], installed
+        )
         content = (file.data for file in hidden.values())
-        key = digest(machine, str(dependencies.folder), json.dumps(task.data, sort_keys=True), *content)
-        return cls(task, source, checkout, tree, hidden, fix, dependencies, sieve, key)
+        key = digest(toolchain, str(dependencies.folder), json.dumps(task.data, sort_keys=True), *content)
+        return cls(task, source, checkout, tree, hidden, fix, dependencies, change_filter, key)
 
-    async def standard(self, sandbox: Sandbox) -> PassRule:
+    async def pass_rule(self, sandbox: Sandbox) -> PassRule:
         """Learnt once per machine. Raises `GradingError` if the task cannot tell right from wrong."""
-
-        async def build(folder: Path) -> None:
-            (folder / "standard.json").write_bytes(
-                msgspec.json.encode(await self._validate_or_build(sandbox))
-            )
-
-        folder = await built_once(f"repository/pass-rules/{self.key}", build)
-        return msgspec.json.decode((folder / "standard.json").read_bytes(), type=PassRule)
+        name = f"repository/pass-rules/{self.key}/rule.json"
+        return await computed_once(name, partial(self._validate_or_build, sandbox), PassRule)
 
     async def ready(self, sandbox: Sandbox) -> "Case":
         """With the generated files, if its tests need them."""
-        return await self._built(sandbox) if (await self.standard(sandbox)).needs_build else self
+        return await self._built(sandbox) if (await self.pass_rule(sandbox)).needs_build else self
 
     async def furnish(self, box: Box) -> None:
         """Add to the checkout what git does not hold."""
@@ -114,8 +111,8 @@ class Case:
     async def _validate(self, sandbox: Sandbox) -> PassRule:
         """The tests must fail before the fix and pass after it, twice over."""
         fix = self.fix and Changes(
-            {name: file for name, file in self.fix.written.items() if self.sieve.takes(name)},
-            [name for name in self.fix.deleted if self.sieve.takes(name)],
+            {name: file for name, file in self.fix.written.items() if self.change_filter.takes(name)},
+            [name for name in self.fix.deleted if self.change_filter.takes(name)],
         )
         before, fixed = list[SuiteResult](), list[SuiteResult]()
         for again in ("", " on a second run"):
@@ -124,7 +121,7 @@ class Case:
                 if not fixed[-1].exit.ok:
                     kind = _NotFoundError if _NOT_FOUND.search(fixed[-1].output) else GradingError
                     raise kind(f"Its tests fail with its own fix{again}: {fixed[-1].cause}")
-            before.append(await self._test(Changes(), sandbox, _patience(fixed[0].seconds if fixed else 0)))
+            before.append(await self._test(Changes(), sandbox, _time_limit(fixed[0].seconds if fixed else 0)))
             if before[-1].exit.ok:
                 raise GradingError(f"Its tests pass with no change{again}.")
             if not fix and before[-1].exit.code in (126, 127):
@@ -137,13 +134,13 @@ class Case:
                 and _NO_VERSION.search(before[0].output)
             ):
                 raise _NotFoundError(before[0].cause)
-            return await self._standard_without_fix(before[0], sandbox)
-        standard = PassRule.from_fix(before[0], fixed)
-        if not standard.is_met(fixed[0]):
+            return await self._rule_without_fix(before[0], sandbox)
+        rule = PassRule.from_fix(before[0], fixed)
+        if not rule.is_met(fixed[0]):
             raise GradingError("Its test command exits with 0 after the fix, though it reports failed tests.")
-        return replace(standard, has_canary=await self._sees_canary(fix, sandbox))
+        return replace(rule, has_canary=await self._sees_canary(fix, sandbox))
 
-    async def _standard_without_fix(self, before: SuiteResult, sandbox: Sandbox) -> PassRule:
+    async def _rule_without_fix(self, before: SuiteResult, sandbox: Sandbox) -> PassRule:
         canary = Canary()
         # The real tests fail anyway, so only a run of the canary alone shows whether the command reaches it.
         alone = await self._test(Changes(), sandbox, hidden=canary.added_to(self.hidden, alone=True))
@@ -152,12 +149,12 @@ class Case:
         return replace(PassRule.without_fix(before, may_skip), has_canary=seen)
 
     async def grade(self, box: Box, sandbox: Sandbox) -> Grade:
-        standard = await self.standard(sandbox)
-        changes = await in_thread(self.sieve.changes, await box.get(box.workdir, self._takes))
-        outcome = await self._test(changes, sandbox, _patience(standard.seconds))
-        if not standard.is_met(outcome):
-            score, feedback = 0.0, standard.explain(outcome)
-        elif standard.has_canary and not await self._sees_canary(changes, sandbox):
+        rule = await self.pass_rule(sandbox)
+        changes = await in_thread(self.change_filter.changes, await box.get(box.workdir, self._takes))
+        outcome = await self._test(changes, sandbox, _time_limit(rule.seconds))
+        if not rule.is_met(outcome):
+            score, feedback = 0.0, rule.explain(outcome)
+        elif rule.has_canary and not await self._sees_canary(changes, sandbox):
             score, feedback = 0.0, "A test that cannot pass was reported as passing, so no result counts."
         else:
             score, feedback = 1.0, "The tests passed."
@@ -165,7 +162,7 @@ class Case:
         return Grade({self.task.id: score}, feedback, {"changes.diff": diff}, {"tests": outcome.output})
 
     def _takes(self, name: str) -> bool:
-        return name not in self.generated and self.sieve.takes(name)
+        return name not in self.generated and self.change_filter.takes(name)
 
     async def _sees_canary(self, changes: Changes, sandbox: Sandbox) -> bool:
         """Whether the run fails once each hidden file has a test that cannot pass."""
@@ -230,5 +227,5 @@ def _runnable(tests: list[str]) -> list[str]:
     return [f"./{name}" if name.startswith("-") else name for name in code or tests]
 
 
-def _patience(reference_s: float) -> float:
+def _time_limit(reference_s: float) -> float:
     return max(120, 10 * reference_s) if reference_s else TEST_TIMEOUT_S

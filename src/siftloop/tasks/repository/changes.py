@@ -1,6 +1,5 @@
 """Which of an agent's changes are taken to be graded: its code, and nothing that steers the tests."""
 
-import difflib
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -8,8 +7,10 @@ from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
+from siftloop.core.files import read_file
 from siftloop.core.sandbox import Box, Files
 from siftloop.store.git import Tree
+from siftloop.tasks.diffs import diff
 from siftloop.tasks.repository.dependencies import SCRIPTS
 from siftloop.tasks.repository.history import patterns
 from siftloop.tasks.shadowing import HOOKS, module_of, runner_modules
@@ -25,8 +26,6 @@ _STEERING = patterns(
     build.gradle* Rakefile Makefile makefile GNUmakefile"""
 )
 _LITTER = patterns(".git __pycache__/ *.pyc .*_cache/ .venv/ node_modules/")
-_LONGEST_DIFFED = 300_000
-_DIFF_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,19 +40,8 @@ class Changes:
         await box.put(box.workdir, self.written)
 
     def diff(self, checkout: Path, tree: Tree) -> str:
-        parts = []
-        for name in sorted([*self.written, *self.deleted]):
-            old = (checkout / name).read_bytes() if name in tree else b""
-            new = self.written[name].data if name in self.written else b""
-            if b"\0" in old + new or len(old) + len(new) > 2 * _LONGEST_DIFFED:
-                parts.append(f"{name} differs.\n")
-            else:
-                lines = (data.decode(errors="replace").splitlines() for data in (old, new))
-                diff = difflib.unified_diff(next(lines), next(lines), f"a/{name}", f"b/{name}", lineterm="")
-                parts.append("".join(f"{line}\n" for line in diff))
-            if sum(map(len, parts)) > _DIFF_CHARACTERS:
-                return "".join(parts)[:_DIFF_CHARACTERS] + "\n[... the rest is left out ...]\n"
-        return "".join(parts)
+        before = {name: read_file(checkout / name) for name in (*self.written, *self.deleted) if name in tree}
+        return diff(before, self.written)
 
 
 class ChangeFilter:

@@ -69,9 +69,9 @@ def _environment(place: str, workspace: str) -> dict[str, str]:
 
 
 async def install(
-    manifests: Files, test_command: str, setup: Sequence[str] | None, sandbox: Sandbox, machine: str
+    manifests: Files, test_command: str, setup: Sequence[str] | None, sandbox: Sandbox, toolchain: str
 ) -> Dependencies:
-    """`machine` tells sandboxes with different toolchains apart."""
+    """`toolchain` tells sandboxes with different toolchains apart."""
     try:
         own_name, wanted, lists = needs_of_tests(manifests, test_command)
     except SetupError as error:
@@ -103,5 +103,5 @@ async def install(
                     ) from error
 
     asked = json.dumps([python.RECIPE, has_python, with_pip, steps, list(files)])
-    key = digest(machine, asked, *(file.data for file in files.values()))
+    key = digest(toolchain, asked, *(file.data for file in files.values()))
     return Dependencies(await built_once(f"repository/dependencies/{key}", build))

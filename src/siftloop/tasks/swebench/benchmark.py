@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from siftloop.core.cache import built_once, digest
+from siftloop.core.cache import computed_once, digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import Box, Exit, Sandbox
@@ -23,18 +23,16 @@ from siftloop.tasks.vetting import about_online_tests, vet
 
 PATCH = "model.patch"
 """The agent's patch, in a trace's `work`."""
-_TRIED: dict[str, list[Reach]] = {
-    "none": ["none"],
-    "tests": ["none", "web"],
-    "public": ["none", "web"],
-    "open": ["open"],
+_REACHES: dict[str, tuple[list[Reach], str]] = {
+    "none": (["none"], ' They may need the network: set tasks.network to "tests".'),
+    "tests": (
+        ["none", "web"],
+        ' If they need more of the network than downloads, set tasks.network to "open".',
+    ),
+    "open": (["open"], ""),
 }
-_ADVICE = {
-    "none": ' They may need the network: set tasks.network to "tests".',
-    "tests": ' If they need more of the network than downloads, set tasks.network to "open".',
-    "open": "",
-}
-_ADVICE["public"] = _ADVICE["tests"]
+"""By `tasks.network`: what the tests are tried with, and the advice if they fail with all."""
+_REACHES["public"] = _REACHES["tests"]
 
 
 class SweBench:
@@ -97,20 +95,19 @@ class SweBench:
 
     async def _reach(self, task: Task, sandbox: Sandbox) -> Reach:
         """The least network with which the record's own patch resolves it. Learnt once per machine."""
-        setting, patch = self.config.network, _record(task).patch
+        (reaches, advice), patch = _REACHES[self.config.network], _record(task).patch
         if not patch:
-            return _TRIED[setting][0]
+            return reaches[0]
 
-        async def build(folder: Path) -> None:
-            for place, reach in enumerate(_TRIED[setting]):
+        async def first_that_resolves() -> int:
+            for place, reach in enumerate(reaches):
                 grade = await self._test(task, patch, sandbox, reach)
                 if grade.items[task.id]:
-                    (folder / "reach").write_text(str(place))
-                    return
-            raise GradingError(f"Its own patch does not resolve it here. {grade.feedback}{_ADVICE[setting]}")
+                    return place
+            raise GradingError(f"Its own patch does not resolve it here. {grade.feedback}{advice}")
 
-        key = digest(sandbox.kind, *_TRIED[setting], json.dumps(task.data, sort_keys=True))
-        return _TRIED[setting][int((await built_once(f"swebench/reach/{key}", build) / "reach").read_text())]
+        key = digest(sandbox.kind, *reaches, json.dumps(task.data, sort_keys=True))
+        return reaches[await computed_once(f"swebench/reach/{key}/reach", first_that_resolves, int)]
 
     async def _test(self, task: Task, patch: str, sandbox: Sandbox, reach: Reach) -> Grade:
         record, work = _record(task), {PATCH: patch}
