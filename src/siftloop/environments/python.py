@@ -9,7 +9,7 @@ from siftloop.core.cache import digest
 from siftloop.core.errors import SandboxError
 from siftloop.core.sandbox import Box, File, Files, Mount, Sandbox
 from siftloop.environments.installer import Installer, InstallSite
-from siftloop.environments.requirements import PROJECT, Needs, needs_of
+from siftloop.environments.requirements import PROJECT, REQUIREMENTS, Needs, needs_of
 from siftloop.environments.store import toolchain_of
 from siftloop.sandbox.portable import PORTABLE_BIN
 from siftloop.sandbox.process import complaint
@@ -107,9 +107,13 @@ async def install_packages(site: InstallSite, needs: Needs) -> Path:
     return await site.store.built_once(f"agents/python/{digest(site.toolchain, RECIPE, asked)}", build)
 
 
-async def install_for_grader(sandbox: Sandbox, files: Files) -> Path:
-    """`install_packages` for the requirements.txt, pyproject.toml and lock file among `files`."""
-    return await install_packages(InstallSite(sandbox, await toolchain_of(sandbox)), needs_of(files))
+async def for_grader(sandbox: Sandbox, requirements: Sequence[str]) -> tuple[tuple[Mount, ...], str]:
+    """The mounts and the interpreter that have a grader's own packages, which no agent's list can change."""
+    if not requirements:
+        return (), "python3"
+    needs = needs_of({REQUIREMENTS: File("\n".join(requirements).encode())})
+    folder = await install_packages(InstallSite(sandbox, await toolchain_of(sandbox)), needs)
+    return (Mount(folder, PLACE),), f"{PLACE}/venv/bin/python"
 
 
 async def _add_launchers(box: Box, needs: Needs, folder: Path) -> None:

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
-from siftloop.core.sandbox import Box, BoxSpec, Exit, File, Files, Mount, Sandbox
+from siftloop.core.sandbox import Box, BoxSpec, Exit, Files, Mount, Sandbox
 from siftloop.core.tasks import Task
 from siftloop.environments import python
-from siftloop.environments.requirements import REQUIREMENTS
 
 RESULTS = "results.json"
 TIMEOUT_S = 600
@@ -43,11 +42,8 @@ class EvaluatorRun:
 async def evaluate(
     task: Task, files: Files, sandbox: Sandbox, timeout_s: float, oldest_first: Sequence[str] = ()
 ) -> EvaluatorRun:
-    mounts = tuple(Mount(path, f"{_TASK}/data/{name}") for name, path in task.assets.items())
-    interpreter = "python3"
-    if requirements := task.data["requirements"]:
-        mounts += (Mount(await _environment(requirements, sandbox), python.PLACE),)
-        interpreter = f"{python.PLACE}/venv/bin/python"
+    packages, interpreter = await python.for_grader(sandbox, task.data["requirements"])
+    mounts = (*(Mount(path, f"{_TASK}/data/{name}") for name, path in task.assets.items()), *packages)
     spec = BoxSpec(mounts, workdir=_TASK, writable=(_GENERATION,))
     async with sandbox.open(spec) as box:
         await box.put(_GENERATION, files)
@@ -67,16 +63,10 @@ async def by_age(box: Box, files: Files) -> list[str]:
     rivals = [name for name, kind in kinds.items() if counts[kind] > 1]
     if rivals:
         with suppress(ValueError, TypeError):
-            if sorted(answer := json.loads((await _python(box, _SORT_BY_AGE, rivals)).stdout)) == sorted(
-                rivals
-            ):
-                return list(answer)
+            ordered: list[str] = json.loads((await _python(box, _SORT_BY_AGE, rivals)).stdout)
+            if sorted(ordered) == sorted(rivals):
+                return ordered
     return rivals
-
-
-async def _environment(requirements: list[str], sandbox: Sandbox) -> Path:
-    """The evaluator's own packages, so that no agent's list of them can change a score."""
-    return await python.install_for_grader(sandbox, {REQUIREMENTS: File("\n".join(requirements).encode())})
 
 
 async def _python(box: Box, code: str, names: list[str]) -> Exit:

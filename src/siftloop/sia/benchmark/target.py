@@ -10,11 +10,11 @@ from siftloop.core.cache import cache_folder
 from siftloop.core.files import files_digest, write_files
 from siftloop.core.sandbox import File, Files
 from siftloop.core.text_file import read_text
+from siftloop.environments.requirements import REQUIREMENTS
 from siftloop.sia.benchmark.folder import MOST_TEXT_MB, TaskFolder
 from siftloop.sia.benchmark.script import Script
 
 TARGET = "target_agent.py"
-REQUIREMENTS = "requirements.txt"
 DATASET = "public_data"
 """Where the workspace shows `data/public`."""
 MOST_LISTED_FILES = 40

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.files import read_file
-from siftloop.core.sandbox import Box, BoxSpec, File, Files, Mount, Sandbox
+from siftloop.core.sandbox import Box, BoxSpec, File, Files, Sandbox
 from siftloop.core.tasks import SHARED, Grade, Task
 from siftloop.environments import python
 from siftloop.environments.installer import SetupError
@@ -56,15 +56,11 @@ def find_command(words: Sequence[str], folder: Path) -> GraderProgram:
 @asynccontextmanager
 async def grader_box(task: Task, sandbox: Sandbox) -> AsyncIterator[tuple[Box, str]]:
     """A fresh box with the user's copy of the grader's files, and the Python that has its packages."""
-    mounts, interpreter = list[Mount](), "python3"
-    if requirements := task.data.get("requirements"):
-        try:
-            listed = {"requirements.txt": File("\n".join(requirements).encode())}
-            mounts.append(Mount(await python.install_for_grader(sandbox, listed), python.PLACE))
-        except SetupError as error:
-            raise InputError(f"The grader's packages cannot be installed. {error}") from None
-        interpreter = f"{python.PLACE}/venv/bin/python"
-    async with sandbox.open(BoxSpec(tuple(mounts))) as box:
+    try:
+        mounts, interpreter = await python.for_grader(sandbox, task.data.get("requirements", ()))
+    except SetupError as error:
+        raise InputError(f"The grader's packages cannot be installed. {error}") from None
+    async with sandbox.open(BoxSpec(mounts)) as box:
         files = {}
         for name, path in task.assets.items():
             if path.is_dir():
@@ -72,7 +68,7 @@ async def grader_box(task: Task, sandbox: Sandbox) -> AsyncIterator[tuple[Box, s
             elif not (name := name.removeprefix(SHARED)).startswith(WORKSPACE):
                 files[name] = read_file(path)
         await box.put(box.workdir, files)
-        yield box, box.path(interpreter) if mounts else interpreter
+        yield box, box.path(interpreter)
 
 
 async def grade_by_program(
