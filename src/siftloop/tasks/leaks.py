@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from siftloop.core.cache import digest
-from siftloop.core.files import read_file
 from siftloop.core.sandbox import Files
 from siftloop.core.tasks import Task
+from siftloop.tasks.table.expected import accepted_by
 
 _WORD = re.compile(r"[^\W_]+")
 _ASCII_GAPS = {code: " " for code in range(128) if not chr(code).isalnum()}
@@ -51,21 +51,21 @@ class AnswerFinder:
         self._shapes: dict[str, set[tuple[int, int]]] = {}
         """By a probe's rarest word: where that stands in it, and its length."""
         for task in tasks:
-            answers = [
-                _words(each)[:_PROBE_WORDS] for each in task.data.get("accepted") or [task.expected or ""]
-            ]
-            if (parts := inputs.get(task.id)) and (answers := [*filter(None, answers)]):
-                part = min(
-                    parts, key=lambda part: (_is_short(part), min(map(rarity.__getitem__, part)), len(part))
-                )
-                anchor = min(range(len(part)), key=lambda index: rarity[part[index]])
-                start = max(0, min(anchor - _PROBE_WORDS // 2, len(part) - _PROBE_WORDS))
-                probe = part[start : start + _PROBE_WORDS]
-                others = tuple(word for other in parts if other is not part for word in other)
-                pair = _InputAndAnswer(task.id, start, len(part) - start, others, answers, _is_short(part))
-                self._pairs.setdefault(probe, []).append(pair)
-                self._shapes.setdefault(part[anchor], set()).add((anchor - start, len(probe)))
+            answers = [words[:_PROBE_WORDS] for words in map(_words, accepted_by(task)) if words]
+            if answers and inputs.get(task.id):
+                self._add(task.id, inputs[task.id], answers, rarity)
         self._answers = list(dict.fromkeys(pair.answers[0] for each in self._pairs.values() for pair in each))
+
+    def _add(self, task: str, parts: list[Words], answers: list[Words], rarity: Counter[str]) -> None:
+        """Its probe is the few words around the rarest one, in a part that is not short if it has any."""
+        part = min(parts, key=lambda part: (_is_short(part), min(rarity[word] for word in part), len(part)))
+        anchor = min(range(len(part)), key=lambda index: rarity[part[index]])
+        start = max(0, min(anchor - _PROBE_WORDS // 2, len(part) - _PROBE_WORDS))
+        probe = part[start : start + _PROBE_WORDS]
+        others = tuple(word for other in parts if other is not part for word in other)
+        pair = _InputAndAnswer(task, start, len(part) - start, others, answers, _is_short(part))
+        self._pairs.setdefault(probe, []).append(pair)
+        self._shapes.setdefault(part[anchor], set()).add((anchor - start, len(probe)))
 
     def __bool__(self) -> bool:
         return bool(self._pairs)
@@ -94,16 +94,16 @@ class AnswerFinder:
             for offset, length in self._shapes[words[index]]:
                 if (probe := words[index - offset : index - offset + length]) in self._pairs:
                     seen[probe] += 1
-                    pairs = (
-                        self._pairs[probe] if seen[probe] * len(self._pairs[probe]) <= _MOST_PLACES else ()
-                    )
-                    yield from ((pair, index - offset) for pair in pairs)
+                    if seen[probe] * len(self._pairs[probe]) <= _MOST_PLACES:
+                        yield from ((pair, index - offset) for pair in self._pairs[probe])
 
     def _in_columns(self, words: Words, short: list[tuple[_InputAndAnswer, int]]) -> set[str]:
         """A short input stands beside its answer by chance too. A table has many, at one distance."""
+        if (present := len({pair.task for pair, _ in short})) < _FEWEST_SHORT:
+            return set()
         right: dict[int, set[str]] = {}
         wrong: dict[int, set[str]] = {}
-        for pair, place in short if len({pair.task for pair, _ in short}) >= _FEWEST_SHORT else ():
+        for pair, place in short:
             decoy = next((each for each in self._answers if each not in pair.answers), ())
             for gap in range(-_ADJACENT_WORDS, _ADJACENT_WORDS + len(pair.others)):
                 for tally, answers in ((right, pair.answers), (wrong, [decoy])):
@@ -111,7 +111,6 @@ class AnswerFinder:
                         start = place + pair.after + gap if gap >= 0 else place + gap + 1 - len(answer)
                         if answer and start >= 0 and words[start : start + len(answer)] == answer:
                             tally.setdefault(gap, set()).add(pair.task)
-        present = len({pair.task for pair, _ in short})
         tables = [
             tasks
             for gap, tasks in right.items()
@@ -124,17 +123,14 @@ def copies_in(files: Files, tasks: Sequence[Task]) -> dict[str, set[str]]:
     """The tasks whose solution, tests or private data each file is a copy of."""
     by_size: dict[int, list[str]] = {}
     for name, file in files.items():
-        by_size.setdefault(len(file.data), []).append(name)
+        if len(file.data) >= _SMALLEST_COPY:
+            by_size.setdefault(len(file.data), []).append(name)
     found: dict[str, set[str]] = {}
     for task in tasks:
-        for name, folder in task.assets.items():
-            secret = [folder] if name in _SECRET_FOLDERS else [folder / each for each in _SECRET_FOLDERS]
-            for path in (
-                path for each in secret if name != "git" and "/" not in name for path in _files_below(each)
-            ):
-                for other in by_size.get(size, ()) if (size := path.stat().st_size) >= _SMALLEST_COPY else ():
-                    if files[other].data == read_file(path).data:
-                        found.setdefault(other, set()).add(task.id)
+        for path in _secret_files(task):
+            for name in by_size.get(path.stat().st_size, ()):
+                if files[name].data == path.read_bytes():
+                    found.setdefault(name, set()).add(task.id)
     return found
 
 
@@ -160,8 +156,11 @@ def given_away(found: Mapping[str, set[str]], names: Iterable[str]) -> set[str]:
     return {task for name in names for task in found[name]}
 
 
-def _files_below(folder: Path) -> Iterator[Path]:
-    return (path for path in folder.rglob("*") if path.is_file()) if folder.is_dir() else iter(())
+def _secret_files(task: Task) -> Iterator[Path]:
+    for name, asset in task.assets.items():
+        if name != "git" and "/" not in name:
+            for folder in [asset] if name in _SECRET_FOLDERS else map(asset.joinpath, _SECRET_FOLDERS):
+                yield from (path for path in folder.rglob("*") if path.is_file())
 
 
 def _parts(task: Task) -> list[str]:

@@ -72,8 +72,8 @@ class RelatedRows:
             if not _shares(more := self._guess(rows, name)):
                 continue
             sizes = Counter(joined(merged := _merged(keys, more)))
-            is_entity = bool(_ENTITY_COLUMN.fullmatch(name))
-            if len(sizes) > 1 if is_entity and not self._guessed else _is_fine(sizes):
+            is_first_entity = _ENTITY_COLUMN.fullmatch(name) and not self._guessed
+            if _is_fine(sizes) or (is_first_entity and len(sizes) > 1):
                 keys = merged
                 self._guessed.append(name)
                 reasons.append(f"the same {name or 'file, long passage or opening of a conversation'}")

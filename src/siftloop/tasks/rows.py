@@ -204,29 +204,30 @@ def _records(path: Path, text: str, required: Collection[str]) -> Iterator[tuple
 
 
 def _unfolded(whole: dict[str, Any], required: Collection[str]) -> list[Any]:
-    """The rows of a table that is one JSON object, in a layout of pandas' or under a key such as `data`."""
-    parts = list(whole.values())
-    is_by_column = not _missing(required, whole)
+    """The rows of a table that is one JSON object, in a layout of pandas' or under a key such as `data`.
+
+    Empty if the object is itself the only row.
+    """
+    parts, names_fit = list(whole.values()), not _missing(required, whole)
+    may_be_a_row = names_fit and bool(required)
     if parts and all(isinstance(part, dict) for part in parts):
-        if is_by_column and all(part.keys() == parts[0].keys() for part in parts):
+        if names_fit and all(part.keys() == parts[0].keys() for part in parts):  # By column, then index.
             return [{name: part[index] for name, part in whole.items()} for index in parts[0]]
-        return parts if not is_by_column or not required else []
-    lists = [part for part in parts if isinstance(part, list) and part]
-    if isinstance(whole.get("columns"), list) and all(
-        isinstance(row, list) for row in whole.get("data") or [0]
-    ):
-        return [dict(zip(map(str, whole["columns"]), row, strict=False)) for row in whole["data"]]
-    tables = [part for part in lists if all(isinstance(row, dict) for row in part)]
-    if any("role" in part[0] for part in tables):  # One row's messages.
+        return [] if may_be_a_row else parts  # By index.
+    names, data = whole.get("columns"), whole.get("data")
+    if isinstance(names, list) and _is_list_of(list, data):
+        return [dict(zip(map(str, names), row, strict=False)) for row in whole["data"]]
+    tables = [part for part in parts if _is_list_of(dict, part)]
+    if any("role" in table[0] for table in tables):  # One row's messages.
         return []
-    if (
-        is_by_column
-        and len(lists) == len(parts)
-        and len(set(map(len, lists))) == 1
-        and (required or not tables)
-    ):
-        return [dict(zip(whole, row, strict=True)) for row in zip(*lists, strict=True)]
-    return tables[0] if len(tables) == 1 and not (required and is_by_column) else []
+    is_by_column = all(_is_list_of(object, part) and len(part) == len(parts[0]) for part in parts)
+    if is_by_column and (may_be_a_row or (names_fit and not tables)):
+        return [dict(zip(whole, row, strict=True)) for row in zip(*parts, strict=True)]
+    return tables[0] if len(tables) == 1 and not may_be_a_row else []
+
+
+def _is_list_of(kind: type, value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(each, kind) for each in value)
 
 
 def _record_rows(
@@ -310,10 +311,8 @@ def _csv_rows(path: Path, text: str, required: Collection[str], advice: str) -> 
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
-            row, line = (
-                Row(path, line, _by_key(names, cells), delimiter, names),
-                skipped + reader.line_num + 1,
-            )
+            row = Row(path, line, _by_key(names, cells), delimiter, names)
+            line = skipped + reader.line_num + 1
             if not any(cells) or cells == names:
                 continue
             if len(cells) < width or any(cells[width:]):

@@ -88,10 +88,9 @@ class Harbor:
         if "solve.sh" not in (solution := await in_thread(folder.files, "solution")):
             raise GradingError(f"Task {task.id} has no solution/solve.sh, so it has no reference solution.")
         await box.put(SOLUTION, solution)
+        downloads = self._downloads(task)[0] or Downloads(frozenset())
         done, _ = await exec_reaching(
-            "open"
-            if self._agent_reach(folder) == "open"
-            else self._downloads(task)[0] or Downloads(frozenset()),
+            "open" if self._agent_reach(folder) == "open" else downloads,
             box,
             self._sandbox,
             ["bash", "-c", f"{SOLUTION}/solve.sh"],
@@ -191,12 +190,10 @@ async def _try_box(
             for user in users:
                 if code := (await box.exec(["bash", "-c", script], timeout_s=60, user=user_name(user))).code:
                     raise GradingError(f"Its image lacks {'bash' if code == 127 else f'{TESTS}/test.sh'}.")
-            health = environment.healthcheck
-            if (
-                health
-                and not (await box.exec(["bash", "-c", health.command], timeout_s=health.timeout_sec)).ok
-            ):
-                raise GradingError("Its healthcheck fails. siftloop starts no service and no ENTRYPOINT.")
+            if health := environment.healthcheck:
+                done = await box.exec(["bash", "-c", health.command], timeout_s=health.timeout_sec)
+                if not done.ok:
+                    raise GradingError("Its healthcheck fails. siftloop starts no service and no ENTRYPOINT.")
     except TimeoutError:
         raise GradingError(
             f"Its image was not ready within {environment.build_timeout_sec:g} s. "

@@ -104,12 +104,9 @@ async def run_scripts(task: Task, answer: str, sandbox: Sandbox) -> list[Seen]:
             if seen.result or not table.get("transform"):
                 return seen
             [result] = await _run(box, python, task, [Snippet("javascript", table["transform"], seen.output)])
-            value = result.get("value")
-            return (
-                Seen("", {"raised": result.get("raised", "It gave nothing.")})
-                if value is None
-                else Seen(value)
-            )
+            if result.get("value") is None:
+                return Seen("", {"raised": result.get("raised", "It gave nothing.")})
+            return Seen(result["value"])
 
         whole = await transformed(Seen(answer), task.data["options"])
         seen = [await transformed(whole, check) for check in checks]
@@ -118,9 +115,8 @@ async def run_scripts(task: Task, answer: str, sandbox: Sandbox) -> list[Seen]:
             snippets = [
                 Snippet(language, checks[n]["value"], seen[n].output, checks[n].get("config")) for n in own
             ]
-            for place, result in zip(
-                own, await _run(box, python, task, snippets) if own else (), strict=True
-            ):
+            results = await _run(box, python, task, snippets) if snippets else []
+            for place, result in zip(own, results, strict=True):
                 seen[place] = seen[place]._replace(result=result)
     return seen
 

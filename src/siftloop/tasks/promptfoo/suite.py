@@ -306,9 +306,8 @@ def _from_row(row: Row) -> Test:
 
 
 def _number(row: Row, cell: str) -> float:
-    if not re.fullmatch(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?", cell) or not math.isfinite(
-        number := float(cell.replace(",", "."))
-    ):
+    is_plain = re.fullmatch(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?", cell)
+    if not (is_plain and math.isfinite(number := float(cell.replace(",", ".")))):
         raise row.error(f"the threshold {cell[:40]!r} is not a number. Write one like 0.5.")
     return number
 

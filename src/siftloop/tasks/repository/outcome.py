@@ -8,9 +8,12 @@ from xml.etree import ElementTree
 
 from msgspec import Struct
 
+from siftloop.core.phrases import listed
 from siftloop.core.sandbox import Exit
 
 _NAMES_SHOWN = 20
+_FAILED = re.compile(r"^(?:FAIL|ERROR|--- FAIL): (\w+)", re.MULTILINE)
+_RAISED = re.compile(r"^(?:E +)?(\w{1,40}(?:Error|Exception))\b", re.MULTILINE)
 _UNITTEST_END = "Ran # tests in #s"
 
 
@@ -120,19 +123,15 @@ class PassRule(Struct, frozen=True, kw_only=True):
         """Names alone: messages and parameters quote the hidden tests."""
         if outcome.exit.timed_out:
             return "The tests ran out of time."
-        failed = outcome.named("failed") or re.findall(
-            r"^(?:FAIL|ERROR|--- FAIL): (\w+)", outcome.output, re.M
-        )
+        failed = outcome.named("failed") or _FAILED.findall(outcome.output)
         parts = [f"The test command exited with status {outcome.exit.code}."]
         if outcome.tests:
             parts.append(f"{len(outcome.named('passed'))} tests passed.")
         if failed:
             names = sorted({name.partition("[")[0][:200] for name in failed})
-            parts.append(f"Failed: {', '.join(names[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)}.")
+            parts.append(f"Failed: {listed(names, _NAMES_SHOWN)}.")
         elif outcome.exit.ok:
             parts.append("It ended early or skipped tests, so it does not count as a pass.")
-        if errors := sorted(
-            set(re.findall(r"^(?:E +)?(\w{1,40}(?:Error|Exception))\b", outcome.output, re.M))
-        ):
+        if errors := sorted(set(_RAISED.findall(outcome.output))):
             parts.append(f"Errors raised: {', '.join(errors[:_NAMES_SHOWN])}.")
         return " ".join(parts)

@@ -20,7 +20,7 @@ from siftloop.tasks import row_tasks
 from siftloop.tasks.related_rows import RelatedRows
 from siftloop.tasks.rows import MissingColumnError, Row, column_key, read_rows
 from siftloop.tasks.table import answers, conversation, graders, matching, row_files
-from siftloop.tasks.table.expected import COMPARING, LABELLING, accepted_by, expected_of, labelled
+from siftloop.tasks.table.expected import COMPARING, LABELLING, RUNNING, accepted_by, expected_of, labelled
 
 if TYPE_CHECKING:
     from siftloop.tasks.table.command_grader import GraderProgram
@@ -37,29 +37,14 @@ class TaskTable:
     """`prepare` judges the table as a whole, so a cluster's node must not be given its rows one by one."""
 
     def __init__(self, config: TasksConfig) -> None:
+        _check_keys(config)
         self.config = config
         self.config_folder = config.path.parent
         self.asks_model = config.grader == "model"
         self._related = RelatedRows(config.columns)
         self.asks_user = bool(config.columns.user)
-        self._compares, self._runs_program = (
-            config.grader in COMPARING,
-            config.grader in ("command", "python"),
-        )
+        self._compares, self._runs_program = config.grader in COMPARING, config.grader in RUNNING
         self._steps = None if config.answer is None else answers.parse_path(config.answer)
-        if config.metric in LABEL_METRICS and config.grader in LABELLING:
-            unused = ["lower_is_better"]
-        else:
-            unused = [] if self._runs_program else ["metric", "lower_is_better"]
-        if key := next((key for key in unused if getattr(config, key)), None):
-            raise InputError(
-                f'tasks.{key} needs tasks.grader = "command" or "python": the others score 1 for right. For '
-                'labels under "exact" or "contains", tasks.metric may be "balanced_accuracy" or "macro_f1".'
-            )
-        inputs = set(map(column_key, row_tasks.input_columns(config.columns)))
-        for name, what in ((config.columns.expected, "expected answer"), (config.columns.user, "scenario")):
-            if name and column_key(name) in inputs:
-                raise InputError(f"tasks.columns: the {what} is among the inputs. Name another column.")
 
     def load(self, path: Path) -> list[Task]:
         config, rows = self.config, self._read(path)
@@ -224,6 +209,22 @@ class TaskTable:
 
     def _reply_in(self, done: Exit) -> str:
         return (self._answer_in(done) or "").strip()
+
+
+def _check_keys(config: TasksConfig) -> None:
+    if config.metric in LABEL_METRICS and config.grader in LABELLING:
+        unused = ["lower_is_better"]
+    else:
+        unused = [] if config.grader in RUNNING else ["metric", "lower_is_better"]
+    if key := next((key for key in unused if getattr(config, key)), None):
+        raise InputError(
+            f'tasks.{key} needs tasks.grader = "command" or "python": the others score 1 for right. For '
+            'labels under "exact" or "contains", tasks.metric may be "balanced_accuracy" or "macro_f1".'
+        )
+    inputs = set(map(column_key, row_tasks.input_columns(config.columns)))
+    for name, what in ((config.columns.expected, "expected answer"), (config.columns.user, "scenario")):
+        if name and column_key(name) in inputs:
+            raise InputError(f"tasks.columns: the {what} is among the inputs. Name another column.")
 
 
 def _text_of(message: dict[str, Any]) -> str:

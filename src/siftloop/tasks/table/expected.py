@@ -15,6 +15,8 @@ from siftloop.tasks.table.answers import as_text
 
 COMPARING = ("exact", "contains", "number", "regex", "json")
 LABELLING = ("exact", "contains", "number")
+RUNNING = ("command", "python")
+"""The graders that compare with the expected answer, that may have labels, and that run a program."""
 MOST_LABELS = 200
 _ROWS_PER_LABEL = 3
 

@@ -10,7 +10,7 @@ from siftloop.core.excerpt import shorten
 from siftloop.core.sandbox import Files
 from siftloop.core.tasks import Activity, Attempt, Grade, Task
 from siftloop.tasks.table import matching
-from siftloop.tasks.table.expected import accepted_by, answers_with_a_list
+from siftloop.tasks.table.expected import RUNNING, accepted_by, answers_with_a_list
 from siftloop.tasks.table.model_grader import grade_by_model
 
 _MOST_FILES, _MOST_FILE_CHARACTERS, _MOST_CALLS, _MOST_RESULT_CHARACTERS = 20, 5000, 100, 2000
@@ -19,7 +19,7 @@ _ASKS_FOR_COST = re.compile(r"(?i)\b(usd|dollars?|cents?|costs?|seconds|latency|
 
 
 async def grade_answer(task: Task, answer: str, attempt: Attempt, config: TasksConfig) -> Grade:
-    if config.grader in ("command", "python"):
+    if config.grader in RUNNING:
         from siftloop.tasks.table.command_grader import grade_by_program
 
         given = given_to_program(task, answer.strip(), await attempt.activity())
