@@ -16,7 +16,7 @@ from siftloop.transport.rpc import LinkLost
 
 JOBS_PER_CPU = 32
 """Further jobs wait, so that the nodes left after a loss are not swamped into timing agents out."""
-_SHUNNED_S = 60.0
+_AVOIDED_S = 60.0
 
 
 class _NoNode(Exception):
@@ -25,8 +25,8 @@ class _NoNode(Exception):
 
 
 class Dispatcher:
-    def __init__(self, fleet: Fleet, warn: Callable[[str], None], patience_s: float) -> None:
-        self._fleet, self._warn, self._patience_s = fleet, warn, patience_s
+    def __init__(self, fleet: Fleet, warn: Callable[[str], None], wait_s: float) -> None:
+        self._fleet, self._warn, self._wait_s = fleet, warn, wait_s
         self._numbers = count()
         self._said: set[tuple[str, str]] = set()
 
@@ -85,7 +85,7 @@ class Dispatcher:
         barred = [id for id in fleet.machines if id not in suited]
         reserving = asyncio.create_task(fleet.driver.call("reserve", job, cpus, memory_mb, barred))
         try:
-            if not (await asyncio.wait([reserving], timeout=self._patience_s))[0]:
+            if not (await asyncio.wait([reserving], timeout=self._wait_s))[0]:
                 machines = [node.machine for node in self._suited(task)]
                 if not any(each.cpus >= cpus and each.memory_mb >= memory_mb for each in machines):
                     detail = f"Task {task.id} asks for {asked}, which no usable node has. Add a larger node."
@@ -112,7 +112,7 @@ class Dispatcher:
         if task and not able:
             reasons = [node.cannot_grade.pop(task.id) for node in nodes]  # So that a retry asks again.
             raise _NoNode(Ending.SANDBOX_FAILED, f"No node can grade task {task.id}. {reasons[0]}")
-        return [node for node in able if time.monotonic() - node.failed_at > _SHUNNED_S] or able
+        return [node for node in able if time.monotonic() - node.failed_at > _AVOIDED_S] or able
 
     def _say(self, node: RemoteNode | None, cause: str, text: str) -> None:
         """Warn once for each cause."""

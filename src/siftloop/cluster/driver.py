@@ -38,7 +38,7 @@ class Pipe:
     async def read(self) -> bytes:
         if data := await self._child.reader.read(1 << 30):
             return data
-        raise ConnectionError(f"its process ended ({self._child.last_words()})")
+        raise ConnectionError(f"its process ended ({self._child.last_log_line()})")
 
 
 class Driver:
@@ -52,7 +52,7 @@ class Driver:
         try:
             ray.init(address, log_to_driver=False, logging_level="error")
         except Exception as error:
-            raise InputError(_gist(error)) from None
+            raise InputError(_summary(error)) from None
         self._actor = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0, enable_task_events=False)(
             Pipe
         )
@@ -78,7 +78,7 @@ class Driver:
                 both.create_task(self._write(actor, outbox))
                 both.create_task(self._read(actor, node))
         except* ray.exceptions.RayError as errors:
-            raise LinkLost(_gist(errors.exceptions[0])) from None
+            raise LinkLost(_summary(errors.exceptions[0])) from None
         finally:
             del self._outboxes[node]
             ray.kill(actor)
@@ -123,7 +123,7 @@ class Driver:
             await asyncio.sleep(len(self._outboxes) / MOST_CALLS_PER_S)
 
 
-def _gist(error: BaseException) -> str:
+def _summary(error: BaseException) -> str:
     if isinstance(error, ray.exceptions.RayTaskError):
         error = error.cause
     lines = str(error).strip().splitlines() or [type(error).__name__]

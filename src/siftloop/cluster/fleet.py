@@ -14,7 +14,7 @@ from siftloop.transport.rpc import Link, LinkLost
 _POLL_S = 1.0
 _STARTING_S = 600.0
 _STRAGGLERS_S = 10.0
-_PULSE_S = 10.0
+_HEARTBEAT_S = 10.0
 _SILENCE_S = 300.0
 
 
@@ -51,11 +51,11 @@ class Fleet:
                 while not (condition() or self.driver.lost):
                     await self.news()
 
-    async def require_a_node(self, patience_s: float) -> None:
+    async def require_a_node(self, wait_s: float) -> None:
         def is_any_open() -> bool:
             return any(node.is_open for node in self.nodes.values())
 
-        await self.until(lambda: self.nodes or self.refused, patience_s)
+        await self.until(lambda: self.nodes or self.refused, wait_s)
         await self.until(lambda: is_any_open() or not self.nodes, _STARTING_S)
         if not is_any_open():
             raise InputError(self.why_empty())
@@ -76,7 +76,7 @@ class Fleet:
     async def watch(self) -> None:
         """Keep a process on every machine that has CPUs, until cancelled."""
         try:
-            async with asyncio.TaskGroup() as tending:
+            async with asyncio.TaskGroup() as group:
                 with suppress(LinkLost):
                     while True:
                         with suppress(RuntimeError):  # The head may be restarting.
@@ -87,15 +87,15 @@ class Fleet:
                             if machine.cpus and id not in self.nodes and id not in self.refused:
                                 send = partial(self.driver.tell, "to_node", id)
                                 self.nodes[id] = RemoteNode(machine, send, self._given, self._hashes)
-                                tending.create_task(self._tend(self.nodes[id]))
+                                group.create_task(self._keep_open(self.nodes[id]))
                         self.announce()
                         await asyncio.sleep(_POLL_S)
         finally:
             self.announce()
 
-    async def _tend(self, node: RemoteNode) -> None:
+    async def _keep_open(self, node: RemoteNode) -> None:
         id, why = node.machine.id, "the run has ended"
-        work = (self.driver.call("carry", id), node.open(), _listen(node))
+        work = (self.driver.call("carry", id), node.open(), _check_heartbeat(node))
         tasks = [asyncio.create_task(each) for each in work]
         tasks[1].add_done_callback(lambda _: self.announce())
         try:
@@ -122,11 +122,11 @@ class Fleet:
             self._given.warn(self.refused[machine.id])
 
 
-async def _listen(node: RemoteNode) -> None:
+async def _check_heartbeat(node: RemoteNode) -> None:
     """Ray notices a dead machine, but not a process that hangs."""
     loop = asyncio.get_running_loop()
     while True:
-        await asyncio.sleep(_PULSE_S)
+        await asyncio.sleep(_HEARTBEAT_S)
         alarm = loop.call_later(_SILENCE_S, node.close, f"it did not answer for {_SILENCE_S:g} s")
         try:
             await node.link.call("code")

@@ -26,35 +26,35 @@ async def ray_worker(given: WorkerConfig) -> AsyncIterator[Worker]:
     if not find_spec("ray"):
         command = install_command("ray")
         raise InputError(f'search.executor = "ray" needs the ray extra. Run: {command}')
-    patience_s = _patience_s()
+    wait_s = _wait_s()
     code_digest()  # Of the code that was loaded, whatever is installed later.
     async with AsyncExitStack() as stack:
         child = await LinkedProcess("driver", _environment(given.gateway.scrub), given.scratch).connect()
         stack.push_async_callback(child.end, _GRACE_S)
         driver = Link(child.writer.write)
         _run_beside(stack, pump(child.reader, driver, "Ray ended the connection"))
-        await _connect(driver, given.config.search.address or "auto", patience_s, child)
+        await _connect(driver, given.config.search.address or "auto", wait_s, child)
         await require_token(driver, given.warn)
-        yield await stack.enter_async_context(cluster_worker(driver, given, patience_s))
+        yield await stack.enter_async_context(cluster_worker(driver, given, wait_s))
 
 
 @asynccontextmanager
-async def cluster_worker(driver: Link, given: WorkerConfig, patience_s: float) -> AsyncIterator[Worker]:
+async def cluster_worker(driver: Link, given: WorkerConfig, wait_s: float) -> AsyncIterator[Worker]:
     """Works on the machines that `driver` lists."""
     async with AsyncExitStack() as stack:
         _run_beside(stack, (fleet := Fleet(driver, given)).watch())
-        await fleet.require_a_node(patience_s)
-        yield Dispatcher(fleet, given.warn, patience_s)
+        await fleet.require_a_node(wait_s)
+        yield Dispatcher(fleet, given.warn, wait_s)
 
 
-async def _connect(driver: Link, address: str, patience_s: float, child: LinkedProcess) -> None:
+async def _connect(driver: Link, address: str, wait_s: float, child: LinkedProcess) -> None:
     if address == "local":
         raise InputError("search.address is 'local', but siftloop starts no cluster. Run `ray start` first.")
-    alarm = asyncio.get_running_loop().call_later(patience_s, driver.close, f"no answer in {patience_s:g} s")
+    alarm = asyncio.get_running_loop().call_later(wait_s, driver.close, f"no answer in {wait_s:g} s")
     try:
         await driver.call("connect", address)
     except SiftloopError as error:
-        said = f"; Ray said: {child.last_words()}" if driver.lost else ""
+        said = f"; Ray said: {child.last_log_line()}" if driver.lost else ""
         raise InputError(
             f"Cannot join the Ray cluster at '{address}' ({error}{said}). Run siftloop on one of its nodes, "
             "with its token, and set search.address to the head's host:port."
@@ -96,7 +96,7 @@ def _run_beside(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
     stack.push_async_callback(stop)
 
 
-def _patience_s() -> float:
+def _wait_s() -> float:
     text = os.environ.get("SIFTLOOP_CLUSTER_WAIT_S") or "120"
     if not text.isdecimal() or not int(text):
         raise InputError(f"SIFTLOOP_CLUSTER_WAIT_S is '{text}'. Set it to whole seconds, such as 120.")

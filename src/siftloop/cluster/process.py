@@ -34,7 +34,7 @@ class LinkedProcess:
         self.reader, self.writer = await asyncio.open_connection(sock=self._socket, limit=MOST_READ_BYTES)
         return self
 
-    def last_words(self) -> str:
+    def last_log_line(self) -> str:
         self._log.seek(max(self._log.seek(0, 2) - 2000, 0))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return lines[-1][-300:] if lines else "no message"

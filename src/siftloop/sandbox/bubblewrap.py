@@ -14,14 +14,14 @@ from siftloop.core.sandbox import OUT, WORKSPACE, BoxSpec, ConnectionHandler, Ex
 from siftloop.sandbox import files, process
 from siftloop.sandbox.base import BaseSandbox, HostFolders
 from siftloop.sandbox.launch import BubblewrapRun
-from siftloop.sandbox.limits import DiskFullError, DiskWatch, census, host_errors
+from siftloop.sandbox.limits import DiskFullError, DiskWatch, host_errors, passed_limit
 from siftloop.sandbox.process import CANNOT_RUN, KILLED, complaint, in_thread
 from siftloop.sandbox.slots import PrivateNetwork, Slot, Slots
 from siftloop.sandbox.toolchain import HOME, SYSTEM_PATH, layer
 from siftloop.sandbox.view import View
 from siftloop.transport.listener import Listener
 
-_WALLS = (
+_ISOLATION = (
     *("--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--hostname", "box", "--cap-drop", "ALL", "--die-with-parent", "--new-session", "--as-pid-1"),
 )
@@ -87,7 +87,7 @@ class Bubblewrap(BaseSandbox):
             for folder in folders:
                 os.mkdir(folder)
             overlay = ["--overlay-src", lower, "--overlay", upper, work, lower]
-            command = [self.bwrap, *_WALLS, "--dev-bind", "/", "/", *overlay, "mkdir", f"{lower}/made"]
+            command = [self.bwrap, *_ISOLATION, "--dev-bind", "/", "/", *overlay, "mkdir", f"{lower}/made"]
             self._has_overlays = (await process.run(command, timeout_s=60)).ok
         return self._has_overlays
 
@@ -222,16 +222,11 @@ class BubblewrapBox(HostFolders):
                 await launcher.get_ready()
                 if group := launcher.group:
                     group.begin(self._memory_mb)
-                options = [
-                    *_WALLS,
-                    *["--unshare-net"] * (network == "none" and not may_last),
-                    *self._layout(),
-                ]
-                launch = held.enter_context(closing(BubblewrapRun(launcher, options + variables, may_last)))
-                usual = sandbox.handler if network == "gateway" else None
-                with (
-                    listener.diverted(network if callable(network) else usual) if listener else nullcontext()
-                ):
+                offline = ["--unshare-net"] if network == "none" and not may_last else []
+                options = [*_ISOLATION, *offline, *self._layout(), *variables]
+                launch = held.enter_context(closing(BubblewrapRun(launcher, options, may_last)))
+                handler = network if callable(network) else sandbox.handler if network == "gateway" else None
+                with listener.diverted(handler) if listener else nullcontext():
                     result = await process.run(
                         ["/bin/sh", "-c", self._init(bool(group)), "sh", *argv],
                         timeout_s=timeout_s,
@@ -286,5 +281,5 @@ class BubblewrapBox(HostFolders):
         if self._disk.is_due() and await in_thread(self._disk.is_passed, launch.proc()):
             return "disk_mb"
         if not has_group and (proc := launch.proc()):
-            return await in_thread(census, proc, self._memory_mb, self._sandbox.config.processes + 1)
+            return await in_thread(passed_limit, proc, self._memory_mb, self._sandbox.config.processes + 1)
         return None

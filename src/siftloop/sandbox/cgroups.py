@@ -46,10 +46,8 @@ class Group:
         """Whether a process was killed for lack of memory since this was last asked."""
         with open(self._events, "rb", buffering=0) as events:
             words = events.read().split()
-        before, self._kills = (
-            self._kills,
-            int(dict(zip(words[::2], words[1::2], strict=True)).get(b"oom_kill", 0)),
-        )
+        counts = dict(zip(words[::2], words[1::2], strict=True))
+        before, self._kills = self._kills, int(counts.get(b"oom_kill", 0))
         return self._kills > before
 
 

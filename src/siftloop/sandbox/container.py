@@ -26,11 +26,11 @@ from siftloop.transport.listener import MAX_CONNECTIONS
 from siftloop.transport.rpc import MOST_READ_BYTES, Link, LinkLost, pump
 from siftloop.transport.tunnel import Tunnels
 
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 _GUEST = (
     f"import sys; sys.path.append('{portable.PLACE}/guest'); from siftloop.sandbox.guest import main; main()"
 )
-_WALLS = ("--cap-drop=NET_RAW", "--cap-drop=MKNOD", "--security-opt=label=disable", "--init=false")
+_ISOLATION = ("--cap-drop=NET_RAW", "--cap-drop=MKNOD", "--security-opt=label=disable", "--init=false")
 
 
 class Container(BaseSandbox):
@@ -94,9 +94,8 @@ class ContainerBox:
         targets = [mount.target for mount in mounts]
         for number, (source, target, mode) in enumerate(mounts):
             if mode == "scratch":
-                copies.append(
-                    (aside := f"{portable.PLACE}-{number}", target, list(disk.inner(target, targets)))
-                )
+                aside = f"{portable.PLACE}-{number}"
+                copies.append((aside, target, list(disk.inner(target, targets))))
                 target = aside
             source = source.resolve(strict=True)
             source = source if mode == "write" else await self._sandbox.shares.reachable(source)
@@ -107,9 +106,8 @@ class ContainerBox:
             inside = disk.inner(mount.target, {*places, *(copy[1] for copy in copies)})
             self._volumes += [f"{mount.target}/{place}" for place in inside if mount.mode == "read"]
         for target in self._volumes:  # Named, so that they outlast a switch of network.
-            self._made.append(
-                ("volume", name := await self._engine("volume", "create", "--label", self._label))
-            )
+            name = await self._engine("volume", "create", "--label", self._label)
+            self._made.append(("volume", name))
             self._mounts.append(mount_option("volume", name, target))
         await self._launch(self._image.id, {"since_ns": None, "unowned": []})
         self._real = await self._call("furnish", places, copies)
@@ -121,13 +119,8 @@ class ContainerBox:
 
     def _command(self, name: str, image: str) -> list[str]:
         spec = self._spec
-        options = [
-            f"--name={name}",
-            f"--label={self._label}",
-            "--log-driver=none",
-            "--user=0:0",
-            "--workdir=/",
-        ]
+        options = [f"--name={name}", f"--label={self._label}"]
+        options += ["--log-driver=none", "--user=0:0", "--workdir=/"]
         options += self._engine.limit_options(*self._limits, spec.cpus)
         options += [f"--platform={self._image.platform}", "--pull=never"] if self._image.platform else []
         if spec.keeps_services:  # The usual AppArmor profile forbids every mount.
@@ -137,18 +130,9 @@ class ContainerBox:
             ]
         options += [] if self._is_open else ["--network=none"]
         options += ["--http-proxy=false"] if self._engine.name == "podman" else []
-        options += ["--no-healthcheck", f"--entrypoint={portable.COMMAND[0]}", *_WALLS, *self._mounts]
-        return [
-            self._engine.program,
-            "run",
-            "--rm",
-            "-i",
-            *options,
-            image,
-            *portable.COMMAND[1:],
-            "-ISc",
-            _GUEST,
-        ]
+        options += ["--no-healthcheck", f"--entrypoint={portable.COMMAND[0]}", *_ISOLATION, *self._mounts]
+        guest = [*portable.COMMAND[1:], "-ISc", _GUEST]
+        return [self._engine.program, "run", "--rm", "-i", *options, image, *guest]
 
     async def _launch(self, image: str, state: dict[str, Any]) -> None:
         name, (ours, theirs) = f"siftloop-{secrets.token_hex(8)}", socket.socketpair()
@@ -162,14 +146,16 @@ class ContainerBox:
         self._link = Link(self._writer.write, only=(Exit, File, TooLargeError))
         self._pump = asyncio.ensure_future(pump(reader, self._link, "it has stopped"))
         self._tunnels = Tunnels(self._link, most=2 * MAX_CONNECTIONS)
-        settings: dict[str, Any] = {
+        settings = {
             "disk_mb": self._sandbox.config.disk_mb,
             "output_limit": self._sandbox.output_limit,
+            "home": HOME,
+            "volumes": self._volumes,
+            "written": self._written,
+            "unenforced": None if {"memory", "pids"} <= self._engine.controllers else self._limits,
         }
-        settings |= {"home": HOME, "volumes": self._volumes, "written": self._written}
-        settings["unenforced"] = None if {"memory", "pids"} <= self._engine.controllers else self._limits
         try:
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(_TIMEOUT_S):
                 await self._call("start", state["since_ns"], state["unowned"], settings)
         except (SandboxError, TimeoutError) as error:
             await asyncio.wait([client.ended], timeout=5)
@@ -193,21 +179,19 @@ class ContainerBox:
                 self._tunnels.close()
                 with suppress(OSError):
                     self._writer.write_eof()
-                await asyncio.wait([client.ended], timeout=_PATIENCE_S)
+                await asyncio.wait([client.ended], timeout=_TIMEOUT_S)
                 if not client.ended.done() or client.ended.result():
                     await client.kill()
                     with suppress(SandboxError):
-                        await self._engine("rm", "-f", name, timeout_s=_PATIENCE_S)
+                        await self._engine("rm", "-f", name, timeout_s=_TIMEOUT_S)
                 self._writer.transport.abort()
                 await self._pump
 
     async def _switch_network(self) -> None:
         """Engines cannot connect a container that began with no network, so its files move to a new one."""
         state = await self._call("state")
-        name, snapshot = (
-            self._running[0] if self._running else "",
-            f"localhost/siftloop:{secrets.token_hex(8)}",
-        )
+        assert self._running
+        name, snapshot = self._running[0], f"localhost/siftloop:{secrets.token_hex(8)}"
         self._made.append(("image", snapshot))
         await self._engine("commit", name, snapshot)
         await finish(self._halt())
@@ -219,7 +203,7 @@ class ContainerBox:
         await self._halt()
         for kind, name in reversed(self._made):
             with suppress(SandboxError):  # The sandbox sweeps by label when it closes.
-                await self._engine(kind, "rm", name, timeout_s=_PATIENCE_S)
+                await self._engine(kind, "rm", name, timeout_s=_TIMEOUT_S)
 
     async def exec(
         self,
@@ -254,7 +238,7 @@ class ContainerBox:
 
     async def _stop(self, ended: asyncio.Future[Any]) -> None:
         try:
-            await asyncio.wait_for(asyncio.gather(self._call("stop"), ended), _PATIENCE_S)
+            await asyncio.wait_for(asyncio.gather(self._call("stop"), ended), _TIMEOUT_S)
         except TimeoutError as error:
             await self._halt()
             raise SandboxError("The container does not answer.") from error

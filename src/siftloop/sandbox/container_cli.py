@@ -32,7 +32,7 @@ _GUEST = (
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _DOCKER_LIMITS = {"memory": "MemoryLimit", "pids": "PidsLimit", "cpu": "CpuCfsQuota"}
 _OTHER_PLATFORM = re.compile(r"no matching manifest|no match for platform|no image found in (manifest|image)")
-_PASSING = re.compile(
+_TEMPORARY = re.compile(
     r"toomanyrequests|too many requests|rate limit|no space left|service unavailable|bad gateway|gateway time"
     r"|internal server error|dial tcp|i/o timeout|handshake timeout|deadline exceeded"
     r"|connection re(set|fused)|unexpected EOF|temporary failure|could not resolve"
@@ -130,15 +130,8 @@ class ContainerCli:
 
     async def _obtain(self, name: str, dockerfile: Path | None) -> str:
         if dockerfile:
-            command = [
-                "build",
-                "--force-rm",
-                "--tag",
-                name,
-                "--file",
-                str(dockerfile),
-                str(dockerfile.parent),
-            ]
+            command = ["build", "--force-rm", "--tag", name]
+            command += ["--file", str(dockerfile), str(dockerfile.parent)]
         elif name.startswith("localhost/"):
             raise SandboxError(f"{self.name} has no image {name}. Build it, or correct the name.")
         else:
@@ -151,7 +144,7 @@ class ContainerCli:
                     raise
                 await self(command[0], "--platform=linux/amd64", *command[1:])  # As on Apple Silicon.
         except SandboxError as error:
-            if not _PASSING.search(str(error)):
+            if not _TEMPORARY.search(str(error)):
                 raise
             raise UnavailableError(
                 f"An image is out of reach. {str(error).rstrip('.')}. No task was left out, and the "

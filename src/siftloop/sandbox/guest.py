@@ -22,7 +22,7 @@ from siftloop.core.errors import SandboxError
 from siftloop.core.sandbox import Exit, Files
 from siftloop.sandbox import files, process
 from siftloop.sandbox.files import Chunk
-from siftloop.sandbox.limits import DiskWatch, census, raise_open_files
+from siftloop.sandbox.limits import DiskWatch, passed_limit, raise_open_files
 from siftloop.sandbox.services import PrivateFolders
 from siftloop.transport.listener import Listener
 from siftloop.transport.rpc import MOST_READ_BYTES, Link, pump
@@ -193,7 +193,7 @@ class Guest:
                 os.waitpid(ended.si_pid, 0)
         if self._disk.is_due() and self._disk.is_passed(Path("/proc")):
             return "disk_mb"
-        return census(Path("/proc"), *limits) if (limits := self._settings["unenforced"]) else None
+        return passed_limit(Path("/proc"), *limits) if (limits := self._settings["unenforced"]) else None
 
     async def stop(self) -> None:
         if not self._private:

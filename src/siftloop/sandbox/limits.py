@@ -84,7 +84,7 @@ def _deleted_but_open(proc: Path) -> int:
     return sum(sizes.values())
 
 
-def census(proc: Path, memory_mb: int, processes: int) -> str | None:
+def passed_limit(proc: Path, memory_mb: int, processes: int) -> str | None:
     """The limit that the processes in a box's own /proc have passed together, if any."""
     threads = kilobytes = 0
     for process in _processes(proc):

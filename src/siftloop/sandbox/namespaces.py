@@ -46,8 +46,8 @@ class Namespaces:
 
     async def network(self, bwrap: str, port: int) -> tuple[list[str], socket.socket]:
         """`nsenter`'s options for a new network, and the socket that listens in it."""
-        walls = [bwrap, "--unshare-net", "--cap-add", "CAP_NET_ADMIN", "--dev-bind", "/", "/"]
-        listener, network = await self._fetch(walls, _NETWORK.format(port=port))
+        prefix = [bwrap, "--unshare-net", "--cap-add", "CAP_NET_ADMIN", "--dev-bind", "/", "/"]
+        listener, network = await self._fetch(prefix, _NETWORK.format(port=port))
         options = [f"--net={self._hold(network)}"]
         owner = self._hold(fcntl.ioctl(network, _NS_GET_USERNS))
         if not os.path.samefile(owner, "/proc/self/ns/user"):
@@ -58,12 +58,12 @@ class Namespaces:
         self._held.append(fd)
         return f"/proc/{os.getpid()}/fd/{fd}"
 
-    async def _fetch(self, walls: list[str], make: str) -> list[int]:
+    async def _fetch(self, prefix: list[str], make: str) -> list[int]:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             script = _HAND_OUT.format(make=make, channel=theirs.fileno())
             result = await run(
-                [*walls, str(PYTHON), "-ISc", script], timeout_s=60, pass_fds=[theirs.fileno()]
+                [*prefix, str(PYTHON), "-ISc", script], timeout_s=60, pass_fds=[theirs.fileno()]
             )
             if not result.ok:
                 raise SandboxError(f"Cannot make a namespace: {complaint(result)}")

@@ -118,6 +118,12 @@ def _remove_cgroup(top: str) -> None:
             time.sleep(0.01)
 
 
+def _remove_labelled(engine: str, kind: str, label: str) -> None:
+    listing = [engine, kind, "ls", "-q" if kind == "volume" else "-aq", "--filter", f"label={label}"]
+    if found := subprocess.run(listing, capture_output=True, text=True, timeout=60).stdout.split():
+        subprocess.run([engine, kind, "rm", "-f", *found], capture_output=True, timeout=120)
+
+
 def _release(folder: Path) -> None:
     kill_marked(folder.name)
     for group in _noted(folder, "cgroups"):
@@ -125,18 +131,7 @@ def _release(folder: Path) -> None:
     for engine in _noted(folder, "engine"):
         for kind in ("container", "image", "volume"):
             with suppress(OSError, subprocess.SubprocessError):
-                listing = [
-                    engine,
-                    kind,
-                    "ls",
-                    "-q" if kind == "volume" else "-aq",
-                    "--filter",
-                    f"label={MARK}={folder.name}",
-                ]
-                if found := subprocess.run(
-                    listing, capture_output=True, text=True, timeout=60
-                ).stdout.split():
-                    subprocess.run([engine, kind, "rm", "-f", *found], capture_output=True, timeout=120)
+                _remove_labelled(engine, kind, f"{MARK}={folder.name}")
     files.remove(str(folder))
 
 

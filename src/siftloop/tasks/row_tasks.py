@@ -20,14 +20,14 @@ def input_columns(columns: Columns) -> list[str]:
     return [columns.input] if isinstance(columns.input, str) else columns.input
 
 
-def _telling_columns(columns: Columns) -> list[str]:
+def _file_and_user_columns(columns: Columns) -> list[str]:
     files = [columns.files] if isinstance(columns.files, str) else columns.files or []
     return [*files, *filter(None, [columns.user])]
 
 
 def distinguishing_columns(columns: Columns) -> list[str]:
     """All that make a row the task that it is."""
-    return [*input_columns(columns), *_telling_columns(columns)]
+    return [*input_columns(columns), *_file_and_user_columns(columns)]
 
 
 def required_columns(columns: Columns) -> list[str]:
@@ -59,7 +59,7 @@ def group_of(row: Row, columns: Columns) -> str:
     """The same for rows whose inputs differ only in spacing or letter case."""
     texts = (unicodedata.normalize("NFKC", row.text(name)).casefold() for name in input_columns(columns))
     # One question about two pictures, or one greeting in two scenarios, is two tasks.
-    others = (row.text(name) for name in _telling_columns(columns))
+    others = (row.text(name) for name in _file_and_user_columns(columns))
     return digest(*(" ".join(text.split()) for text in texts), *others)
 
 

@@ -114,7 +114,7 @@ class Language(ABC):
         """What the kit is made from. The agent sees the kit, so this is given no test and no solution."""
         return {}
 
-    async def build_kit(self, shop: KitBuilder) -> None:  # noqa: B027
+    async def build_kit(self, builder: KitBuilder) -> None:  # noqa: B027
         """Complete the kit, which starts as the `framework` files."""
 
     def recipe(self) -> str:

@@ -45,9 +45,9 @@ class Cpp(Language):
     def framework(self, support: Files) -> Files:
         return {name: file for name, file in support.items() if name == _CATCH}
 
-    async def build_kit(self, shop: KitBuilder) -> None:
-        await shop.write(as_files({"catch_main.cpp": runner("catch_main.cpp")}))
-        await shop.run(_BUILD_KIT)
+    async def build_kit(self, builder: KitBuilder) -> None:
+        await builder.write(as_files({"catch_main.cpp": runner("catch_main.cpp")}))
+        await builder.run(_BUILD_KIT)
 
     async def test(self, run: SuiteRun) -> Exit:
         sources = [name for name in run.solution if name.endswith(".cpp")]

@@ -28,11 +28,11 @@ class Go(Language):
     def host_folders(self) -> list[Path]:
         return ask_host("go", "env", "GOROOT")
 
-    async def build_kit(self, shop: KitBuilder) -> None:
+    async def build_kit(self, builder: KitBuilder) -> None:
         imports = "".join(f'import _ "{package}"\n' for package in _COMMON_PACKAGES.split())
         test = f'package warm\n{imports}import "testing"\nfunc TestWarm(t *testing.T) {{}}\n'
-        await shop.write(as_files({"warm/go.mod": "module warm\ngo 1.18\n", "warm/warm_test.go": test}))
-        await shop.run(f"{_CACHE}(cd warm && go test .); rm -r warm; find cache -type d -empty -delete")
+        await builder.write(as_files({"warm/go.mod": "module warm\ngo 1.18\n", "warm/warm_test.go": test}))
+        await builder.run(f"{_CACHE}(cd warm && go test .); rm -r warm; find cache -type d -empty -delete")
 
     def mounts(self, kit: Path) -> list[Mount]:
         return [Mount(kit, KIT, "scratch")]

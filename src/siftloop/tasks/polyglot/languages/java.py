@@ -71,16 +71,16 @@ class Java(Language):
     def host_folders(self) -> list[Path]:
         return ask_host("sh", "-c", "java -XshowSettings:properties 2>&1 | sed -n 's/^ *java.home = //p'")
 
-    async def build_kit(self, shop: KitBuilder) -> None:
+    async def build_kit(self, builder: KitBuilder) -> None:
         texts = {
             "pom.xml": _POM,
             "RunJUnit.java": runner("RunJUnit.java"),
             "warm/src/main/java/Warm.java": _WARM_SOLUTION,
             "warm/src/test/java/WarmTest.java": _WARM_TEST,
         }
-        await shop.write(as_files(texts))
-        await shop.download(_GET_JARS)
-        await shop.run(_BUILD_KIT)
+        await builder.write(as_files(texts))
+        await builder.download(_GET_JARS)
+        await builder.run(_BUILD_KIT)
 
     def reference(self, exercise: Exercise) -> Files:
         """An example's further classes become files beside the stubs."""

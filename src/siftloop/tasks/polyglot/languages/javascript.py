@@ -38,9 +38,9 @@ class JavaScript(Language):
         needed = {name: wanted[name] for name in sorted(wanted) if not re.search("eslint|^@types/", name)}
         return as_files({"package.json": json.dumps({"private": True, "devDependencies": needed})})
 
-    async def build_kit(self, shop: KitBuilder) -> None:
-        await shop.install(_INSTALL)
-        await shop.write(as_files({name: runner(name) for name in self.runners}))
+    async def build_kit(self, builder: KitBuilder) -> None:
+        await builder.install(_INSTALL)
+        await builder.write(as_files({name: runner(name) for name in self.runners}))
 
     def mounts(self, kit: Path) -> list[Mount]:
         # Node and npm look for modules in every folder above the working directory.

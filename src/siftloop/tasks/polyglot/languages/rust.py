@@ -88,12 +88,12 @@ class Rust(Language):
         roots = ask_host("rustc", "--print", "sysroot")
         return [root / part for root in roots for part in ("bin", "lib", "libexec")]
 
-    async def build_kit(self, shop: KitBuilder) -> None:
-        await shop.write(
+    async def build_kit(self, builder: KitBuilder) -> None:
+        await builder.write(
             as_files({"wanted/Cargo.toml": _WANTED, "wanted/lib.rs": "", "home/config.toml": _CONFIG})
         )
-        await shop.download(_GET_CRATES)
-        await shop.run(_WARM)
+        await builder.download(_GET_CRATES)
+        await builder.run(_WARM)
 
     def mounts(self, kit: Path) -> list[Mount]:
         return [Mount(kit, KIT), Mount(kit / "home", f"{KIT}/home", "scratch")]
