@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 """What every benchmark promises: tasks that can travel, and grades that tell right from wrong."""
 
 import json
@@ -6,14 +5,16 @@ import math
 import pickle
 import shutil
 from pathlib import Path
+from typing import Any
 
 import pytest
 from msgspec import structs
 
+from siftloop.core.config import Config
 from siftloop.core.config_file import parse_config
 from siftloop.core.errors import GradingError, InputError
-from siftloop.core.sandbox import Exit
-from siftloop.core.tasks import Attempt
+from siftloop.core.sandbox import Exit, Sandbox
+from siftloop.core.tasks import Ask, Attempt, Benchmark, Task
 from siftloop.sandbox.choose import open_sandbox
 from siftloop.tasks.catalog import load_tasks, make_benchmark, prepares_together
 
@@ -24,35 +25,35 @@ class BenchmarkContract:
     """Needs `settings`, a `[tasks]` table with a small set. `sandbox_settings` and `ask` may be replaced."""
 
     @pytest.fixture
-    def sandbox_settings(self):
+    def sandbox_settings(self) -> dict[str, Any]:
         return {}
 
     @pytest.fixture
-    def ask(self):
+    def ask(self) -> Ask:
         """Stands in for the grader's model."""
 
-        async def refuse(system, user):
+        async def refuse(system: str, user: str, schema: dict[str, Any] | None = None) -> str:
             pytest.fail("The benchmark asks a model. Replace the fixture `ask`.")
 
         return refuse
 
     @pytest.fixture
-    def config(self, settings, sandbox_settings):
+    def config(self, settings: dict[str, Any], sandbox_settings: dict[str, Any]) -> Config:
         return parse_config({"tasks": settings, "sandbox": sandbox_settings}, Path.cwd())
 
-    def test_loading_twice_gives_the_same_tasks(self, config):
+    def test_loading_twice_gives_the_same_tasks(self, config: Config) -> None:
         first, second = (load_tasks(config.tasks, config.folder).tasks for _ in range(2))
         assert first == second
         items = [item for task in first for item in task.items or [task.id]]
         assert len(set(items)) == len(items)
 
-    def test_a_task_names_this_machines_files_only_as_assets(self, config):
+    def test_a_task_names_this_machines_files_only_as_assets(self, config: Config) -> None:
         for task in load_tasks(config.tasks, config.folder).tasks:
             assert pickle.loads(pickle.dumps(task)) == task
             assert str(config.tasks.path.parent) not in json.dumps(task.data)
             assert all(path.is_absolute() and path.exists() for path in task.assets.values())
 
-    def test_an_empty_set_is_bad_input(self, config, tmp_path):
+    def test_an_empty_set_is_bad_input(self, config: Config, tmp_path: Path) -> None:
         kind = load_tasks(config.tasks, config.folder).kind
         (empty := tmp_path / "empty" / config.tasks.path.name).parent.mkdir()
         empty.mkdir() if config.tasks.path.is_dir() else empty.touch()
@@ -60,7 +61,9 @@ class BenchmarkContract:
             load_tasks(config.tasks.model_copy(update={"path": empty, "benchmark": kind}), config.folder)
 
     @pytest.mark.asyncio
-    async def test_another_machine_grades_the_solution_above_no_work(self, config, ask, tmp_path):
+    async def test_another_machine_grades_the_solution_above_no_work(
+        self, config: Config, ask: Ask, tmp_path: Path
+    ) -> None:
         """As on a cluster: an object that has loaded nothing gets tasks whose assets have moved."""
         task_set = load_tasks(config.tasks, config.folder)
         benchmark = make_benchmark(task_set.kind, config.tasks, config.folder)
@@ -76,7 +79,7 @@ class BenchmarkContract:
                     assert config.objective.orient(solved) > config.objective.orient(idle), task.id
 
 
-def _moved(task, folder):
+def _moved(task: Task, folder: Path) -> Task:
     assets = {
         name: folder / str(number) / path.name for number, (name, path) in enumerate(task.assets.items())
     }
@@ -86,7 +89,9 @@ def _moved(task, folder):
     return structs.replace(task, assets=assets)
 
 
-async def _score(benchmark, task, sandbox, ask, is_solved):
+async def _score(
+    benchmark: Benchmark, task: Task, sandbox: Sandbox, ask: Ask, is_solved: bool
+) -> float | None:
     """None where the task has no solution, or where doing nothing is a failure with no score."""
     setting = await benchmark.pose(task)
     async with sandbox.open(setting.box) as box:

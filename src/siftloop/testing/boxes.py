@@ -1,14 +1,21 @@
-# mypy: ignore-errors
 """What the sandbox's contracts share."""
 
 import asyncio
+import socket
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
 
 import pytest
 import pytest_asyncio
 
 from siftloop.core.config import SandboxConfig
-from siftloop.core.sandbox import BoxSpec
+from siftloop.core.sandbox import Box, BoxSpec, Exit, Sandbox
 from siftloop.sandbox.choose import open_sandbox
+
+SandboxOpener = Callable[..., AbstractAsyncContextManager[Sandbox]]
+"""Takes the hidden paths, and changes to the `[sandbox]` table."""
 
 CONNECT = """
 import socket, sys
@@ -19,15 +26,15 @@ print(connection.recv(5).decode())
 """
 
 
-async def sh(box, script, *arguments, timeout_s=60, **options):
+async def sh(box: Box, script: str, *arguments: str, timeout_s: float = 60, **options: Any) -> Exit:
     return await box.exec(["sh", "-c", script, "sh", *arguments], timeout_s=timeout_s, **options)
 
 
-async def python(box, script, *arguments, **options):
+async def python(box: Box, script: str, *arguments: str, **options: Any) -> Exit:
     return await box.exec(["python3", "-Sc", script, *arguments], timeout_s=60, **options)
 
 
-async def shout(connection):
+async def shout(connection: socket.socket) -> None:
     """Answers in capitals."""
     reader, writer = await asyncio.open_connection(sock=connection)
     try:
@@ -44,18 +51,18 @@ class SandboxFixtures:
     pytestmark = pytest.mark.asyncio
 
     @pytest.fixture
-    def opener(self, settings):
-        def opened(hidden=(), **changes):
+    def opener(self, settings: dict[str, Any]) -> SandboxOpener:
+        def opened(hidden: Sequence[Path] = (), **changes: Any) -> AbstractAsyncContextManager[Sandbox]:
             return open_sandbox(SandboxConfig(**settings | changes), handler=shout, hidden=hidden)
 
         return opened
 
     @pytest_asyncio.fixture
-    async def sandbox(self, opener):
+    async def sandbox(self, opener: SandboxOpener) -> AsyncIterator[Sandbox]:
         async with opener() as opened:
             yield opened
 
     @pytest_asyncio.fixture
-    async def box(self, sandbox):
+    async def box(self, sandbox: Sandbox) -> AsyncIterator[Box]:
         async with sandbox.open(BoxSpec()) as opened:
             yield opened

@@ -1,15 +1,15 @@
-# mypy: ignore-errors
 """What every isolating sandbox keeps out, and the limits that it keeps."""
 
 import asyncio
 import os
 import socket
+from pathlib import Path
 
 import pytest
 
 from siftloop.core.errors import InputError
-from siftloop.core.sandbox import AGENT, OUT, BoxSpec, File, Mount
-from siftloop.testing.boxes import CONNECT, SandboxFixtures, python, sh
+from siftloop.core.sandbox import AGENT, OUT, BoxSpec, File, Mount, Sandbox
+from siftloop.testing.boxes import CONNECT, SandboxFixtures, SandboxOpener, python, sh
 
 SERVICE = """
 import glob, os, socket, subprocess
@@ -33,7 +33,9 @@ connection.sendall(b"seen!" if seen else b"blind")
 
 
 class IsolationContract(SandboxFixtures):
-    async def test_the_host_is_out_of_sight(self, opener, tmp_path, monkeypatch):
+    async def test_the_host_is_out_of_sight(
+        self, opener: SandboxOpener, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
         monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up")
         (tmp_path / "answers").write_text("42")
         with (tmp_path / "answers").open() as inherited:
@@ -45,7 +47,7 @@ class IsolationContract(SandboxFixtures):
                 assert b"PATH=" in seen.stdout and b"sk-made-up" not in seen.stdout
                 assert (await sh(box, "exec ls /proc/self/fd", network="gateway")).stdout == b"0\n1\n2\n3\n"
 
-    async def test_read_mounts_stay_read_only(self, sandbox, tmp_path):
+    async def test_read_mounts_stay_read_only(self, sandbox: Sandbox, tmp_path: Path) -> None:
         (tmp_path / "file").write_text("host")
         async with sandbox.open(BoxSpec((Mount(tmp_path, "/data"),))) as box:
             result = await sh(
@@ -53,7 +55,9 @@ class IsolationContract(SandboxFixtures):
             )
         assert result.stdout == b"host"
 
-    async def test_a_link_cannot_move_a_mount_point_onto_the_host(self, sandbox, tmp_path):
+    async def test_a_link_cannot_move_a_mount_point_onto_the_host(
+        self, sandbox: Sandbox, tmp_path: Path
+    ) -> None:
         for name in ("agent", "data", "host"):
             (tmp_path / name).mkdir()
         mounts = Mount(tmp_path / "agent", AGENT, "scratch"), Mount(tmp_path / "data", f"{AGENT}/a/data")
@@ -63,7 +67,7 @@ class IsolationContract(SandboxFixtures):
                 assert (await sh(box, "true")).ok
         assert list((tmp_path / "host").iterdir()) == []
 
-    async def test_network_is_set_for_each_command(self, sandbox):
+    async def test_network_is_set_for_each_command(self, sandbox: Sandbox) -> None:
         server = await asyncio.start_server(
             lambda _, writer: writer.write(b"other"), "127.0.0.1", 0, family=socket.AF_INET
         )
@@ -81,7 +85,9 @@ class IsolationContract(SandboxFixtures):
         assert reached == [b"", b"HELLO\n", b"HELLO\nother\n", b"HELLO\n", b""]
 
     @pytest.mark.parametrize("tester", [None, "nobody"])
-    async def test_a_service_lives_on_but_cannot_reach_a_renewed_folder(self, sandbox, tester):
+    async def test_a_service_lives_on_but_cannot_reach_a_renewed_folder(
+        self, sandbox: Sandbox, tester: str | None
+    ) -> None:
         if not getattr(sandbox, "keeps_services", False):
             pytest.skip("This sandbox keeps no services.")
         spec = BoxSpec(writable=("/secret", "/logs", "/logs/result"), keeps_services=True)
@@ -98,7 +104,9 @@ class IsolationContract(SandboxFixtures):
             assert (await sh(box, script, CONNECT, address, user=tester)).stdout == b"42blind\n"
             assert await box.get("/logs/result") == {"own": File(b"0\n")}
 
-    async def test_read_only_shows_a_toolchain_but_never_the_tasks(self, opener, tmp_path):
+    async def test_read_only_shows_a_toolchain_but_never_the_tasks(
+        self, opener: SandboxOpener, tmp_path: Path
+    ) -> None:
         (tool := tmp_path / "tools/bin/greet").parent.mkdir(parents=True)
         tool.write_text("#!/bin/sh\necho hello")
         tool.chmod(0o755)
@@ -122,7 +130,7 @@ class IsolationContract(SandboxFixtures):
                 async with opener([tasks], read_only=[entry]):
                     pass
 
-    async def test_memory_limit_counts_all_processes_together(self, sandbox):
+    async def test_memory_limit_counts_all_processes_together(self, sandbox: Sandbox) -> None:
         hog = "import time; held = b'x' * (60 << 20); time.sleep({}); print('held')"
         async with sandbox.open(BoxSpec(memory_mb=150)) as box:
             assert (await python(box, hog.format(0))).ok
@@ -131,7 +139,7 @@ class IsolationContract(SandboxFixtures):
             assert three.stdout.count(b"held") < 3
             assert (await sh(box, "true")).ok
 
-    async def test_process_limit(self, opener):
+    async def test_process_limit(self, opener: SandboxOpener) -> None:
         script = """
 import os, time
 for count in range(100):
@@ -154,7 +162,7 @@ time.sleep(30)
             'for n in 3 4 5 6 7 8; do eval "exec $n>f; rm f; head -c 5000000 /dev/zero >&$n"; done; sleep 50',
         ],
     )
-    async def test_disk_limit(self, opener, script):
+    async def test_disk_limit(self, opener: SandboxOpener, script: str) -> None:
         async with opener(disk_mb=10) as sandbox, sandbox.open(BoxSpec()) as box:
             assert (await sh(box, "head -c 3000000 /dev/zero >small")).ok
             result = await sh(box, script)

@@ -1,8 +1,8 @@
-# mypy: ignore-errors
 """A project whose tasks are shell scripts, and a scripted model for them, on loopback."""
 
 import asyncio
 import secrets
+from typing import Any
 
 from aiohttp import web
 
@@ -78,12 +78,12 @@ FILES = {
 
 
 class EchoModel:
-    def __init__(self):
+    def __init__(self) -> None:
         self.calls = 0
         self.app = web.Application()
         self.app.router.add_post("/v1/chat/completions", self._reply)
 
-    async def _reply(self, request):
+    async def _reply(self, request: web.Request) -> web.Response:
         self.calls += 1
         text = (await request.json())["messages"][-1]["content"]
         if text == "refuse" or request.headers["Authorization"] != f"Bearer {KEY}":
@@ -96,7 +96,7 @@ class EchoModel:
         return web.json_response({"model": "scripted", "choices": [choice], "usage": usage})
 
 
-def configuration(address):
+def configuration(address: str) -> dict[str, Any]:
     model = {"name": "scripted", "base_url": f"{address}/v1", "api_key_env": "CONTRACT_KEY"}
     return {
         "agent": {"path": "agent", "command": ["sh"], "data": ["facts"]},

@@ -1,54 +1,58 @@
-# mypy: ignore-errors
 """What every strategy must do, whatever the world throws at it."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import pytest
 
 from siftloop.core.config import SearchConfig
 from siftloop.core.endings import Ending
-from siftloop.core.jobs import Child, Compare, Prepare, Propose, Scored, Trial, Voted
-from siftloop.core.strategy import Ruling
+from siftloop.core.events import Standings
+from siftloop.core.executor import JobOutcome
+from siftloop.core.jobs import Child, Compare, Job, Prepare, Propose, Scored, Trial, Voted
+from siftloop.core.search import SearchState
+from siftloop.core.strategy import Decision, Ruling, Strategy
 from siftloop.strategies.catalog import make_strategy
-from siftloop.testing.searches import BentWorld, jobs_of, search
+from siftloop.testing.searches import Bend, BentWorld, jobs_of, search
 
 
-def rescore(score):
-    def bend(job, outcome):
-        if isinstance(job, Trial) and outcome.result.items:
+def rescore(score: Callable[[float, int], float]) -> Bend:
+    def bend(job: Job, outcome: JobOutcome) -> None:
+        if isinstance(job, Trial) and isinstance(outcome.result, Scored) and outcome.result.items:
             outcome.result = Scored({job.task: score(outcome.result.items[job.task], outcome.number)})
 
     return bend
 
 
-def drop_tasks(dropped, after=0):
-    def bend(job, outcome):
+def drop_tasks(dropped: set[str], after: int = 0) -> Bend:
+    def bend(job: Job, outcome: JobOutcome) -> None:
         if isinstance(job, Trial) and job.task in dropped and outcome.number >= after:
             outcome.ending, outcome.result = Ending.GRADER_FAILED, None
 
     return bend
 
 
-def abstain(job, outcome):
+def abstain(job: Job, outcome: JobOutcome) -> None:
     if isinstance(job, Compare):
         outcome.result = Voted(None)
 
 
-def reject_children(every):
-    def bend(job, outcome):
+def reject_children(every: int) -> Bend:
+    def bend(job: Job, outcome: JobOutcome) -> None:
         if isinstance(job, Propose) and outcome.number % every == 0:
             outcome.result = Child(rejection="It changed nothing.")
 
     return bend
 
 
-def crash(job, outcome):
+def crash(job: Job, outcome: JobOutcome) -> None:
     if isinstance(job, Trial):
         outcome.ending, outcome.result = Ending.CRASHED, Scored()
 
 
 # Each is the world's changes, then the run's.
-SITUATIONS = {
+SITUATIONS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "plain": ({}, {}),
     "one worker": ({}, {"workers": 1}),
     "many workers": ({}, {"workers": 64}),
@@ -78,7 +82,7 @@ SITUATIONS = {
 }
 
 
-def check_decision(state, decision):
+def check_decision(state: SearchState, decision: Decision | None) -> None:
     if isinstance(decision, Ruling):
         assert state.by_id[decision.candidate].state == "pending" or decision.rejection
     elif isinstance(decision, Propose):
@@ -94,7 +98,7 @@ def check_decision(state, decision):
         assert decision not in state.running.values()
 
 
-def check_standings(state, standings):
+def check_standings(state: SearchState, standings: Standings) -> None:
     for pick in (standings.pick, *standings.other_picks.values()):
         assert state.by_id[pick].state != "rejected"
         assert pick == state.start.id or state.by_id[pick].trials
@@ -106,15 +110,17 @@ class StrategyContract:
     """Needs `settings`, a `[search]` table."""
 
     @pytest.fixture
-    def new_strategy(self, settings):
+    def new_strategy(self, settings: dict[str, Any]) -> Callable[[], Strategy]:
         return lambda: make_strategy(SearchConfig(**settings))
 
     @pytest.mark.parametrize("situation", SITUATIONS)
-    def test_it_ends_within_budget_by_legal_steps_that_a_resume_would_repeat(self, new_strategy, situation):
+    def test_it_ends_within_budget_by_legal_steps_that_a_resume_would_repeat(
+        self, new_strategy: Callable[[], Strategy], situation: str
+    ) -> None:
         world, options = SITUATIONS[situation]
         strategy = new_strategy()
 
-        def decide(state):
+        def decide(state: SearchState) -> Decision | None:
             assert state.step < 5000, "The search does not end."
             decision = strategy.next(state)
             check_decision(state, decision)
@@ -132,10 +138,12 @@ class StrategyContract:
         check_standings(state.search, standings)
         assert new_strategy().standings(state.search).pick == standings.pick
 
-    def test_asking_for_standings_or_asking_twice_changes_nothing(self, new_strategy):
+    def test_asking_for_standings_or_asking_twice_changes_nothing(
+        self, new_strategy: Callable[[], Strategy]
+    ) -> None:
         quiet, pestered = new_strategy(), new_strategy()
 
-        def decide(state):
+        def decide(state: SearchState) -> Decision | None:
             pestered.standings(state)
             pestered.next(state)
             return pestered.next(state)
@@ -143,8 +151,8 @@ class StrategyContract:
         one, other = (search(each, budget_usd=8) for each in (quiet.next, decide))
         assert [record.job for record in one.jobs] == [record.job for record in other.jobs]
 
-    def test_it_goes_on_from_a_start_that_solves_nothing(self, new_strategy):
-        def bend(job, outcome):
+    def test_it_goes_on_from_a_start_that_solves_nothing(self, new_strategy: Callable[[], Strategy]) -> None:
+        def bend(job: Job, outcome: JobOutcome) -> None:
             if isinstance(job, Trial):
                 outcome.result = Scored({job.task: float(job.candidate != "c0")})
 
@@ -152,8 +160,8 @@ class StrategyContract:
         state = search(strategy.next, BentWorld(bend, broken_share=0))
         assert strategy.standings(state.search).pick != "c0"
 
-    def test_it_improves_on_the_start_where_patches_help(self, new_strategy):
+    def test_it_improves_on_the_start_where_patches_help(self, new_strategy: Callable[[], Strategy]) -> None:
         world, strategy = BentWorld(drift=0.8, broken_share=0, search_tasks=30), new_strategy()
         state = search(strategy.next, world, budget_usd=25)
         assert world.true_score(strategy.standings(state.search).pick) > world.true_score("c0") + 0.05
-        assert any(record.job.evidence for record in jobs_of(state, "propose"))
+        assert any(isinstance(each.job, Propose) and each.job.evidence for each in jobs_of(state, "propose"))
