@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -12,20 +12,18 @@ from typing import Any, NamedTuple
 
 from siftloop.api.guess import Guess, find_tasks
 from siftloop.api.guess_agent import LOOKED_FOR, command_for_tasks, find_agent, instructions_for
-from siftloop.api.guess_model import MODEL_BY_KEY, served_instead
+from siftloop.api.guess_model import MODEL_BY_KEY, choose_model
 from siftloop.api.guess_suite import find_suite
 from siftloop.core.clis import CLIS, CliName
 from siftloop.core.config_file import FILE_NAME, load_config
 from siftloop.core.errors import InputError
 from siftloop.core.files import write_files
 from siftloop.core.text_file import read_text
-from siftloop.gateway.models import checked_url, models_of
-from siftloop.gateway.prices import known_tariff
+from siftloop.gateway.models import models_of
 from siftloop.gateway.secrets import Secrets
 from siftloop.jobs.improver import STARTER_COMMAND, starter_files
 from siftloop.store.source import read_source
 from siftloop.tasks.catalog import load_tasks
-from siftloop.transport.http import is_loopback
 
 BUDGET_USD = 10
 FREE_PROPOSALS = 20
@@ -53,7 +51,6 @@ _ASSIGNED = re.compile(
 )
 """It reads past a quoted value, whose lines may look like names and are secret."""
 _ADDRESS = re.compile(r"(OPENAI|ANTHROPIC|GOOGLE_GEMINI)_(BASE_URL|API_BASE)|AZURE_OPENAI_ENDPOINT")
-_USES_GEMINI = re.compile(r"google[._/]genai|from google import genai")
 _LOCAL_MODEL = """\
 # For a model on this machine, give its name above, set search.max_proposals, and add:
 # base_url = "http://127.0.0.1:11434/v1"
@@ -86,7 +83,7 @@ def init(
     tasks = None if is_empty else find_tasks(here)
     if suite := None if cli or is_empty else find_suite(here):
         agent, tasks = suite.agent, suite.tasks
-    chosen = _choose_model(agent, model, base_url, os.environ)
+    chosen = choose_model(agent, model, base_url, os.environ)
     folder.mkdir(parents=True, exist_ok=True)
     if suite:
         write_files(suite.files, folder)
@@ -105,18 +102,8 @@ def init(
             f"easy coding samples, written to {place.name}/. A good model may solve them all: bring your own."
         )
         tasks = Guess({"path": place.name}, sentence)
-    settings = dict(chosen.table)
-    also = settings.pop("also", [])
-    sections = {
-        "search": {"budget_usd": BUDGET_USD}
-        | ({"max_proposals": FREE_PROPOSALS} if "price" in settings else {}),
-        "agent": agent.table,
-        "tasks": tasks.table | {"holdout": tasks.table.get("holdout", 0.5)},
-        "models.agent": settings,
-        **{f"models.agent.also.{_value(name)}": {} for name in also},
-    }
     with config.open("x", encoding="utf-8", errors="replace") as file:
-        file.write("\n".join(_section(*each) for each in sections.items()))
+        file.write(_config_text(agent, tasks, chosen))
     choices = {"Agent": agent.sentence, "Tasks": tasks.sentence, "Model": chosen.sentence}
     if "cli" not in agent.table and (names := _variables(folder, folder / agent.table["path"])):
         choices["Variables"] = (
@@ -135,51 +122,6 @@ def _variables(*folders: Path) -> list[str]:
     return [
         name for name in dict.fromkeys(names) if name not in MODEL_BY_KEY and not _ADDRESS.fullmatch(name)
     ]
-
-
-def _choose_model(
-    agent: Guess | None, name: str | None, url: str | None, environ: Mapping[str, str]
-) -> Guess:
-    named, source = (agent.models, agent.source.lower()) if agent else ([], "")
-    cli = agent and CLIS.get(agent.table.get("cli", ""))
-    table: dict[str, Any]
-    is_default = not name and not (named and "embedding" not in named[0])
-    if is_default:
-        key = cli.key_variable if cli else _likeliest_key(source, environ)
-        table, why = dict(MODEL_BY_KEY[key]), f"since {key} is set" if environ.get(key) else "as a default"
-    else:
-        table, why = {"name": name or named[0]}, "as you asked" if name else "which the agent's code names"
-    if "azureopenai" in source:
-        table["api"] = "azure"
-    # The official SDKs follow these variables, and the key may be meant for that address alone.
-    maker = "ANTHROPIC" if table["name"].startswith("claude") else "OPENAI"
-    follows_sdk = len(table) == 1 and not table["name"].startswith(("gemini", "deepseek", "grok"))
-    if not url and follows_sdk and (url := environ.get(f"{maker}_BASE_URL")):
-        why += f", at {maker}_BASE_URL"
-        if environ.get(f"{maker}_API_KEY"):
-            table["api_key_env"] = f"{maker}_API_KEY"
-    if url:
-        table["base_url"] = url
-    if cli and cli.api != "openai":
-        table["api"] = cli.api
-    elif _USES_GEMINI.search(source) and table["name"].startswith("gemini"):
-        table["api"] = "gemini"
-    is_local = url and is_loopback(checked_url(url, "The model's base URL").host or "")
-    if is_default and (served := served_instead(table, environ)):
-        table["name"], why = served, f"which the provider lists, while it does not list {table['name']}"
-    if url and is_local and not known_tariff(table["name"], url):
-        table["price"], why = {"input": 0, "output": 0}, f"{why}. Guessed: it is free, being on this machine"
-    if also := [other for other in named if other != table["name"] and not name]:
-        table["also"], why = also, f"{why}. It may also call {', '.join(also)}"
-    return Guess(table, f"{table['name']}, {why}.")
-
-
-def _likeliest_key(source: str, environ: Mapping[str, str]) -> str:
-    if "openai" not in source and "anthropic" in source:
-        return "ANTHROPIC_API_KEY"
-    if "openai" not in source and _USES_GEMINI.search(source):
-        return "GEMINI_API_KEY"
-    return next((key for key in MODEL_BY_KEY if environ.get(key)), "OPENAI_API_KEY")
 
 
 def _to_do(path: Path, tasks: Guess) -> list[str]:
@@ -210,6 +152,19 @@ def _to_do(path: Path, tasks: Guess) -> list[str]:
 def _unused(folder: Path, name: str) -> Path:
     places = (folder / (name if number == 1 else f"{name}-{number}") for number in count(1))
     return next(p for p in places if not os.path.lexists(p) or (p.is_dir() and not any(p.iterdir())))
+
+
+def _config_text(agent: Guess, tasks: Guess, model: Guess) -> str:
+    settings = {key: value for key, value in model.table.items() if key != "also"}
+    limit = {"max_proposals": FREE_PROPOSALS} if "price" in settings else {}
+    sections = {
+        "search": {"budget_usd": BUDGET_USD} | limit,
+        "agent": agent.table,
+        "tasks": tasks.table | {"holdout": tasks.table.get("holdout", 0.5)},
+        "models.agent": settings,
+        **{f"models.agent.also.{_value(name)}": {} for name in model.table.get("also", ())},
+    }
+    return "\n".join(_section(name, table) for name, table in sections.items())
 
 
 def _section(name: str, table: dict[str, Any]) -> str:
