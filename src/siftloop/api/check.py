@@ -75,8 +75,8 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
     read_goal(config)
     # Output limits follow the job's cap, so that a call's worst case fits into the check's money.
     job_usd = min(cap_usd, config.search.max_job_usd or (config.search.budget_usd or 0) / 5)
-    thrifty = as_config(config, [f"search.max_job_usd={job_usd!r}"]) if job_usd else config
-    async with open_runtime(thrifty, roles_of(config)) as runtime:
+    capped = as_config(config, [f"search.max_job_usd={job_usd!r}"]) if job_usd else config
+    async with open_runtime(capped, roles_of(config)) as runtime:
         start = await free_checks(runtime, strategy)
         plan, limits, free = start.plan, start.limits, runtime.gateway.all_free
         tell("The configuration, the tasks and the sandbox are in order, and the agent starts.")
@@ -91,7 +91,7 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
             if not checks.problems and not rewrites_start(strategy):
                 await checks.try_start()
         ahead = forecast(config, plan, limits, checks.engine.state, checks.scored) if checks.scored else None
-        checks.weigh(ahead)
+        checks.examine_budget(ahead)
     score = fmean(trial.score for trial in checks.scored) if checks.scored else None
 
     def clean(texts: list[str]) -> list[str]:
@@ -168,7 +168,7 @@ class _ProjectCheck:
                 f"what the budget buys. {why}Raise --spend, and the budget if that is lower."
             )
         if self.scored:
-            self._judge_start()
+            self._examine_start()
 
     def _next_tasks(self, tried: int) -> Sequence[str]:
         """One trial shows the price. Starting more than the money covers would leave all unfinished."""
@@ -179,7 +179,7 @@ class _ProjectCheck:
             count = min(count, int((self.cap_usd - self.engine.spent_usd) / price))
         return self.plan.tasks[tried : tried + max(count, 0)]
 
-    def _judge_start(self) -> None:
+    def _examine_start(self) -> None:
         count, scores = len(self.scored), {trial.score for trial in self.scored}
         sure = count >= min(TRIALS_IF_ALL_ALIKE, len(self.plan.tasks))
         findings = self.problems if sure else self.runtime.warnings
@@ -196,18 +196,22 @@ class _ProjectCheck:
                 'Use harder tasks or a cheaper model, or set search.objective = "cost".'
             )
         elif scores == {0} and len(broken) < count:
-            sample = next(trial for trial in self.scored if trial not in broken)
-            trace = self._outcomes[sample.job].decoded_trace()
-            expected = f", and {trace.expected[:200]!r} was expected" if trace.expected else ""
-            advice = "gives its answer (agent.command, tasks.answer, tasks.grader)"
-            if self.runtime.task_set.kind != "table":
-                advice = "that it leaves its work in the folder where it starts (agent.command)"
-                expected = f", and grading said {trace.feedback[:200]!r}" if trace.feedback else ""
             findings.append(
-                f"The agent solves none of the {count} tasks tried, so a search has nothing to go by. On "
-                f"{sample.task} it printed {trace.stdout.strip()[-200:]!r}{expected}. Check how it gets the "
-                f"task and {advice}, or add easier tasks."
+                f"The agent solves none of the {count} tasks tried, so a search has nothing to go by. "
+                f"{self._sample_failure()}, or add easier tasks."
             )
+
+    def _sample_failure(self) -> str:
+        sample = next(trial for trial in self.scored if trial.ending == Ending.OK)
+        trace = self._outcomes[sample.job].decoded_trace()
+        if self.runtime.task_set.kind == "table":
+            graded = f", and {trace.expected[:200]!r} was expected" if trace.expected else ""
+            advice = "gives its answer (agent.command, tasks.answer, tasks.grader)"
+        else:
+            graded = f", and grading said {trace.feedback[:200]!r}" if trace.feedback else ""
+            advice = "that it leaves its work in the folder where it starts (agent.command)"
+        printed = f"On {sample.task} it printed {trace.stdout.strip()[-200:]!r}{graded}"
+        return f"{printed}. Check how it gets the task and {advice}"
 
     async def examine_tasks(self) -> None:
         """Grade each task's own solution, and the task untouched."""
@@ -232,7 +236,7 @@ class _ProjectCheck:
                 "`siftloop eval --reference` scores all their references."
             )
 
-    def weigh(self, ahead: Forecast | None) -> None:
+    def examine_budget(self, ahead: Forecast | None) -> None:
         if not ahead:
             return
         if ahead.limited_by == "the budget" and not ahead.candidates[1]:

@@ -6,6 +6,7 @@ from functools import cached_property
 import msgspec
 from msgspec import Struct
 
+from siftloop.core.endings import Ending
 from siftloop.core.failures import (
     HEADINGS,
     FailureDigest,
@@ -20,6 +21,8 @@ from siftloop.core.state import JobRecord, RunState
 from siftloop.core.trace import Trace
 from siftloop.report.trials import failed_trials, open_scores
 from siftloop.store.journal import Journal
+
+MOST_GROUPS = 10
 
 TrialCache = dict[int, GradedTrial]
 """What was read from traces, by job."""
@@ -118,7 +121,7 @@ class Digests:
         if record.number not in self._cache:
             self._cache[record.number] = trial.with_trace(self._read(end.trace))
         trial = self._cache[record.number]._replace(score=trial.score)
-        if end.ending == "ok":
+        if end.ending == Ending.OK:
             self._expected[job.task] = trial.expected
         return trial
 
@@ -135,12 +138,14 @@ def failure_sections(failures: CandidateFailures) -> list[tuple[str, str]]:
     lines = []
     for grouping, heading in HEADINGS.items():
         groups = [group for group in failures.mending if group.by == grouping]
-        lines += [f"{heading}:"] * bool(groups) + [_mending_line(group) for group in groups[:10]]
-        lines += [f"- {len(groups) - 10} more"] * (len(groups) > 10)
+        if groups:
+            lines += [f"{heading}:", *map(_mending_line, groups[:MOST_GROUPS])]
+        if rest := groups[MOST_GROUPS:]:
+            lines.append(f"- {len(rest)} more")
     if broken := failures.broken:
         lines.append(f"It fails {count(len(broken), 'task')} that the start passed: {listed(broken, 5)}")
     return [
-        (f"Failures{where}", render_failures(failures.digest, most_groups=10)),
+        (f"Failures{where}", render_failures(failures.digest, most_groups=MOST_GROUPS)),
         (f"The start's failures{where}, and what became of them", "\n".join(lines)),
     ]
 

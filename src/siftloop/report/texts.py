@@ -6,7 +6,6 @@ them each candidate's digest as `failures/c7`.
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import chain, islice
 
 import msgspec
@@ -93,13 +92,11 @@ def script_json(value: object) -> bytes:
 
 def _cut(texts: KeyedTexts) -> KeyedTexts:
     for key, sections in texts:
-        yield (
-            key,
-            [
-                (title, _cut_diff(text) if title == DIFF else shorten(text, MOST_SECTION_CHARS))
-                for title, text in sections
-            ],
-        )
+        yield key, [(title, _cut_section(title, text)) for title, text in sections]
+
+
+def _cut_section(title: str, text: str) -> str:
+    return _cut_diff(text) if title == DIFF else shorten(text, MOST_SECTION_CHARS)
 
 
 def _cut_diff(diff: str) -> str:
@@ -143,18 +140,11 @@ def _fitting(entries: Iterator[tuple[str, object]], room: float) -> Iterator[tup
 
 
 def _by_importance(state: RunState) -> list[Candidate]:
-    best = state.search.by_id[state.pick]
-    others = sorted(state.search.candidates, key=lambda candidate: -len(candidate.trials))
-    return list(
-        dict.fromkeys(
-            [
-                best,
-                state.search.start,
-                *filter(best.descends_from, reversed(state.search.candidates)),
-                *others,
-            ]
-        )
-    )
+    search = state.search
+    best, start = search.by_id[state.pick], search.by_id[state.baseline]
+    ancestors = filter(best.descends_from, reversed(search.candidates))
+    others = sorted(search.candidates, key=lambda candidate: -len(candidate.trials))
+    return list(dict.fromkeys([best, start, *ancestors, *others]))
 
 
 def _traced_jobs(state: RunState, candidates: Sequence[Candidate]) -> list[JobRecord]:
@@ -198,9 +188,9 @@ def _vote(record: JobRecord) -> Sections:
 
 def _traces(journal: Journal, state: RunState, records: Sequence[JobRecord]) -> KeyedTexts:
     """Bounded by counts and not by the clock, so that the same run always gives the same file."""
-    decode, read = partial(msgspec.json.decode, type=Trace), 0
+    read = 0
     for record in islice(records, MOST_TRACES):
         blob = journal.blob(record.end.trace) if record.end and record.end.trace else b"{}"
-        yield f"trace/{record.number}", trace_sections(state, record, decode(blob))
+        yield f"trace/{record.number}", trace_sections(state, record, msgspec.json.decode(blob, type=Trace))
         if (read := read + len(blob)) > MOST_TRACE_BYTES_READ:
             return
