@@ -42,7 +42,7 @@ class Quits:
 
 
 def remote(send, tasks=()):
-    task_set = SimpleNamespace(benchmark=SimpleNamespace(prepares_together=True), tasks=tasks, others=None)
+    task_set = SimpleNamespace(benchmark=SimpleNamespace(prepares_together=True), everything=tasks)
     given = SimpleNamespace(gateway=SimpleNamespace(accept=None), task_set=task_set)
     return RemoteNode(Machine("only", "here", 1, 1024), send, given, FolderHashes(bytes))
 
