@@ -25,6 +25,6 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def pytest_collection_finish():
-    """The imports of every test file stay to the end, so the garbage collector need not keep walking them."""
-    gc.freeze()
+def pytest_runtest_teardown():
+    """`resume` freezes the heap of the process that runs it, which would slow each later read of a run."""
+    gc.unfreeze()
