@@ -22,5 +22,8 @@ def test_a_history_becomes_a_table_that_can_be_prepared(tmp_path, git, command):
         git("commit", "-m", f"Answer {number}")
     result = command("tasks", "from-git", ".", "--test", "sh {tests}")
     assert "1 of the 1 commits" in result.stdout, result.stderr
+    assert result.stdout.endswith('path = "tasks.csv"\n')
     assert "Answer 2" in Path("tasks.csv").read_text()
     assert json.loads(command("tasks", "prepare", "tasks.csv", "--json").stdout)["ready"] == 1
+    write(tmp_path, {"siftloop.toml": '[tasks]\npath = "tasks.csv"\n'})
+    assert "siftloop.toml already names them" in command("tasks", "prepare", "tasks.csv").stdout

@@ -1,6 +1,7 @@
 """What the commands say at the edges: one of a thing, nothing spent, nothing confirmed."""
 
 import json
+import re
 import shlex
 from types import SimpleNamespace
 
@@ -58,6 +59,7 @@ def test_export_warns_of_a_pick_that_did_worse(command, tmp_path):
     }
     text, _ = search(command, tmp_path, files=tasks, tasks={"holdout": "held.csv"})
     assert "Worse:" in text and "siftloop export" not in text
+    assert re.search(r"a loss of 100.0 points \(95% interval \d\d.\d to 100.0\)", text)
     status, _, warning = command("export", tmp_path / "run", tmp_path / "out")
     assert status == 0 and "c1 did worse than the starting agent" in warning
 

@@ -13,11 +13,13 @@ from siftloop.core.jobs import Scored
 from siftloop.core.power import DISAGREEMENT, FEWEST_TO_CONFIRM, FOUR_IN_FIVE, pairs_needed, verdict_money
 from siftloop.core.search import Measurement
 from siftloop.core.state import RunState
+from siftloop.core.strategy import candidate_limits
 from siftloop.core.trace import Usage
 from siftloop.engine.looks import PRICE_MARGIN
 from siftloop.engine.pairs import grouped
 from siftloop.gateway.models import models_of
 from siftloop.gateway.secrets import Secrets
+from siftloop.strategies.catalog import make_strategy
 
 # Assumed, since measuring one proposal could cost more than the whole check.
 PROPOSAL, PROPOSAL_S = Usage(input=100_000, cache_read=60_000, output=6_000), 120
@@ -58,11 +60,13 @@ def forecast(
     kept_usd = verdict_money(plan, limits.budget_usd, 2 * trial_usd, most_pairs)
     held_out = min(held_out, int(kept_usd / (pair_usd * PRICE_MARGIN))) if pair_usd else held_out
     verdict_s = math.ceil(2 * plan.repeats * held_out / limits.workers) * trial_s
+    own_limits = candidate_limits(make_strategy(config.search, config.folder))
 
     def buys(trials: int) -> tuple[int, str, float]:
         usd = proposal_usd + trials * trial_usd
         seconds = (PROPOSAL_S + votes * VOTE_S + trials * trial_s) / limits.workers
         ends = {
+            **own_limits,
             "search.max_proposals": limits.max_proposals,
             "search.max_minutes": limits.max_minutes and 60 * limits.max_minutes / seconds,
             "the budget": (limits.budget_usd - kept_usd - trials * trial_usd) / usd if usd else None,

@@ -135,12 +135,14 @@ def _table_of(name: str, rows: Sequence[Row], function: str | None) -> Guess:
     else:
         table["grader"] = _grader(answers)
         table |= {"rubric": RUBRIC} if table["grader"] == "model" else {}
-    given = inputs if isinstance(inputs, str) else f"{' and '.join(inputs)} as one JSON object"
+    given = (
+        f"the column {inputs}" if isinstance(inputs, str) else f"{' and '.join(inputs)} as one JSON object"
+    )
     guessed = [f"the agent gets {given}"]
     roles = {
-        "files": "its files are named in",
-        "user": "a simulated user follows",
-        "expected": "the answer is in",
+        "files": "its files are named in the column",
+        "user": "a simulated user follows the column",
+        "expected": "the answer is in the column",
     }
     guessed += [f"{role} {columns[key]}" for key, role in roles.items() if key in columns]
     grader = function or json.dumps(table["grader"])

@@ -27,7 +27,7 @@ def execute(args: Namespace) -> int:
     tell_rows(project.choices, indent="  ")
     for problem in project.to_do:
         tell(f"To do: {problem}")
-    say("Next:")
+    say("Then:" if project.to_do else "Next:")
     if args.folder.resolve() != Path.cwd():
         say(f"  cd {shlex.quote(str(args.folder))}")
     say("  siftloop check\n  siftloop run")

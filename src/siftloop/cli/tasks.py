@@ -1,5 +1,6 @@
 import json
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from contextlib import suppress
 from pathlib import Path
 
 from siftloop.cli import options
@@ -71,12 +72,20 @@ def _from_git(args: Namespace) -> int:
     kept, tried = len(harvest.kept), len(harvest.kept) + len(harvest.dropped)
     say(f"{kept} of the {tried} commits tried became tasks in {harvest.path}.")
     say("Read them: each instruction is a commit's message, which may tell an agent too little.")
-    say(_how_to_use(harvest.path.resolve()))
     if any("tasks.setup" in override for override in args.set):
-        say("Give the same tasks.setup there.")
+        say("Put the same tasks.setup in siftloop.toml.")
+    say(_how_to_use(harvest.path.resolve()))
     return 0
 
 
 def _how_to_use(path: Path) -> str:
+    from siftloop.core.config_file import FILE_NAME, load_config
+    from siftloop.core.errors import InputError
+
+    with suppress(InputError):
+        if load_config(Path(FILE_NAME)).tasks.path.resolve() == path.resolve():
+            return f"{FILE_NAME} already names them. Next:\n  siftloop check"
+    with suppress(ValueError):  # A relative path still holds in another clone.
+        path = path.relative_to(Path.cwd())
     quoted = json.dumps(str(path), ensure_ascii=False)
-    return f"To use them, write in siftloop.toml:\n  [tasks]\n  path = {quoted}"
+    return f"To use them, write in {FILE_NAME}:\n  [tasks]\n  path = {quoted}"

@@ -41,3 +41,8 @@ class Strategy(Protocol):
 def rewrites_start(strategy: Strategy) -> bool:
     """A strategy with a true `rewrites_start` only builds on the start, which then need not run."""
     return bool(getattr(strategy, "rewrites_start", False))
+
+
+def candidate_limits(strategy: Strategy) -> dict[str, int]:
+    """For a forecast: the most children that each of a strategy's own settings allows, by its key."""
+    return dict(getattr(strategy, "candidate_limits", {}))

@@ -29,7 +29,7 @@ def describe(
     )
     if mended := [why for name, why in objective.unmet(before).items() if name not in unmet]:
         notes.append(f"It meets a condition that the starting agent breaks: {'; '.join(mended)}.")
-    notes += [_about_labels(lost, bool(state.plan.metric))] if lost else []
+    notes += [_about_labels(lost, not state.plan.metric and outcome != "worse")] if lost else []
     if pairs.ungraded:
         notes.append(
             f"On {pairs.ungraded} of the tasks only the new agent's answer could not be graded. The scores "
@@ -97,8 +97,9 @@ def _slices(state: RunState, pairs: Pairs) -> dict[str, dict[str, float]]:
     }
 
 
-def _about_labels(lost: dict[str, dict[str, float]], is_weighed: bool) -> str:
+def _about_labels(lost: dict[str, dict[str, float]], is_hidden: bool) -> str:
+    """`is_hidden` if the score does not show the fall."""
     falls = [f"{label[:60]!r} from {own['before']:.0%} to {own['after']:.0%}" for label, own in lost.items()]
     named = ", ".join(falls[:MOST_LABELS_NAMED]) + ", and more" * (len(falls) > MOST_LABELS_NAMED)
     advice = ' To weigh every label alike, set tasks.metric to "balanced_accuracy" or "macro_f1".'
-    return f"Right answers fell for the label{'s' * (len(lost) > 1)} {named}.{advice * (not is_weighed)}"
+    return f"Right answers fell for the label{'s' * (len(lost) > 1)} {named}.{advice * is_hidden}"

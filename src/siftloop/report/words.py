@@ -63,17 +63,20 @@ def verdict_sentence(verdict: Verdict, best: str = "the new agent", noun: str = 
     before, after, gain, interval = verdict.before_score, verdict.after_score, verdict.gain, verdict.interval
     if before is None or after is None or gain is None or interval is None:
         return f"Unconfirmed: {best} led the search, but that was not checked."
+    kind, sign = "gain", "+"
+    if verdict.outcome == "worse" and interval[1] < 0:
+        kind, sign, gain, interval = "loss", "", -gain, (-interval[1], -interval[0])
     if all(0 <= score <= 1 for score in (before, after)):
         scores = f"{after:.1%} against {before:.1%}"
-        change, low, high = (f"{100 * value:+.1f}" for value in (gain, *interval))
+        change, low, high = (f"{100 * value:{sign}.1f}" for value in (gain, *interval))
         change += " points"
     else:
         scores = f"{after:.4g} against {before:.4g}"
-        change, low, high = (f"{value:+.3g}" for value in (gain, *interval))
+        change, low, high = (f"{value:{sign}.3g}" for value in (gain, *interval))
     confidence = f"{100 * (1 - (verdict.level or 0.05)):g}%"
     return (
         f"{verdict.outcome.capitalize()}: on {count(verdict.tasks, noun)} {best} scores {scores} before, "
-        f"a gain of {change} ({confidence} interval {low} to {high})."
+        f"a {kind} of {change} ({confidence} interval {low} to {high})."
     )
 
 

@@ -35,6 +35,11 @@ class Dgm:
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or self.Settings()
 
+    @property
+    def candidate_limits(self) -> dict[str, int]:
+        most = (self.settings.generations or 0) * self.settings.children_per_generation
+        return {"search.dgm.generations": most} if most else {}
+
     def next(self, state: SearchState) -> Decision | None:
         if not results(state.start, self._tasks(state)):
             return next_trial(state.start, self._tasks(state))

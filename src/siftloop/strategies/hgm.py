@@ -32,6 +32,11 @@ class Hgm:
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or self.Settings()
 
+    @property
+    def candidate_limits(self) -> dict[str, int]:
+        most = round((self.settings.evaluations or 0) ** self.settings.widening)
+        return {"search.hgm.evaluations": most} if most else {}
+
     def next(self, state: SearchState) -> Decision | None:
         settings, tasks = self.settings, state.tasks[: self.settings.tasks]
         if trial := next_trial(state.start, tasks):

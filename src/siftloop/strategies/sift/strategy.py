@@ -39,6 +39,10 @@ class Sift:
         self.settings = settings or SiftSettings()
         self._archive: SiftArchive | None = None
 
+    @property
+    def candidate_limits(self) -> dict[str, int]:
+        return {"search.sift.expansions": most} if (most := self.settings.expansions) else {}
+
     def next(self, state: SearchState) -> Decision | None:
         archive = self._read(state)
         if state.start.id not in archive.measured:

@@ -71,7 +71,7 @@ async def tasks_from_git(
                 errors.clear()
             elif "pass with no change" not in dropped[task.id]:
                 errors[re.sub(r"\d+", "", dropped[task.id])] += 1
-            progress(f"{task.id}: {dropped.get(task.id, f'kept, {len(kept)} of {limit}.')}")
+            progress(f"{task.id}: {dropped.get(task.id, f'kept, {len(kept)} so far.')}")
         if not kept and len(dropped) >= HOPELESS_AFTER:
             break
         if (times := max(errors.values(), default=0)) >= (SAME_ERROR_LATER if kept else SAME_ERROR_AT_FIRST):
