@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from siftloop.cli import options
-from siftloop.cli.output import note, say, tell, warn
+from siftloop.cli.output import note, say, short_path, tell, warn
 from siftloop.core.errors import InputError
 from siftloop.core.phrases import count, listed
 
@@ -45,7 +45,8 @@ def execute(args: Namespace) -> int:
         branch = None if args.branch is None else export_branch(run, args.branch, name)
         undo.pop_all()
     if args.folder:
-        tell(f"Wrote {name} to {args.folder}, and its diff against the start to {args.folder}.diff.")
+        diff = short_path(Path(f"{folder}.diff"))
+        tell(f"Wrote {name} to {args.folder}, and its diff against the start to {diff}.")
         if missing := ", ".join(missing_data(run, folder)):
             note(f"Copy these in yourself, since they are never archived and were not found: {missing}")
     if branch:

@@ -24,7 +24,7 @@ def add_set(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="change a key of the configuration, as in search.workers=4; repeatable",
+        help="change a key of the configuration, written as TABLE.NAME; repeatable",
     )
 
 

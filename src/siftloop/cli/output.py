@@ -10,6 +10,7 @@ import textwrap
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import TextIO
 
 import msgspec
@@ -70,6 +71,11 @@ def warn(text: str) -> None:
 
 def complain(text: str) -> None:
     note(f"siftloop: {text}")
+
+
+def short_path(path: Path) -> str:
+    """From the current folder or in full, whichever is shorter."""
+    return min(os.path.relpath(path), str(path), key=len)
 
 
 def say_json(value: object) -> None:

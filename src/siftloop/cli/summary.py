@@ -1,13 +1,12 @@
 """How a run stands, in words: what was gained, what it cost and what to type next."""
 
-import os
 import re
 import shlex
 from pathlib import Path
 
 from siftloop.api.status import Run, read_run
 from siftloop.cli.main import INTERRUPTED, PAUSED
-from siftloop.cli.output import say_json, tell
+from siftloop.cli.output import say_json, short_path, tell
 from siftloop.core.phrases import count
 from siftloop.core.search import START
 from siftloop.report.judging import judge_sentences
@@ -89,7 +88,7 @@ def _untried(run: Run) -> list[str]:
 
 
 def _typed(run: Run) -> str:
-    return shlex.quote(min(os.path.relpath(run.path), str(run.path), key=len))
+    return shlex.quote(short_path(run.path))
 
 
 def _cost(run: Run) -> str:
