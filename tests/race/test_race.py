@@ -12,6 +12,8 @@ from siftloop.core.jobs import Compare, Propose, Scored, Trial, Voted
 from siftloop.simulation.matrix import Matrix
 from siftloop.simulation.search import simulate_matrix
 from siftloop.strategies.race.belief import Belief
+from siftloop.strategies.race.history import History as RaceHistory
+from siftloop.strategies.race.results import Results
 from siftloop.strategies.race.scale import Scale
 from siftloop.strategies.race.strategy import Race
 from tests.support.searches import BentWorld, History, jobs_of, search
@@ -90,6 +92,25 @@ def test_a_win_counts_for_less_from_the_place_that_the_judge_favours():
     estimates = belief.estimates(Counter())
     gains = [estimates[name].mean - estimates["c1"].mean for name in (favoured, other)]
     assert 0 < 2 * gains[0] < gains[1]
+
+
+def test_children_that_replay_a_lucky_parent_do_not_make_it_surer():
+    def believed(replayed):
+        past = History(24, max_proposals=0)
+        past.trials("c0", [0.0, 1.0] * 12)
+        lucky = past.child("c0")
+        past.replay(lucky, [1] * 4, replayed=0)
+        for child in [past.child(lucky) for _ in range(5)]:
+            past.replay(child, [1] * 4, replayed=1) if replayed else past.trials(child, [1] * 4)
+        history = RaceHistory(past.state, Results())
+        history.read(past.state)
+        belief = Belief(past.state, past.state.tasks, Scale())
+        for observation in history.observations:
+            belief.see(past.state, observation)
+        estimates = belief.estimates(history.counts)
+        return estimates["c6"].mean - estimates["c0"].mean
+
+    assert 0 < believed(replayed=True) < 0.6 * believed(replayed=False)
 
 
 def test_a_judge_that_always_takes_the_first_cannot_lift_a_worse_child():

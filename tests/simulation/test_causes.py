@@ -39,3 +39,17 @@ def test_two_patches_for_one_cause_conflict():
     for _ in range(2):
         player.do(Propose("c0", tuple(next(iter(player.failures.values())).values())))
     assert isinstance(player.do(Merge("c1", "c2")).result, Conflict)
+
+
+def test_a_child_that_makes_its_parents_calls_pays_nothing_and_has_its_luck():
+    def second_agent(reuse_share):
+        world = CauseWorld(load_world("causes", SURE | {"luck": 0.5, "start_score": 0.9} | reuse_share), 0)
+        world.perform(0, Propose("c0"))
+        jobs = {name: [Trial(name, task) for task in world.tasks * 2] for name in ("c0", "c1")}
+        bills = {name: sum(world.quote(job).usd for job in jobs[name]) for name in jobs}
+        results = {name: [world.perform(0, job).result.items for job in jobs[name]] for name in jobs}
+        assert results["c0"][:135] != results["c0"][135:]
+        return bills["c1"] / bills["c0"], results["c1"] == results["c0"]
+
+    assert second_agent({"reuse_share": 1}) == (0, True)
+    assert second_agent({}) == (1, False)

@@ -70,7 +70,7 @@ def test_a_child_that_memorises_passes_only_what_it_was_shown():
 
 def test_uneven_prices_and_times_keep_their_means():
     world = world_with(trial_usd_sd=1)
-    usd, seconds = np.array([world.quote(Trial("c0", task)) for task in world.tasks * 60]).T
+    usd, seconds, _ = np.array([world.quote(Trial("c0", task)) for task in world.tasks * 60]).T
     assert usd.mean() == pytest.approx(0.12) and usd.max() > 10 * usd.min()
     assert seconds.mean() / 3600 == pytest.approx(0.052, rel=0.05)
 

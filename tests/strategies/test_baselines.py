@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from siftloop.strategies.hgm import beta_quantile, clade_counts, own_counts
+from siftloop.strategies.hgm import beta_quantile, clade_counts, own_counts, replayed_counts
 from tests.support.searches import BentWorld, History, jobs_of, search, strategy_named
 
 
@@ -54,6 +54,15 @@ def test_hgm_keeps_clade_counts_apart_from_a_nodes_own():
     own = own_counts(past.state, past.state.candidates)
     assert clade_counts(past.state.candidates, own).tolist() == [[4.5, 5.5], [3.5, 1.5], [2, 1], [0, 1]]
     assert own.tolist() == [[1, 3], [1.5, 0.5], [2, 1], [0, 1]]
+
+
+def test_hgm_counts_a_replayed_result_once_in_a_clade():
+    past = History(4)
+    past.replay("c0", [1, 1, 0, 0], replayed=0)
+    past.replay(past.child("c0"), [1, 1, 1, 0], replayed=1)
+    nodes = past.state.candidates
+    counts = clade_counts(nodes, own_counts(past.state, nodes), replayed_counts(past.state, nodes))
+    assert counts.tolist() == [[3, 2], [3, 1]]
 
 
 def test_hgm_expands_a_good_clade_but_never_a_node_without_a_success():

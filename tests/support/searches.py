@@ -37,5 +37,10 @@ class History:
         tasks = zip(self.state.tasks, scores, strict=False)
         return [self.job(Trial(candidate, task, label="search"), Scored({task: s})) for task, s in tasks]
 
+    def replay(self, candidate, scores, replayed):
+        """Trials that get the replies of anyone's first trial of each task."""
+        for task, score in zip(self.state.tasks, scores, strict=False):
+            self.job(Trial(candidate, task), Scored({task: score}, draw=task, replayed=replayed))
+
     def vote(self, winner, loser, judge="judge"):
         self.job(Compare(winner, loser, judge), Voted(winner))

@@ -49,9 +49,9 @@ class CauseWorld(World[CauseAgent]):
     def _held_out_score(self, agent: CauseAgent) -> float:
         return (1 - self.spec.luck) * float(self._shares[list(agent.mended)].sum())
 
-    def _attempt(self, number: int, agent: CauseAgent, task: int) -> tuple[bool, str]:
+    def _attempt(self, number: int, agent: CauseAgent, task: int, luck: float) -> tuple[bool, str]:
         cause = self._causes[task]
-        if self._outcomes.random() < self.spec.luck:
+        if luck < self.spec.luck:
             return False, ""
         if cause not in agent.mended and self.tasks[task] not in agent.memorised:
             self._cause_of_job[number] = cause

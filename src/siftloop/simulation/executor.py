@@ -13,6 +13,7 @@ from siftloop.core.money import Account
 class Quote(NamedTuple):
     usd: float
     seconds: float
+    saved_usd: float = 0.0
 
 
 class Model(Protocol):
@@ -48,6 +49,7 @@ class SimulatedExecutor:
         except OutOfMoneyError as error:
             return [JobOutcome(number, Ending.OUT_OF_MONEY, detail=str(error))]
         account.settle(quote.usd, quote.usd)
+        account.save(quote.saved_usd)
         return [self._model.perform(number, job)]
 
     async def cancel(self) -> None:

@@ -63,6 +63,7 @@ def simulate_world(
         workers=workers,
         max_proposals=max_proposals,
         max_minutes=max_minutes,
+        reuse=bool(spec.reuse_share),
     )
     state, executor = RunState(Began(0, plan, limits, commit="")), SimulatedExecutor(world)
     pick = _search(state, executor, make_strategy())

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from siftloop.core.jobs import Propose
 from siftloop.simulation.spec import SkillSpec
-from siftloop.simulation.world import SimulatedAgent, World
+from siftloop.simulation.world import SimulatedAgent, World, chance
 
 QUIRK_KEPT = 0.9
 
@@ -33,8 +33,8 @@ class SkillWorld(World[SkillAgent]):
     def _held_out_score(self, agent: SkillAgent) -> float:
         return _mean_chance((agent.skill + agent.quirks - self.difficulty)[self.spec.search_tasks :])
 
-    def _attempt(self, number: int, agent: SkillAgent, task: int) -> tuple[bool, str]:
-        return self._happens(agent.skill + agent.quirks.item(task) - self.difficulty.item(task)), ""
+    def _attempt(self, number: int, agent: SkillAgent, task: int, luck: float) -> tuple[bool, str]:
+        return luck < chance(agent.skill + agent.quirks.item(task) - self.difficulty.item(task)), ""
 
     def _patch(self, job: Propose) -> SkillAgent:
         spec, parent = self.spec, self.agents[job.parent]

@@ -38,6 +38,7 @@ class WorldSpec(Section):
     order_bias: Logits = 0.0
     trial_usd_sd: Annotated[float, Field(ge=0, le=3)] = 0.0
     memorise_share: Proportion = 0.0
+    reuse_share: Proportion = 0.0
     strong_judge_usd: Positive | None = None
     strong_judge_bias_sd: Spread = 0.15
     strong_judge_sharpness: Logits = 3.0

@@ -68,6 +68,12 @@ def standing_trials(state: SearchState) -> dict[Candidate, list[Measurement]]:
     }
 
 
+def original_of(state: SearchState, trial: Measurement) -> Measurement | None:
+    """The earlier trial that this one only replays: the same replies gave the same score."""
+    first = None if trial.same_draw_as is None else state.by_job[trial.same_draw_as]
+    return first if first and first.score == trial.score else None
+
+
 def all_crashed(trials: Iterable[Measurement]) -> bool:
     return all(trial.ending is not Ending.OK for trial in trials)
 

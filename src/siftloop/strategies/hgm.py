@@ -14,7 +14,7 @@ from siftloop.core.jobs import Propose, Trial
 from siftloop.core.money import covers
 from siftloop.core.search import Candidate, SearchState
 from siftloop.core.strategy import Decision, Ruling
-from siftloop.strategies.common import choose_evidence, estimate, next_trial, startup_check
+from siftloop.strategies.common import choose_evidence, estimate, next_trial, original_of, startup_check
 
 COLDEST = 10_000.0
 
@@ -90,7 +90,9 @@ class Hgm:
 
     def _expand(self, state: SearchState, nodes: list[Candidate]) -> Propose:
         rng, own = state.rng(), own_counts(state, nodes)
-        draws = rng.beta(*(self.sharpness(state) * (1 + clade_counts(nodes, own))).T)
+        draws = rng.beta(
+            *(self.sharpness(state) * (1 + clade_counts(nodes, own, replayed_counts(state, nodes)))).T
+        )
         # Where nothing has succeeded yet, every node may be a parent.
         parent = nodes[np.argmax(draws + (own[:, 0] > 0))]
         return Propose(parent.id, choose_evidence(state, parent, rng), record=False)
@@ -111,14 +113,25 @@ def own_counts(state: SearchState, nodes: list[Candidate]) -> NDArray[np.float64
     return np.column_stack([successes, trials - successes])
 
 
-def clade_counts(nodes: list[Candidate], own: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Each node's counts with those of its descendants. `nodes` lists parents before their children."""
+def replayed_counts(state: SearchState, nodes: list[Candidate]) -> NDArray[np.float64]:
+    """Of each node's successes and failures, those that only replay another trial."""
+    counts = np.zeros((len(nodes), 2))
+    for row, node in zip(counts, nodes, strict=True):
+        if scores := [state.unit(trial.score) for trial in node.trials if original_of(state, trial)]:
+            row += sum(scores), len(scores) - sum(scores)
+    return counts
+
+
+def clade_counts(
+    nodes: list[Candidate], own: NDArray[np.float64], replayed: NDArray[np.float64] | float = 0.0
+) -> NDArray[np.float64]:
+    """Each node's counts with its descendants' new ones. `nodes` lists parents before their children."""
     place = {node: index for index, node in enumerate(nodes)}
-    clade = own.copy()
+    clade = own - replayed
     for node in reversed(nodes):
         if node.parent in place:
             clade[place[node.parent]] += clade[place[node]]
-    return clade
+    return clade + replayed
 
 
 @lru_cache(maxsize=4096)

@@ -17,7 +17,7 @@ from siftloop.core.search import Candidate, SearchState, Vote
 from siftloop.stats.mixture import Floats, Mixture, chance
 from siftloop.stats.two_way import as_table, fit_effects
 from siftloop.strategies.race import priors
-from siftloop.strategies.race.history import Observed
+from siftloop.strategies.race.history import Observed, Tie
 from siftloop.strategies.race.scale import Scale
 
 
@@ -32,6 +32,9 @@ class Step(NamedTuple):
 
 GAP_INFORMATION = 0.025
 """What a trial that is passed or failed tells of the gap between two skills, as a precision."""
+
+TIE_TRIALS = 4
+"""A replayed tie has no luck in it, and tells as much of a gap as so many trials."""
 
 UNPROVEN, PROOF = 0.5, 0.25
 """This share of a gain over the start is in doubt without trials, and half of it at this precision."""
@@ -75,9 +78,13 @@ class Belief:
     def moments(self) -> tuple[Floats, Floats]:
         return self._mixture.moments(self._first_task)
 
-    def see(self, state: SearchState, observation: Observed | Vote) -> None:
+    def see(self, state: SearchState, observation: Observed | Tie | Vote) -> None:
         if isinstance(observation, Vote):
             self._see_vote(state, observation)
+        elif isinstance(observation, Tie):
+            self._seat_both(state, *observation)
+            slots = [self.skill(name) for name in observation]
+            self._mixture.see_value(slots, _GAP, 0, 1 / (TIE_TRIALS * self.gap_information))
         else:
             self._see_outcome(state, observation)
 
@@ -156,10 +163,13 @@ class Belief:
         """The slot after it holds the judge's liking for whichever is shown first."""
         return 1 + 2 * judge
 
-    def _see_vote(self, state: SearchState, vote: Vote) -> None:
-        pair = sorted((vote.first, vote.second), key=lambda name: name not in self.seats)
-        for name in pair:
+    def _seat_both(self, state: SearchState, one: str, other: str) -> None:
+        """One that has a seat goes first, so that it does not lose it to the other."""
+        for name in sorted((one, other), key=lambda name: name not in self.seats):
             self._seat(state, name)
+
+    def _see_vote(self, state: SearchState, vote: Vote) -> None:
+        self._seat_both(state, vote.first, vote.second)
         order = self._lean_slot(self._judges.index(vote.judge)) + 1
         slots = [self.view(vote.first, vote.judge), self.view(vote.second, vote.judge), order]
         self._mixture.see_outcome(slots, _VOTE, float(vote.winner == vote.first))

@@ -40,7 +40,7 @@ def owed_to_the_user(context: DecisionContext) -> Trial | None:
 
 def due_for_audit(context: DecisionContext, leader: Candidate) -> Candidate | None:
     history, start = context.history, context.state.start
-    bought = len(history.outcomes) + context.state.tallies["trial"].running - len(context.showings)
+    bought = history.counts.total() + context.state.tallies["trial"].running - len(context.showings)
     least_start, least_all = (
         START_SHARE * bought,
         AUDIT_SHARE * context.prices.spent / context.prices.of["trial"],
@@ -67,7 +67,7 @@ def flawless(context: DecisionContext, leader: Candidate) -> Candidate | None:
 
 def hunt_for_a_failure(context: DecisionContext, leader: Candidate) -> Trial | None:
     tasks, (least, most) = context.state.tasks, FLAWLESS_TRIALS
-    wanted = min(max(len(tasks), 0 if context.history.deterministic else least), most)
+    wanted = min(max(len(tasks), least if context.results.repeats_tell else 0), most)
     if sum(leader.runs.values()) >= wanted:
         return None
     return context.least_run(leader, tasks) if context.busy[leader.id] < len(leader.trials) else None

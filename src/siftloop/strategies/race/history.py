@@ -1,6 +1,5 @@
 """What has happened so far, read from the state once and kept in the forms that the race needs."""
 
-import math
 from collections import Counter, defaultdict
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +9,8 @@ from siftloop.core.endings import Ending
 from siftloop.core.jobs import Compare
 from siftloop.core.search import Candidate, Measurement, SearchState, Vote
 from siftloop.stats.mixture import Floats
+from siftloop.strategies.common import original_of
+from siftloop.strategies.race.results import Results
 
 BROKEN_DOUBT = 0.02
 MOST_CRASHES = 8
@@ -31,15 +32,23 @@ class Observed(NamedTuple):
     """Less than 1 where the candidate had run this task before."""
 
 
+class Tie(NamedTuple):
+    """A trial that replayed another candidate's. It shows that they are alike, not that either is good."""
+
+    candidate: str
+    other: str
+
+
 class History:
-    def __init__(self, state: SearchState) -> None:
-        self.observations: list[Observed | Vote] = []
-        """The clear votes and the outcomes, in the order in which they came."""
+    def __init__(self, state: SearchState, results: Results) -> None:
+        self._results = results
+        self.observations: list[Observed | Tie | Vote] = []
+        """The clear votes, the ties and the outcomes, in the order in which they came."""
         self.outcomes: list[Observed] = []
         self.cells: defaultdict[str, dict[str, list[Measurement]]] = defaultdict(dict)
-        """The trials behind the outcomes, by candidate and task."""
+        """The trials behind the outcomes and ties, by candidate and task."""
         self.counts: Counter[str] = Counter()
-        """The number of outcomes, by candidate."""
+        """The number of those trials, by candidate."""
         self.asked: set[Compare] = set()
         self.clear_votes: Counter[str] = Counter()
         self.unclear: set[str] = set()
@@ -54,7 +63,6 @@ class History:
         """How many of the latest trials in a row had full marks."""
         self._observed: set[str] = set()
         self._endings: Counter[bool] = Counter()
-        self._sameness = 0.0
         self._candidates = self._measurements = self._votes = 0
         self._only_task = len(state.tasks) == 1
 
@@ -87,14 +95,9 @@ class History:
         """How many candidates have been voted on or have an outcome."""
         return len(self._observed)
 
-    @property
-    def deterministic(self) -> bool:
-        """Repeating a task has never changed its score, after enough tries that it should have."""
-        return self._sameness >= 12
-
     def repeat_worth(self, earlier_runs: Floats) -> Floats:
         """What one more run of a task is expected to tell, as a share of what the first told."""
-        if self.deterministic:
+        if not self._results.repeats_tell:
             return np.equal(earlier_runs, 0) * 1.0
         return self._worth(earlier_runs) * (earlier_runs < MOST_RUNS)
 
@@ -114,7 +117,7 @@ class History:
                 self.streak = self.streak + 1 if counted.score >= 1 else 0
                 self._endings[counted.ending is Ending.CRASHED] += 1
                 if self._decides(state, state.by_id[name], counted.task):
-                    self._count(counted)
+                    self._count(state, counted)
         self._measurements = max(self._measurements, end)
 
     def _decides(self, state: SearchState, candidate: Candidate, task: str) -> bool:
@@ -123,15 +126,19 @@ class History:
             return True
         return all(state.has_seen(candidate, each) for each in reversed(state.tasks))
 
-    def _count(self, trial: Measurement) -> None:
+    def _count(self, state: SearchState, trial: Measurement) -> None:
         earlier = self.cells[trial.candidate].setdefault(trial.task, [])
-        outcome = Observed(trial.candidate, trial.task, trial.score, self._worth(float(len(earlier))))
-        if earlier and trial.score != earlier[-1].score:
-            self._sameness = -math.inf
-        elif earlier:
-            self._sameness += 1 if trial.score in (0, 1) else 6  # a fraction seldom recurs by luck
+        original = original_of(state, trial)
+        if (
+            original
+            and original.candidate != trial.candidate
+            and trial.task in self.cells[original.candidate]
+        ):
+            self.observations.append(Tie(trial.candidate, original.candidate))
+        else:
+            outcome = Observed(trial.candidate, trial.task, trial.score, self._worth(float(len(earlier))))
+            self.observations.append(outcome)
+            self.outcomes.append(outcome)
         earlier.append(trial)
-        self.observations.append(outcome)
-        self.outcomes.append(outcome)
         self.counts[trial.candidate] += 1
         self._observed.add(trial.candidate)

@@ -75,8 +75,9 @@ class Race:
         # The past is read anew when it changes: one of few tasks is dropped, or failures take a lower score.
         if (terms := (len(state.tasks), state.lowest)) != self._read_under:
             self._read_under = terms
-            self._history, self._learner, self._cost = History(state), Learner(), CostObjective()
             self._results, self._split, self._line = Results(), TaskSplit(state), Line(state)
+            self._history = History(state, self._results)
+            self._learner, self._cost = Learner(), CostObjective()
         for reader in (self._history, self._results, self._line):
             reader.read(state)
         return DecisionContext(state, self._history, self._results, self._split)
