@@ -149,3 +149,18 @@ def test_an_evaluator_that_cannot_load_is_found_before_the_run(tmp_path):
 )
 def test_a_tie_to_a_provider_is_named(source, tie):
     assert Script(source).provider_tie == tie
+
+
+def test_odd_results_fail_one_submission_once_another_was_scored_in_any_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIFTLOOP_CACHE", str(tmp_path / "cache"))
+    evaluator = scoring("dict.fromkeys(['f1', 'auc'][: 1 + any(right)], 0.5)")
+    usual, odd = EVERY_ROW, EVERY_ROW.replace("wrong-0", "secret-0")
+
+    def scored(rows):
+        task = make_task(tmp_path, predicting(rows), evaluator)
+        return evaluate({"tasks": {"path": str(task)}}).tasks[0]
+
+    with pytest.raises(InputError, match="not clear which number"):
+        scored(odd)
+    assert scored(usual).score == 0.5
+    assert "unlike those for other submissions" in scored(odd).note

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from siftloop.core.cache import cache_folder, digest
 from siftloop.core.config import TasksConfig
 from siftloop.core.errors import GradingError, InputError
 from siftloop.core.sandbox import WORKSPACE, Box, BoxSpec, Exit, File, Files, Mount, Sandbox
@@ -39,7 +40,6 @@ class Sia:
     def __init__(self, config: TasksConfig) -> None:
         self._config = config
         self._evaluator_timeout_s = max(evaluator.TIMEOUT_S, config.timeout_s or 0)
-        self._has_scored = False
 
     @staticmethod
     def recognises(path: Path) -> bool:
@@ -130,19 +130,25 @@ class Sia:
         except NoScoreError as error:
             return Grade({}, work=_shown(texts), private=private, failure=str(error))
         except GradingError as error:
-            if self._has_scored:
+            if self._scored_mark(task).exists():
                 return Grade({}, work=_shown(texts), private=private, failure=_UNUSUAL)
             # No later generation could be scored either, so no more money may go to them.
             raise InputError(
                 f"The results of {task.id} cannot be read. {error} Then start a new run."
             ) from None
-        self._has_scored = True
+        (mark := self._scored_mark(task)).parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
         private[READING] = msgspec.json.encode(reading).decode()
         if task.items:
             items = {item: row.score for item, row in zip(task.items, reading.rows.values(), strict=True)}
         else:
             items = {task.id: reading.value}
         return Grade(items, _feedback(reading), _shown(texts), private)
+
+    def _scored_mark(self, task: Task) -> Path:
+        """It exists once this evaluator's results could be read with these keys, so that a resume knows."""
+        keys = self._config.metric, "lower_is_better" in self._config.model_fields_set, bool(task.items)
+        return cache_folder() / "sia-scored" / digest(task.assets["public"] / "evaluate.py", repr(keys))
 
     async def _score(self, task: Task, attempt: Attempt, left: Files, private: dict[str, str]) -> Reading:
         samples = Samples(tuple(known[0]), known[1]) if (known := task.data["samples"]) else None
