@@ -29,6 +29,13 @@ def test_a_bad_child_is_rejected_before_any_trial(tmp_path, script, reason):
     assert reason in child.reason
 
 
+def test_the_brief_quotes_what_may_be_edited_before_smaller_files(tmp_path):
+    files = {f"agent/harness/{n}.txt": "x" * 900 for n in range(40)}
+    files |= {"agent/tool.txt": "needle " * 500, "improve.sh": "grep -c needle; echo 1 > tool.txt"}
+    child = run(tmp_path, rows=2, files=files, agent={"editable": ["/tool.txt"]}).candidates[1]
+    assert RunFolder(tmp_path / "run").state().search.by_id[child.id].rationale == "1"
+
+
 def test_a_duplicate_is_never_benchmarked_as_new(tmp_path):
     search = {"max_proposals": 2, "strategy": "best-of-n"}
     result = run(tmp_path, rows=4, files={"improve.sh": "echo 99 > skill.txt"}, search=search)

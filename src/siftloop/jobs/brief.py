@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pathspec import GitIgnoreSpec
+
 from siftloop.core.config import AgentConfig, Config
 from siftloop.core.excerpt import fenced, shorten
 from siftloop.core.failures import GradedTrial, digest_failures, render_failures
@@ -188,13 +190,15 @@ class Brief:
         return f"Whatever its score, its means over the tasks must meet these: {conditions}.{now}"
 
     def _source(self) -> str:
-        """The files that changed last come first, then those that the command names, then the smallest."""
+        """The last changed files come first, then those that the command names, then small editable ones."""
         assert self.config.agent
         files, command, room = self.files, named_in(self.config.agent), self._room(SOURCE_CHARS)
         reserved = room // 2
         parts, listed = ["# The source"], []
+        editable = GitIgnoreSpec.from_lines(self.config.agent.editable).match_file
         for name in sorted(
-            files, key=lambda n: (n not in self.changed_last, n not in command, len(files[n].data))
+            files,
+            key=lambda n: (n not in self.changed_last, n not in command, not editable(n), len(files[n].data)),
         ):
             data = files[name].data
             is_central = name in self.changed_last or name in command
