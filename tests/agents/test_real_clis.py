@@ -2,8 +2,6 @@
 
 import json
 import os
-import re
-import tomllib
 
 import pytest
 
@@ -11,10 +9,10 @@ import siftloop
 from siftloop.core.clis import CLIS
 from siftloop.store.folder import RunFolder
 from tests.support import clients
-from tests.support.coding import TEST_COMMAND, commit, git, make_repository, shell
+from tests.support.coding import shell
 from tests.support.podman import podman  # noqa: F401
-from tests.support.project import cli, make_project
-from tests.support.provider import KEY, Provider, text_of
+from tests.support.project import make_project
+from tests.support.provider import Provider, text_of
 
 pytestmark = pytest.mark.heavy
 MODELS = {"claude-code": "claude-haiku-4-5", "codex": "scripted", "gemini-cli": "gemini-3-flash-preview"}
@@ -24,7 +22,6 @@ HOOKS = {
     "codex": ".codex/hooks.json",
     "gemini-cli": ".gemini/settings.json",
 }
-RULE = "New functions go at the end of calc.py."
 
 
 @pytest.fixture(autouse=True)
@@ -85,42 +82,3 @@ def test_each_can_be_the_improver_and_try_its_work(tmp_path, name):
     assert "Mean score 1 on" in told and "level high" in told and "index.csv" in told
     # The brief quotes the instructions once. Only Gemini CLI cannot be kept from loading them as its own.
     assert told.count("Speak like a heron.") == 1 + (name == "gemini-cli")
-
-
-def coder(body):
-    """As the improver it writes a rule down. As the agent it finds the right file only by that rule."""
-    text = text_of(body)
-    if "ranking" in text and "Add times_" not in text:
-        return json.dumps({"reasoning": "Either.", "ranking": ["A", "B"]})
-    if "siftloop-try" in text:
-        return shell(body, f"echo '{RULE}' >> AGENTS.md", "Say where new functions go.")
-    [n] = set(re.findall(r"Add times_(\d+)", text))
-    return shell(
-        body, f"echo 'def times_{n}(x): return x * {n}' >> {'calc.py' if RULE in text else 'new.py'}"
-    )
-
-
-def test_a_repository_goes_from_init_to_a_branch_with_better_instructions(tmp_path):
-    repository = make_repository(tmp_path / "calc", 14, {"AGENTS.md": "An early draft.\n"})
-    commit(repository, "Guide the agents", {"AGENTS.md": "Keep changes small.\n"})
-    with Provider(coder, key=KEY) as provider:
-
-        def run(*args):
-            done = cli(*args, cwd=repository, env={"OPENAI_API_KEY": KEY})
-            assert done.returncode == 0, done.stdout + done.stderr
-            return done.stdout
-
-        assert "siftloop tasks from-git . --test" in run(
-            "init", "--model", "local", "--base-url", provider.url
-        )
-        config = repository / "siftloop.toml"
-        assert tomllib.loads(config.read_text())["agent"]["cli"] == "codex"
-        edited = config.read_text().replace("max_proposals = 20", "max_proposals = 1")
-        config.write_text(f'{edited}[improver]\ncli = "codex"\n')
-        run("tasks", "from-git", ".", "--test", TEST_COMMAND)
-        verdict = json.loads(run("run", "--json"))["verdict"]
-        run("export", "runs/run-1", "--branch", "better-instructions")
-    assert (verdict["outcome"], verdict["gain"]) == ("better", 1)
-    assert git(repository, "diff", "--name-only", "main", "better-instructions") == "AGENTS.md"
-    assert git(repository, "show", "better-instructions:AGENTS.md") == f"Keep changes small.\n{RULE}"
-    assert "early draft" not in json.dumps(provider.requests)

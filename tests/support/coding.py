@@ -7,7 +7,6 @@ import subprocess
 from tests.support.project import write
 from tests.support.provider import Reply
 
-TEST_COMMAND = "python3 -m unittest {tests}"
 SUITE = """\
 import unittest
 
