@@ -8,7 +8,7 @@ import pytest
 
 from siftloop.core.config_file import parse_config
 from siftloop.core.sandbox import BoxSpec, File
-from siftloop.environments.agent import build_environment
+from siftloop.environments.agent import EnvironmentBuilder
 from siftloop.environments.store import BuildStore
 from siftloop.sandbox.choose import open_sandbox
 from tests.support.package_index import serve_index, wheel
@@ -58,14 +58,8 @@ def bench(tmp_path):
                 task = task or BoxSpec()
                 source = {n: File(t if isinstance(t, bytes) else t.encode()) for n, t in files.items()}
                 folder = Path(tempfile.mkdtemp(dir=tmp_path))
-                agent = await build_environment(
-                    source,
-                    folder,
-                    config,
-                    sandbox,
-                    task,
-                    BuildStore(tmp_path / "children") if is_child else None,
-                )
+                temporary = BuildStore(tmp_path / "children") if is_child else None
+                agent = await EnvironmentBuilder(config, sandbox).build(source, folder, task, temporary)
                 async with sandbox.open(agent.added_to(task)) as box:
                     env = agent.variables(box, task)
                     done = await box.exec(["sh", "-ec", script], env=env, timeout_s=120)

@@ -121,3 +121,16 @@ def test_only_what_needs_the_source_gets_it(files, alone, with_source):
 def test_a_broken_pyproject_is_the_candidates_fault(text):
     with pytest.raises(SetupError, match=r"pyproject\.toml cannot be read"):
         needs_of({"pyproject.toml": File(text.encode())})
+
+
+@pytest.mark.heavy
+async def test_a_child_gets_its_parents_bytecode_for_the_modules_that_it_left_alone(
+    bench, index, fresh_cache
+):
+    parent = {"requirements.txt": "greeter", "lib/big.py": "x = 1\n" * 10_000, "lib/small.py": "x = 1"}
+    script = "cd /agent; ls lib/__pycache__ | cut -d. -f1"
+    script += "; python -Bc 'from lib import big, small; print(big.x, small.x)'"
+    async with bench() as run:
+        assert await run(parent, script) == ["big", "small", "1", "1"]
+        assert await run(parent | {"lib/small.py": "x = 2"}, script) == ["big", "1", "2"]
+        assert await run(parent | {"lib/big.py": "x = 3\n" * 10_000}, script) == ["big", "small", "3", "1"]

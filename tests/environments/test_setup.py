@@ -41,13 +41,16 @@ async def test_setup_runs_again_exactly_when_something_it_read_has_changed(bench
         "wc -c < $(echo *.md) | tr 0-9 a-j > copy",
         "stat -c %s *.md > copy",
         "echo $(( $(stat -c %s prompt.md) * 7 )) > copy",
+        "echo $(( $(stat -c %s *.md) * 7 )) > copy",
+        "find . -name '*.md' -size +4c > copy",
+        "sh tools/outer.sh",
     ],
 )
 async def test_what_is_made_from_a_source_is_never_stale(bench, script):
+    scripts = {"setup.sh": script, "tools/outer.sh": "sh tools/inner.sh"}
+    scripts["tools/inner.sh"] = "du -b *.md | tr 0-9 a-j > copy"
     async with bench(setup=SETUP) as run:
-        made = [
-            await run({"setup.sh": script, "prompt.md": word}, "cat /agent/copy") for word in ("one", "three")
-        ]
+        made = [await run(scripts | {"prompt.md": word}, "cat /agent/copy") for word in ("one", "three")]
     assert made[0] != made[1]
 
 

@@ -43,7 +43,8 @@ def write_files(files: Files, folder: Path) -> None:
 
 
 def files_digest(files: Files) -> str:
-    return digest(repr(sorted(files.items())))
+    names = sorted(files)
+    return digest(repr([(name, files[name].executable) for name in names]), *(files[n].data for n in names))
 
 
 def size_of(files: Files) -> int:

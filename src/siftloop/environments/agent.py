@@ -9,7 +9,7 @@ from siftloop.core.config import Config
 from siftloop.core.sandbox import AGENT, WORKSPACE, Box, BoxSpec, Files, Mount, Sandbox
 from siftloop.environments import python
 from siftloop.environments.builds import CANARY, Build, build_once
-from siftloop.environments.bytecode import compile_sources
+from siftloop.environments.bytecode import add_bytecode
 from siftloop.environments.indexes import Indexes, respelled
 from siftloop.environments.installer import InstallSite
 from siftloop.environments.pool import SHARED, write_shared
@@ -55,55 +55,64 @@ class AgentEnvironment:
         return env
 
 
-async def build_environment(
-    source: Files,
-    folder: Path,
-    config: Config,
-    sandbox: Sandbox,
-    task: BoxSpec,
-    temporary: BuildStore | None = None,
-) -> AgentEnvironment:
-    """Install what `source` needs, and lay it out in the new `folder`, which shares files with its siblings.
+class EnvironmentBuilder:
+    def __init__(self, config: Config, sandbox: Sandbox) -> None:
+        assert config.agent
+        self._config, self._agent, self._sandbox = config, config.agent, sandbox
+        self._toolchains: dict[bool, str] = {}
 
-    `task` lends its image where the user has named none. A child, which a model wrote, comes with a
-    `temporary` store, and installs from package indexes alone. Raises `SetupError` or `SandboxError`.
-    """
-    assert config.agent
-    needs, setup = needs_of(source), config.agent.setup
-    has_python = bool(needs or _USES_PYTHON.search(" ".join(setup or ())))
-    mounts: list[Mount] = []
-    build = None
-    if has_python or setup:
-        site = await _site(config, sandbox, task, temporary)
-        if has_python:
-            mounts.append(Mount(await python.install_packages(site, needs), python.PLACE))
-        if steps := [*(python.pip("install", each) for each in needs.with_source), *filter(None, [setup])]:
-            build = await _set_up(site, source, steps, AgentEnvironment(tuple(mounts), {}, has_python))
-    large = await in_thread(build.lay_out, folder) if build else {}
-    if not build:
-        await in_thread(write_shared, source, folder, folder.parent / SHARED)
-    if has_python:
-        await compile_sources(site, mounts[0], source, folder)
-    libraries = (*mounts, *(Mount(path, f"{WORKSPACE}/{n}") for n, path in large.items() if not is_source(n)))
-    large |= {Path(name).as_posix(): config.agent.data_path(name) for name in config.agent.data}
-    mounts += [Mount(folder, AGENT, "scratch"), *(Mount(path, f"{AGENT}/{n}") for n, path in large.items())]
-    if "package.json" in source or _USES_NODE.search(" ".join(config.agent.command)):
-        mounts.append(_NODE_PROXY)
-    allowed = config.sandbox.allow_hosts
-    shown, env = Indexes().for_agent(AllowedHosts(allowed).allows) if allowed else ((), {})
-    return AgentEnvironment((*mounts, *shown), env | config.agent.env, has_python, libraries)
+    async def build(
+        self, source: Files, folder: Path, task: BoxSpec, temporary: BuildStore | None = None
+    ) -> AgentEnvironment:
+        """Install what `source` needs, and lay it out in the new `folder`, sharing files with its siblings.
 
+        `task` lends its image where the user has named none. A child, which a model wrote, comes with a
+        `temporary` store, and installs from package indexes alone. Raises `SetupError` or `SandboxError`.
+        """
+        agent, needs, pool = self._agent, needs_of(source), folder.parent / SHARED
+        has_python = bool(needs or _USES_PYTHON.search(" ".join(agent.setup or ())))
+        mounts: list[Mount] = []
+        build = None
+        if has_python or agent.setup:
+            site = await self._site(task, temporary)
+            if has_python:
+                mounts.append(Mount(await python.install_packages(site, needs), python.PLACE))
+                await add_bytecode(site, mounts[0], source, folder, pool)
+            installs = (python.pip("install", each) for each in needs.with_source)
+            if steps := [*installs, *filter(None, [agent.setup])]:
+                build = await _set_up(site, source, steps, AgentEnvironment(tuple(mounts), {}, has_python))
+        large = await in_thread(build.lay_out, folder) if build else {}
+        if not build:
+            await in_thread(write_shared, source, folder, pool)
+        installed = (
+            Mount(path, f"{WORKSPACE}/{name}") for name, path in large.items() if not is_source(name)
+        )
+        libraries = (*mounts, *installed)
+        large |= {Path(name).as_posix(): agent.data_path(name) for name in agent.data}
+        mounts.append(Mount(folder, AGENT, "scratch"))
+        mounts += (Mount(path, f"{AGENT}/{name}") for name, path in large.items())
+        if "package.json" in source or _USES_NODE.search(" ".join(agent.command)):
+            mounts.append(_NODE_PROXY)
+        allowed = self._config.sandbox.allow_hosts
+        shown, env = Indexes().for_agent(AllowedHosts(allowed).allows) if allowed else ((), {})
+        return AgentEnvironment((*mounts, *shown), env | agent.env, has_python, libraries)
 
-async def _site(config: Config, sandbox: Sandbox, task: BoxSpec, temporary: BuildStore | None) -> InstallSite:
-    assert config.agent
-    setup, in_own_image = config.agent.setup or (), not (task.image or task.dockerfile)
-    base = BoxSpec() if config.sandbox.image else BoxSpec(image=task.image, dockerfile=task.dockerfile)
-    # Tasks' images count as one toolchain, since the agent brings its own tools.
-    toolchain = await toolchain_of(sandbox, ["python3", "node", *setup[:1]] if in_own_image else ())
-    only = Registries(sandbox, base, setup) if temporary else None
-    return InstallSite(
-        sandbox, toolchain, base, in_own_image, "what the agent needs", only, temporary or BuildStore()
-    )
+    async def _site(self, task: BoxSpec, temporary: BuildStore | None) -> InstallSite:
+        sandbox, setup, in_own_image = (
+            self._sandbox,
+            self._agent.setup or (),
+            not (task.image or task.dockerfile),
+        )
+        base = (
+            BoxSpec() if self._config.sandbox.image else BoxSpec(image=task.image, dockerfile=task.dockerfile)
+        )
+        if in_own_image not in self._toolchains:
+            # Tasks' images count as one toolchain, since the agent brings its own tools.
+            tools = ["python3", "node", *setup[:1]] if in_own_image else []
+            self._toolchains[in_own_image] = await toolchain_of(sandbox, tools)
+        only = Registries(sandbox, base, setup) if temporary else None
+        toolchain, store = self._toolchains[in_own_image], temporary or BuildStore()
+        return InstallSite(sandbox, toolchain, base, in_own_image, "what the agent needs", only, store)
 
 
 async def _set_up(site: InstallSite, source: Files, steps: list[list[str]], tools: AgentEnvironment) -> Build:

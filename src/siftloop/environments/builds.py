@@ -2,12 +2,14 @@
 
 The kernel reports each file that is opened, linked, moved or changed. Of the others a command can learn
 only the name, the mode, the time and the size. Names and modes are in every key, and times say nothing of
-the content. A size counts where the command names the file or writes that number down.
+the content. No report tells who asked for a size, so one counts wherever there is a sign of that: the
+command's scripts have a way to ask, or they name the file, or the results hold that number.
 """
 
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -25,6 +27,12 @@ CANARY = ".siftloop-canary"
 """The work opens this file. If that goes unseen, as from a virtual machine, every file counts."""
 _KEYING = "opens"
 _WORD, _NUMBER = re.compile(rb"[\w.-]+"), re.compile(rb"(?<![\w.:-])\d+(?![\w.:-])")
+_ASKS_SIZES = re.compile(
+    rb"\b(?:l?[sS]tat(?:Sync)?|getsize|st_size|filesize|du|wc|ls +-\w*[ls]\w*)\b"
+    rb"|\s-(?:size|printf)\b|\.metadata\("
+)
+_IMPLIED_SCRIPTS = ("package.json", "Makefile", "makefile", "GNUmakefile", "justfile", "setup.py", "build.rs")
+"""Tools run these without being given their names."""
 _MOST_COPIED_BYTES = 4 << 20
 
 
@@ -81,11 +89,15 @@ async def build_once(
 
 
 def _unsized(names: set[str], command: Sequence[str], sources: Files, tree: Path) -> set[str]:
-    """Those of the unopened files whose size shows neither in the command's words nor in its results."""
-    words = set(_WORD.findall(" ".join(command).encode()))
-    for name, file in sources.items():
-        if name not in names and Path(name).name.encode() in words:  # A script of the command's.
-            words.update(_WORD.findall(file.data))
+    """Those of the unopened files of which no sign says that their size was used."""
+    opened = {name: file.data for name, file in sources.items() if name not in names}
+    line = " ".join(command).encode()
+    if any(map(_ASKS_SIZES.search, _scripts(line, opened))):
+        return set()
+    words = set(_WORD.findall(line))
+    for name, data in opened.items():
+        if Path(name).name.encode() in words:
+            words.update(_WORD.findall(data))
     numbers = set()
     for chunk in disk.entries(tree, {*sources, *_large_additions(tree, sources)}):
         numbers.update(_NUMBER.findall(chunk.data))
@@ -94,6 +106,17 @@ def _unsized(names: set[str], command: Sequence[str], sources: Files, tree: Path
         for name in names
         if Path(name).name.encode() not in words and b"%d" % len(sources[name].data) not in numbers
     }
+
+
+def _scripts(line: bytes, opened: dict[str, bytes]) -> list[bytes]:
+    """A command's own text, and that of the opened files which it names, or which those name."""
+    left: defaultdict[bytes, list[bytes]] = defaultdict(list)
+    for name, data in opened.items():
+        left[os.fsencode(Path(name).name)].append(data)
+    texts = [line, *(data for name in _IMPLIED_SCRIPTS for data in left.pop(name.encode(), ()))]
+    for text in texts:
+        texts += (data for word in _WORD.findall(text) for data in left.pop(word, ()))
+    return texts
 
 
 def _large_additions(tree: Path, sources: Files) -> set[str]:

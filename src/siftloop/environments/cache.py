@@ -12,7 +12,7 @@ from pathlib import Path
 
 from siftloop.core.config import Config
 from siftloop.core.sandbox import BoxSpec, Files, Sandbox
-from siftloop.environments.agent import AgentEnvironment, build_environment
+from siftloop.environments.agent import AgentEnvironment, EnvironmentBuilder
 from siftloop.environments.installer import SetupError
 from siftloop.environments.pool import SHARED, remove_unused
 from siftloop.environments.store import BuildStore
@@ -36,7 +36,7 @@ class EnvironmentCache:
     def __init__(
         self, config: Config, sandbox: Sandbox, read_commit: Callable[[str], Awaitable[Files]], scratch: Path
     ) -> None:
-        self._config, self._sandbox, self._read_commit = config, sandbox, read_commit
+        self._builder, self._read_commit = EnvironmentBuilder(config, sandbox), read_commit
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
         self._kept: dict[tuple[str, bool], _Kept] = {}
         """By commit and by whether the task brings an image, the least recently used first."""
@@ -63,14 +63,8 @@ class EnvironmentCache:
             if not kept.result:
                 began, source = time.monotonic(), await self._read_commit(commit)
                 try:
-                    kept.result = await build_environment(
-                        source,
-                        kept.folder,
-                        self._config,
-                        self._sandbox,
-                        task,
-                        kept.store if is_child else None,
-                    )
+                    temporary = kept.store if is_child else None
+                    kept.result = await self._builder.build(source, kept.folder, task, temporary)
                 except SetupError as error:
                     kept.result = error
                 kept.is_slow = bool(kept.store.used) and time.monotonic() - began > SLOW_S

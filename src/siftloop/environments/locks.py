@@ -1,9 +1,11 @@
 """Lock files, as lists of exact packages that pip installs without resolving anything."""
 
+import json
 import re
 import tomllib
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
@@ -43,15 +45,8 @@ class Pin:
 @dataclass(frozen=True, slots=True)
 class LockedPackages:
     pins: list[Pin]
-
-    def lists(self) -> Files:
-        """Requirements files. pip takes hashes for all of a file's packages or for none."""
-        files = {}
-        for name, has_hashes in ((".locked.txt", True), (".locked-unhashed.txt", False)):
-            if pins := [pin for pin in self.pins if not pin.path and bool(pin.hashes) == has_hashes]:
-                indexes = sorted({f"--extra-index-url {pin.index}" for pin in pins if pin.index})
-                files[name] = File("\n".join([*indexes, *sorted(pin.line() for pin in pins)]).encode())
-        return files
+    lists: Files
+    """Requirements files for all that is not local."""
 
     def local(self) -> list[list[str]]:
         paths = sorted({f"./{pin.path}" for pin in self.pins if pin.path not in ("", ".")})
@@ -75,18 +70,31 @@ def read_lock(source: Files, project: _Toml) -> LockedPackages | None:
     if not (name := next((name for name in (*first, *_READERS) if name in source), None)):
         return None
     try:
-        pins = list(_READERS[name](tomllib.loads(source[name].data.decode("utf-8-sig")), project))
-        # The public index is reached through the user's own settings, which may name a mirror of it.
-        named = repr(project.get("tool", {}))
-        pins = [
-            pin if pin.index.rstrip("/") in named or "+" in pin.version else replace(pin, index="")
-            for pin in pins
-        ]
-        (lock := LockedPackages(pins)).lists()
+        return _parsed(name, source[name].data, json.dumps(project.get("tool", {}), default=str))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise SetupError(f"Its {name} cannot be used: {cause}. Lock the project again.") from error
-    return lock
+
+
+@lru_cache(maxsize=4)  # Most children keep their parent's, and a large one takes a while to parse.
+def _parsed(name: str, data: bytes, tools: str) -> LockedPackages:
+    pins = _READERS[name](tomllib.loads(data.decode("utf-8-sig")), json.loads(tools))
+    # The public index is reached through the user's own settings, which may name a mirror of it.
+    own = [
+        pin if pin.index.rstrip("/") in tools or "+" in pin.version else replace(pin, index="")
+        for pin in pins
+    ]
+    return LockedPackages(own, _requirements_files(own))
+
+
+def _requirements_files(pins: list[Pin]) -> Files:
+    """pip takes hashes for all of a file's packages or for none."""
+    files = {}
+    for name, has_hashes in ((".locked.txt", True), (".locked-unhashed.txt", False)):
+        if listed := [pin for pin in pins if not pin.path and bool(pin.hashes) == has_hashes]:
+            indexes = sorted({f"--extra-index-url {pin.index}" for pin in listed if pin.index})
+            files[name] = File("\n".join([*indexes, *sorted(pin.line() for pin in listed)]).encode())
+    return files
 
 
 def about_unread_lock(source: Files, folder: Path) -> list[str]:
@@ -128,7 +136,7 @@ def _git(url: str, commit: str, folder: str | None) -> str:
     return f"git+{url}@{commit}" + (f"#subdirectory={folder}" if folder else "")
 
 
-def _uv(lock: _Toml, project: _Toml) -> Iterator[Pin]:
+def _uv(lock: _Toml, tools: _Toml) -> Iterator[Pin]:
     packages = lock["package"]
     numbers: dict[str, list[int]] = {}
     for number, package in enumerate(packages):
@@ -171,7 +179,7 @@ def _uv(lock: _Toml, project: _Toml) -> Iterator[Pin]:
         )
 
 
-def _poetry(lock: _Toml, project: _Toml) -> Iterator[Pin]:
+def _poetry(lock: _Toml, tools: _Toml) -> Iterator[Pin]:
     packages = lock["package"]
     if all("groups" in package for package in packages):
         markers = {
@@ -182,7 +190,7 @@ def _poetry(lock: _Toml, project: _Toml) -> Iterator[Pin]:
             if "main" in package["groups"]
         }
     else:
-        markers = _poetry_1(packages, project)
+        markers = _poetry_1(packages, tools)
     for number, marker in markers.items():
         package, source = packages[number], packages[number].get("source", {})
         kind, place = source.get("type"), source.get("url", "")
@@ -194,14 +202,14 @@ def _poetry(lock: _Toml, project: _Toml) -> Iterator[Pin]:
         )
 
 
-def _poetry_1(packages: list[_Toml], project: _Toml) -> dict[int, str]:
+def _poetry_1(packages: list[_Toml], tools: _Toml) -> dict[int, str]:
     """Before Poetry 2, a lock does not say which packages are for development, nor for which systems."""
     numbers = {canonicalize_name(package["name"]): number for number, package in enumerate(packages)}
     if len(numbers) < len(packages):
         raise ValueError("it holds two versions of one package, which only Poetry 2 tells apart")
 
     def edges(node: tuple[int, str]) -> _Edges:
-        package = packages[node[0]] if node[0] >= 0 else project["tool"]["poetry"]
+        package = packages[node[0]] if node[0] >= 0 else tools["poetry"]
         extras = {canonicalize_name(name): needs for name, needs in package.get("extras", {}).items()}
         chosen = {
             canonicalize_name(re.split(r"[^\w.-]", each)[0])
@@ -224,7 +232,7 @@ def _poetry_1(packages: list[_Toml], project: _Toml) -> dict[int, str]:
     return _reached((-1, ""), edges)
 
 
-def _pylock(lock: _Toml, project: _Toml) -> Iterator[Pin]:
+def _pylock(lock: _Toml, tools: _Toml) -> Iterator[Pin]:
     def decide(found: re.Match[str]) -> str:
         """pip's markers know neither `extras` nor `dependency_groups`."""
         given = {"extras": frozenset[str](), "dependency_groups": frozenset(lock.get("default-groups", ()))}

@@ -70,8 +70,8 @@ def _add_project(needs: Needs, toml: dict[str, Any], source: Files) -> None:
     wanted = [entry.strip() for entry in [] + project.get("dependencies", [])]  # noqa: RUF005 (refuses a string)
     poetry = toml.get("tool", {}).get("poetry", {})
     if lock := read_lock(source, toml):
-        needs.files |= lock.lists()
-        needs.arguments += (["--no-deps", "--requirement", name] for name in lock.lists())
+        needs.files |= lock.lists
+        needs.arguments += (["--no-deps", "--requirement", name] for name in lock.lists)
         needs.with_source += (["--no-deps", *each] for each in lock.local())
         wanted, project = [entry for entry in wanted if not lock.covers(entry)], poetry | project
         if any(package.get("from", "src") != "src" for package in poetry.get("packages", ())):
