@@ -59,11 +59,12 @@ def test_more_budget_does_not_lift_a_cap_that_the_start_ran_into(tmp_path):
             siftloop.resume(first, 1, overrides=["search.max_job_usd=0.1"])
         more = siftloop.resume(first, 1, overrides=["search.max_proposals=2"])
     assert {each.ending for each in RunFolder(more.path).state().search.measurements} == {"over_job_cap"}
-    assert more.spent_usd > first.spent_usd
+    assert more.saved_usd > first.saved_usd, "the new child ran, and its replayed call met the same cap"
 
 
 def test_more_budget_does_not_lift_the_agents_output_limit(tmp_path):
-    files = {"agent/main.py": AGENT.replace('"max_tokens": 50, ', "")}
+    new_request = """sed -i "s/\\"seed\\": [0-9]*/\\"seed\\": $(shuf -i 1-999999999 -n 1)/" main.py"""
+    files = {"agent/main.py": AGENT.replace('"max_tokens": 50', '"seed": 0'), "improve.sh": new_request}
     with Provider(adder) as provider:
         search = PLAIN | {"budget_usd": 0.05, "max_proposals": 1}
         config = make_project(

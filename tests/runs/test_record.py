@@ -91,7 +91,7 @@ def test_the_brief_holds_each_failure_the_source_and_the_grading(tmp_path):
 
 
 def test_tries_are_paid_and_journalled_and_those_of_the_final_copy_are_the_childs(tmp_path):
-    script = """echo 1 > skill.txt; siftloop-try >&2; echo 99 > skill.txt
+    script = """echo 1 > skill.txt; siftloop-try >&2; echo 99 > skill.txt; sed -i s/50/51/ main.py
     siftloop-try --json > /tmp/first; siftloop-try --json | cmp - /tmp/first && cat /tmp/first
     cat /tmp/tries/*/transcript.md >&2"""
     with Provider(adder) as provider:
@@ -101,7 +101,8 @@ def test_tries_are_paid_and_journalled_and_those_of_the_final_copy_are_the_child
     assert "(parent 0) /tmp/tries/" in trace.stderr and "=== Call 1" in trace.stderr
     assert [(trial.score, trial.label) for trial in child.trials] == [(1, "try")] * 4
     assert sum(isinstance(record.job, Try) for record in state.jobs) == 4
-    assert (provider.billed_calls, state.spent_usd) == (16, pytest.approx(provider.bill_usd))
+    assert (provider.billed_calls, state.spent_usd) == (12, pytest.approx(provider.bill_usd))
+    assert state.saved_usd == pytest.approx(provider.bill_usd / 3), "the first copy changed no request"
 
 
 def test_a_run_that_is_killed_during_tries_buys_none_of_the_finished_ones_again(tmp_path):
@@ -113,7 +114,10 @@ def test_a_run_that_is_killed_during_tries_buys_none_of_the_finished_ones_again(
         return Reply(adder(body))
 
     with Provider(model) as provider:
-        files = {"improve.sh": "echo 99 > skill.txt; siftloop-try", "once.py": STRATEGY.format(options="")}
+        files = {
+            "improve.sh": "sed -i s/50/51/ main.py; siftloop-try",
+            "once.py": STRATEGY.format(options=""),
+        }
         search = {"strategy": "once:Once", "max_proposals": 1, "workers": 1}
         process = start_cli("run", make_project(tmp_path, provider, files=files, search=search), "--out", run)
         try:

@@ -3,7 +3,7 @@
 import random
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from siftloop.core.tasks import Task
 from siftloop.engine.ledger import JobAccount, Ledger
 from siftloop.engine.loop import Engine
 from siftloop.environments.locks import about_unread_lock
+from siftloop.gateway.reuse import Replies
 from siftloop.gateway.server import Gateway
 from siftloop.jobs.improver import Improver
 from siftloop.jobs.program import cli_advice, start_advice
@@ -38,6 +39,7 @@ from siftloop.jobs.worker import Worker, WorkerConfig
 from siftloop.sandbox.choose import open_sandbox
 from siftloop.sandbox.scratch import temporary_folder
 from siftloop.store.archive import Archive
+from siftloop.store.folder import RunFolder
 from siftloop.store.journal import Journal
 from siftloop.store.source import check_data, read_source
 from siftloop.tasks.catalog import TaskSet, asked_roles, completed, load_tasks
@@ -98,6 +100,7 @@ class Runtime:
     sources: Sources
     warnings: list[str]
     scratch: Path
+    replies: Replies
     exposed: set[str] = field(default_factory=set)
     """The held-out tasks whose answers stand in an agent that was read."""
 
@@ -167,11 +170,11 @@ class Runtime:
                 "sandbox: put its script beside the configuration, or its folder in sandbox.read_only."
             )
 
-    def runner(self, state: RunState, proposer: Proposer | None = None) -> JobRunner:
-        return JobRunner(self.gateway, self.worker, self.tasks, state.search, self.sources.read, proposer)
+    def runner(self, state: RunState, replies: Replies, proposer: Proposer | None = None) -> JobRunner:
+        return JobRunner(self.gateway, self.worker, self.tasks, state, self.sources.read, replies, proposer)
 
     def executor(self, state: RunState, proposer: Proposer | None = None) -> LiveExecutor:
-        return LiveExecutor(self.runner(state, proposer).perform)
+        return LiveExecutor(self.runner(state, self.replies, proposer).perform)
 
     def evaluation(
         self,
@@ -186,7 +189,7 @@ class Runtime:
         state = RunState(Began(0.0, plan, limits, commits[0]))
         for commit in commits[1:]:
             state.apply(Added(0.0, commit))
-        runners = [runtime.runner(state) for runtime in runtimes or [self] * len(commits)]
+        runners = [runtime.runner(state, self.replies) for runtime in runtimes or [self] * len(commits)]
 
         def perform(number: int, job: Job, account: Account) -> Awaitable[JobOutcome]:
             assert isinstance(job, Trial)
@@ -210,6 +213,7 @@ async def open_runtime(
     needs_images = any(task.needs_image for task in tasks.values())
     sources, warnings = Sources(archive), list[str]()
     async with AsyncExitStack() as stack:
+        replies = stack.enter_context(closing(Replies(RunFolder(run).replies if run and archive else None)))
         gateway = await stack.enter_async_context(Gateway(config, roles, sized_for=sized_for))
         scratch = stack.enter_context(temporary_folder())
         sandbox = await stack.enter_async_context(
@@ -226,7 +230,9 @@ async def open_runtime(
         )
         open_worker = find_class("search.executor", config.search.executor, WORKERS, config.folder)
         worker = await stack.enter_async_context(open_worker(given))
-        yield Runtime(config, task_set, tasks, hidden, gateway, sandbox, worker, sources, warnings, scratch)
+        yield Runtime(
+            config, task_set, tasks, hidden, gateway, sandbox, worker, sources, warnings, scratch, replies
+        )
 
 
 def _require_same_data(agent: AgentConfig, folder: Path, hidden: Collection[Path]) -> None:

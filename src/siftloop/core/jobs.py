@@ -144,6 +144,8 @@ class Scored(Record, frozen=True):
     """Equal for trials that got the very same replies. Empty without reuse, or where no model answered."""
     replayed: float = 0.0
     """The share of its replies that an earlier trial or try had already counted with."""
+    skipped_s: float = 0.0
+    """How much longer it would have taken without the record."""
 
 
 class Voted(Record, frozen=True):

@@ -25,7 +25,7 @@ class Account(Protocol):
     """What the calls that were answered from the record would have cost."""
     waits: set[Wait]
     queued: int
-    """How many of its calls wait for money."""
+    """How many of its calls wait for money, or for another job's call."""
 
     async def reserve(self, usd: float) -> None:
         """Set aside a call's worst-case cost, waiting while only other reservations are in the way.

@@ -139,6 +139,8 @@ class Tally:
     usd: float = 0.0
     seconds: float = 0.0
     running: int = 0
+    skipped_s: float = 0.0
+    """How much longer they would have taken without the record."""
 
 
 class SearchState:
@@ -202,9 +204,10 @@ class SearchState:
         priced = candidate if candidate.trials or not candidate.parent else candidate.parent
         return self.bills.likely(candidate.number, task, candidate.runs.get(task, 0), priced.usd_per_trial)
 
-    def duration(self, kind: Kind) -> float:
+    def duration(self, kind: Kind, *, replayed: bool = True) -> float:
+        """With `replayed` off, as if every call had taken its own time, as held-out ones do."""
         tally = self.tallies[kind]
-        return tally.seconds / tally.count if tally.count else 0.0
+        return (tally.seconds + (0.0 if replayed else tally.skipped_s)) / tally.count if tally.count else 0.0
 
     @property
     def remaining_usd(self) -> float:

@@ -249,6 +249,7 @@ class RunState:
             tally.count += 1
             tally.usd += event.usd
             tally.seconds += event.at - record.started
+            tally.skipped_s += event.result.skipped_s if isinstance(event.result, Scored) else 0.0
             self._count(job, event)
         else:
             self._forget(job, event)

@@ -33,6 +33,8 @@ class Call(Struct, kw_only=True, omit_defaults=True):
     usd: float = 0.0
     seconds: float = 0.0
     note: str = ""
+    replayed: bool = False
+    """It was answered from the record, for free. `usd` and `seconds` are what it first took."""
 
 
 class Trace(Struct, kw_only=True, omit_defaults=True):

@@ -85,7 +85,8 @@ class _Planner:
         if search.out_of_time or not search.can_propose:  # The user may well raise that limit and go on.
             self._usd = max(self._usd / 2, min(self._usd, VERDICT_SHARE * state.limits.budget_usd))
         seconds = max(search.seconds, min(TIME_FOR_REPEATS_S, 60 * (state.limits.max_minutes or math.inf)))
-        self._pairs_in_time = seconds * state.limits.workers / (2 * search.duration("trial") or 1e-9)
+        pair_s = 2 * search.duration("trial", replayed=False)
+        self._pairs_in_time = seconds * state.limits.workers / (pair_s or 1e-9)
         self.earliest = earliest_stop(state.plan)
         self._pairs = max(self._pairs_needed(), FEWEST_PLANNED, self.earliest) / items_per_task(state.plan)
 

@@ -108,7 +108,7 @@ def _trials(
     state: RunState, pick: str, tasks: Iterable[str], repeats: int, keep_ungraded: bool
 ) -> tuple[dict[str, Sides], int]:
     def ends(candidate: str, task: str) -> list[JobEnded]:
-        records = sorted(state.held_out[candidate, task], key=lambda record: record.number)
+        records = sorted(state.held_out[candidate, task], key=lambda record: record.repeat)
         return [record.end for record in records[:repeats] if record.end]
 
     trials, ungraded, baseline = {}, 0, state.baseline

@@ -16,7 +16,7 @@ from siftloop.gateway.billing import Charge, Reservation, charge_for, reservatio
 from siftloop.gateway.counts import Prompt, was_shortened
 from siftloop.gateway.endpoint import MAX_OUTPUT_TOKENS, Endpoint
 from siftloop.gateway.exchange import NEVER_SENT, Emit, Exchange, ProviderReply
-from siftloop.gateway.payload import error_message, table
+from siftloop.gateway.payload import Json, error_message, table
 from siftloop.gateway.protocols import APIS
 from siftloop.gateway.protocols.base import ModelRequest
 from siftloop.gateway.state import SessionEnded, SessionState
@@ -41,6 +41,8 @@ class ModelCall:
         self.headers = {**APIS[model.api].headers(headers, request), **model.headers}
         self.record: Call | None = None
         """The record of the latest try."""
+        self.usd = self.seconds = 0.0
+        """Of the tries that the model answered."""
         self.caller_left = False
         self._failures = 0
         self._was_cut = False
@@ -172,7 +174,7 @@ class ModelCall:
         prompt = self.session.counts.prompt(request)
         while True:
             data = route.encode(request, model)
-            most = Usage(input=prompt.most_tokens(len(data)), output=route.most_output(request))
+            most = prompt.most_usage(len(data))
             reserved = reservation_for(model, most, data) if route.is_billed else Reservation(0.0, most)
             try:
                 turn = await self._reserve_and_wait(reserved)
@@ -202,7 +204,8 @@ class ModelCall:
             model.pacer.leave(turn, failures.rate_limit(answer.status, answer.headers, answer.reply))
             self._settle(exchange, reserved, len(data), was_abandoned)
         if answer.is_good and self.record:
-            self._learn(self.record, prompt, table(answer.reply), most)
+            self._remember(self.record, prompt, table(answer.reply), most)
+            self._learn(self.record, prompt, table(answer.reply))
         return answer
 
     def _end_if_hopeless(self, error: Exception) -> None:
@@ -280,6 +283,16 @@ class ModelCall:
             charge = Charge(charge.unconfirmed_usd, note="It was charged its worst case.")
         if reserved.usd:
             session.account.settle(reserved.usd, charge.usd, charge.unconfirmed_usd)
+        paid = charge if reserved.usd else charge._replace(usd=0.0)
+        call = self._record(answer, paid, time.monotonic() - exchange.began, sent_bytes)
+        if answer.is_good:
+            self.usd, self.seconds = self.usd + call.usd, self.seconds + call.seconds
+        if charge.usd and self.model.tariff.free:
+            detail = f"{self.model.name} states a cost, so {self.model.setting}.price cannot be 0."
+            session.end(Ending.PROVIDER_REFUSED, detail)
+
+    def _record(self, answer: ProviderReply, charge: Charge, seconds: float, sent_bytes: int) -> Call:
+        request = self.request
         self.record = Call(
             path=request.route.label,
             model=self.model.name,
@@ -288,8 +301,8 @@ class ModelCall:
             unfamiliar=request.unfamiliar,
             reply=answer.reply,
             usage=charge.usage,
-            usd=charge.usd if reserved.usd else 0.0,
-            seconds=time.monotonic() - exchange.began,
+            usd=charge.usd,
+            seconds=seconds,
             note=f"No whole reply came: {answer.trouble}. {charge.note}".strip()
             if answer.trouble
             else charge.note,
@@ -297,19 +310,22 @@ class ModelCall:
         reply_bytes = answer.reply_bytes or len(answer.data)
         if answer.is_good and (kept := request.route.recorded(answer.reply)) is not answer.reply:
             self.record.reply, reply_bytes = kept, 0
-        session.record(self.record, sent_bytes, reply_bytes)
-        if charge.usd and self.model.tariff.free:
-            detail = f"{self.model.name} states a cost, so {self.model.setting}.price cannot be 0."
-            session.end(Ending.PROVIDER_REFUSED, detail)
+        self.session.record(self.record, sent_bytes, reply_bytes)
+        return self.record
 
-    def _learn(self, call: Call, prompt: Prompt, reply: dict[str, object], most: Usage) -> None:
-        """Take note of what a good reply says about the conversation and the endpoint."""
+    def _remember(self, call: Call, prompt: Prompt, reply: Json, most: Usage) -> None:
+        """Take note of what a good reply says about the conversation."""
+        self.session.stored |= self.request.route.stored(reply, call.usage or most)
+        if call.usage:
+            self.session.counts.add(prompt, call.usage.input)
+
+    def _learn(self, call: Call, prompt: Prompt, reply: Json) -> None:
+        """Take note of what a good reply says about the endpoint."""
         model, session, request = self.model, self.session, self.request
         model.answers += 1
         model.longest_call_s = max(model.longest_call_s or 0.0, call.seconds)
-        session.stored |= request.route.stored(reply, call.usage or most)
         if call.usage:
-            session.counts.add(prompt, tokens := call.usage.input)
+            tokens = call.usage.input
             is_local = model.tariff.free or _OLLAMA_PORT in model.base_url
             if is_local and was_shortened(prompt, tokens, model.full_windows, model.context_window):
                 raise session.end(Ending.PROVIDER_REFUSED, failures.shortened(model, tokens))

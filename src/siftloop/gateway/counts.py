@@ -7,18 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from siftloop.core.trace import Usage
 from siftloop.gateway.payload import Json, tables
-from siftloop.gateway.protocols.base import TEMPLATE_TOKENS, ModelRequest
+from siftloop.gateway.protocols.base import CLIENT_LABELS, TEMPLATE_TOKENS, ModelRequest
 
-_NOT_PROMPT = {
-    "stream",
-    "stream_options",
-    "metadata",
-    "client_metadata",
-    "diagnostics",
-    "temperature",
-    "user",
-}
+_NOT_PROMPT = CLIENT_LABELS | {"stream", "stream_options", "temperature"}
 _SMALLEST_WINDOW = 1500
 """Ollama's smallest context is 2,048 tokens, and it cuts a prompt to somewhat less."""
 
@@ -38,7 +31,10 @@ class Prompt(NamedTuple):
     earlier: _Counted | None
     """The longest prompt that this one continues unchanged."""
 
-    def most_tokens(self, sent_bytes: int) -> int:
+    def most_usage(self, sent_bytes: int) -> Usage:
+        return Usage(input=self._most_input(sent_bytes), output=self.request.route.most_output(self.request))
+
+    def _most_input(self, sent_bytes: int) -> int:
         by_bytes = sent_bytes + self.request.unseen_tokens
         if not self.earlier:
             return by_bytes

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Callable, Coroutine, Mapping
-from secrets import token_hex
 from typing import Any, Self, TypeVar
 
 import aiohttp
@@ -21,6 +20,7 @@ from siftloop.gateway.exchange import ProviderReply
 from siftloop.gateway.payload import Json, error_message
 from siftloop.gateway.protocols import APIS
 from siftloop.gateway.protocols.base import Route
+from siftloop.gateway.reuse import Draw, ReusedCall
 from siftloop.gateway.secrets import Secrets
 from siftloop.gateway.state import SessionEnded, SessionState
 from siftloop.gateway.unfamiliar import StartFields
@@ -49,13 +49,14 @@ class Session(SessionState):
     ) -> None:
         super().__init__(account, secrets, backoff_s)
         self.role, self.models, self.dry, self.client = role, models, dry, client
-        self.token = f"sk-job-{token_hex(16)}"
         self.model = next(iter(models), "")
         self.env = _model_variables(models, self.token)
         """For the sandbox. In the values, `{gateway}` stands for the gateway's host and port."""
         self.commands: dict[str, Callable[[bytes], Coroutine[Any, Any, Json]]] = {}
         """What the job's program may ask of the run itself, by path."""
         self.downloads: Downloads | None = None
+        self.draw: Draw | None = None
+        """Set for a trial whose calls may be answered from the record."""
         self.bytes_in_flight = 0
         self._is_own, self._start_fields = is_own, start_fields
         self._live = live
@@ -103,7 +104,10 @@ class Session(SessionState):
             raise self.end(Ending.PROVIDER_REFUSED, str(error)) from error
         if self.dry:
             raise self.end(Ending.OK, "reached its model")
-        call = ModelCall(self, self.client, model, request, headers)
+        if self.draw and route.is_billed:
+            call: ModelCall = ReusedCall(self, self.client, model, request, headers, self.draw)
+        else:
+            call = ModelCall(self, self.client, model, request, headers)
         for notice in request.notices:
             self.warn(notice)
         return call

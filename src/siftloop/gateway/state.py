@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from secrets import token_hex
 from typing import Any
 
 import msgspec
@@ -34,6 +35,7 @@ class SessionEnded(SiftloopError):
 
 class SessionState:
     def __init__(self, account: Account, secrets: Secrets, backoff_s: float) -> None:
+        self.token = f"sk-job-{token_hex(16)}"
         self.account = account
         self.secrets = secrets
         self.fault: asyncio.Future[Fault] = asyncio.get_running_loop().create_future()
@@ -54,9 +56,13 @@ class SessionState:
         self._conversations: list[tuple[int, list[Any]]] = []
 
     @property
+    def excuses_all_waiting(self) -> bool:
+        return self._free_calls < FULLY_EXCUSED_FREE_CALLS
+
+    @property
     def excused_s(self) -> float:
         """Seconds so far during which at least one call was waiting on a provider, a queue or back-off."""
-        share = 1.0 if self._free_calls < FULLY_EXCUSED_FREE_CALLS else LATER_EXCUSED_SHARE
+        share = 1.0 if self.excuses_all_waiting else LATER_EXCUSED_SHARE
         return self._excused_s + (share * (time.monotonic() - self._waiting_since) if self._waits else 0.0)
 
     @contextmanager

@@ -12,8 +12,9 @@ from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import Compare, Job, Merge, Prepare, Propose, Scored, Trial, Try
 from siftloop.core.money import Account
-from siftloop.core.search import SearchState
+from siftloop.core.state import RunState
 from siftloop.core.tasks import Task
+from siftloop.gateway.reuse import Draw, Replies, Scope
 from siftloop.gateway.server import Gateway
 from siftloop.jobs.behaviour import behaviour_of
 from siftloop.jobs.judge import run_comparison
@@ -36,8 +37,9 @@ class JobRunner:
     gateway: Gateway
     worker: Worker
     tasks: Mapping[str, Task]
-    search: SearchState
+    state: RunState
     read_commit: ReadCommit
+    replies: Replies
     proposer: Proposer | None = None
     """Needed only where there is proposing or judging."""
 
@@ -48,17 +50,32 @@ class JobRunner:
     async def perform(self, number: int, job: Job, account: Account) -> JobOutcome:
         dry, own = isinstance(job, Prepare), self._runs_the_users_agent(job)
         async with open_sessions(self.gateway, _role(job), account, dry=dry, own=own) as sessions:
+            draw = sessions.main.draw = self._draw(number, job)
             report = await self._perform(number, job, sessions)
         trace = self.gateway.scrub(msgspec.json.encode(report.trace))
         result = report.result if POLICIES[report.ending].then == "count" else None
         if isinstance(result, Scored) and job.kind == "trial":
             result = msgspec.structs.replace(result, behaviour=behaviour_of(report.trace, report.detail))
+            if draw:
+                name, share = draw.count(number)
+                result = msgspec.structs.replace(result, draw=name, replayed=share, skipped_s=draw.skipped_s)
         return JobOutcome(number, report.ending, result, report.detail, trace, sessions.warnings)
+
+    def _draw(self, number: int, job: Job) -> Draw | None:
+        """Only real time shows whether an agent would have waited for a reply, or overlapped two."""
+        if not (self.state.limits.reuse and isinstance(job, Trial | Try)):
+            return None
+        scope = Scope(job.task, self.state.jobs[number].repeat, job.kind == "verdict")
+        is_timed = any(each.metric == "seconds" for each in self.state.plan.conditions)
+        return Draw(self.replies, scope, keeps_time=scope.held_out or is_timed)
 
     async def _perform(self, number: int, job: Job, sessions: JobSessions) -> Report:
         match job:
             case Trial():
-                commit, ancestor = self.search.by_id[job.candidate].commit, self._ancestor(job.candidate)
+                commit, ancestor = (
+                    self.state.search.by_id[job.candidate].commit,
+                    self._ancestor(job.candidate),
+                )
                 order = TrialOrder(commit=commit, ancestor=ancestor, task=self.tasks[job.task])
                 return await run_trial(order, self.worker, sessions)
             case Prepare():
@@ -72,13 +89,15 @@ class JobRunner:
                 assert self.proposer
                 return await self.proposer.merge(number, job)
             case Try():
-                proposal = self.search.running.get(job.proposal)
+                proposal = self.state.search.running.get(job.proposal)
                 parent = (
-                    self.search.by_id[proposal.parent] if isinstance(proposal, Propose) else self.search.start
+                    self.state.search.by_id[proposal.parent]
+                    if isinstance(proposal, Propose)
+                    else self.state.search.start
                 )
                 order = TrialOrder(
                     commit=job.commit,
-                    ancestor=self.search.own_version(parent).commit,
+                    ancestor=self.state.search.own_version(parent).commit,
                     task=self.tasks[job.task],
                 )
                 return await run_trial(order, self.worker, sessions)
@@ -92,17 +111,17 @@ class JobRunner:
 
         A shown task comes first, since improvers are told of the crash on that one.
         """
-        parent = self.search.by_id[candidate].parent
+        parent = self.state.search.by_id[candidate].parent
         trials = parent.trials if parent else []
         if len(trials) < STEADY_TRIALS or any(trial.ending == Ending.CRASHED for trial in trials):
-            tasks = self.search.tasks[:START_CHECK_TASKS]
+            tasks = self.state.search.tasks[:START_CHECK_TASKS]
         else:
             tasks = list(dict.fromkeys(trial.task for trial in trials))[:3]
-        shown = [task for task in tasks if task in self.search.shown] or list(self.search.shown)
+        shown = [task for task in tasks if task in self.state.search.shown] or list(self.state.search.shown)
         return list(dict.fromkeys([*shown[:1], *tasks]))
 
     def _commit(self, candidate: str) -> str:
-        commit = self.search.by_id[candidate].commit
+        commit = self.state.search.by_id[candidate].commit
         assert commit, f"{candidate} has no files"
         return commit
 
@@ -113,7 +132,7 @@ class JobRunner:
 
     def _ancestor(self, candidate: str) -> str | None:
         """The user's version that it was made from. None for a version of the user's, which is trusted."""
-        own = self.search.own_version(self.search.by_id[candidate])
+        own = self.state.search.own_version(self.state.search.by_id[candidate])
         return None if own.id == candidate else own.commit
 
 

@@ -43,7 +43,8 @@ class JobSessions:
         raise GraderFaultError(f"[models.{role}] gave no reply. {cause}".strip())
 
     async def activity(self) -> Activity:
-        return Activity(tool_calls(self.main.calls), sum(call.usd for call in self.main.calls))
+        calls, draw = self.main.calls, self.main.draw
+        return Activity(tool_calls(calls), sum(call.usd for call in calls), draw.skipped_s if draw else 0.0)
 
     async def send(self, order: Order, worker: Worker) -> Report:
         """Have an order carried out with this job's tokens."""

@@ -169,7 +169,8 @@ class _TrialRun:
             return turns[-1][0]
 
         async def activity() -> Activity:
-            return (await self.client.activity())._replace(seconds=seconds)
+            seen = await self.client.activity()
+            return seen._replace(seconds=seconds + seen.seconds)
 
         if setting.interact and not self.order.start_only:
             messages = await setting.interact(turn, partial(self.client.ask, role="user"))

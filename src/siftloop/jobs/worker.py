@@ -52,7 +52,7 @@ class SessionClient(Protocol):
         """Ask the grader's model, or the simulated user's."""
 
     async def activity(self) -> Activity:
-        """The agent's tool calls and its cost so far."""
+        """The agent's tool calls and its cost so far, and the seconds that replayed calls have spared it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

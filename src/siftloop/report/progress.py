@@ -110,7 +110,7 @@ def _verdict_seconds(state: RunState) -> float:
     trials = (
         2 * min(len(state.plan.held_out), USUAL_VERDICT_TASKS) * state.plan.repeats if state.searching else 0
     )
-    return trials * state.search.duration("trial") / min(state.limits.workers, trials or 1)
+    return trials * state.search.duration("trial", replayed=False) / min(state.limits.workers, trials or 1)
 
 
 def _standing(state: RunState) -> str:

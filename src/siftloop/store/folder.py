@@ -3,6 +3,7 @@
 RUN/
   journal.sqlite   events, and traces by hash
   archive.git/     one commit per candidate
+  replies.sqlite   the model's replies, for reuse; without it they are paid for again
   inbox/           candidates and notes on their way to the journal
   lock             held by the one process that writes
 """
@@ -28,6 +29,7 @@ class RunFolder:
         self.path = Path(path)
         self.archive = Archive(self.path / "archive.git")
         self.inbox = Inbox(self.path.absolute() / "inbox")
+        self.replies = self.path.absolute() / "replies.sqlite"
         self._journal_path = self.path.absolute() / "journal.sqlite"
         self._lock_path = self.path.absolute() / "lock"
         self._state: RunState | None = None

@@ -19,6 +19,9 @@ TEMPLATE_TOKENS = 256
 TOOL_PROMPT_TOKENS = 1024
 BUILT_IN_TOOL_TOKENS = 8192
 MAX_CHOICES = 128
+CLIENT_LABELS = {"metadata", "client_metadata", "labels", "diagnostics", "user", "safety_identifier"}
+CLIENT_LABELS |= {"prompt_cache_key", "request_id", "session_id", "trace_id", "user_id"}
+"""Fields with which a client tags a request. No model sees them."""
 _THINKING_FIELDS = {"reasoning", "reasoning_effort", "thinking", "think", "enable_thinking"}
 
 
@@ -180,6 +183,10 @@ class Route:
         return {}
 
     # For the record
+
+    def identity(self, body: Json) -> Json:
+        """A request without what differs from trial to trial and cannot change the reply."""
+        return {key: value for key, value in body.items() if key not in CLIENT_LABELS}
 
     def recorded(self, reply: Json) -> Json:
         return reply

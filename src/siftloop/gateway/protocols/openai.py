@@ -252,6 +252,19 @@ class Responses(_GeneratingRoute):
         items = {str(item.get("id")): usage.output for item in tables(reply.get("output"))}
         return items | {str(reply.get("id")): usage.input + usage.output}
 
+    def identity(self, body: Json) -> Json:
+        body = super().identity(body)
+        if isinstance(items := body.get("input"), list):
+            body["input"] = [_without_own_id(item) for item in items]
+        return body
+
+
+def _without_own_id(item: Any) -> Any:
+    """A client may give each item a random id. Only a reference's id says what the model reads."""
+    if not isinstance(item, dict) or "id" not in item or _is_reference(item):
+        return item
+    return {key: value for key, value in item.items() if key != "id"}
+
 
 class InputTokens(Route):
     name = "responses/input_tokens"
