@@ -113,3 +113,8 @@ def test_a_repository_with_instructions_gets_a_coding_agent(
     )
     assert config["tasks"]["path"] == "tasks.csv" and "from-git . --test 'go test ./...'" in output
     assert not Path("agent").exists() and not Path("tasks").exists()
+
+
+def test_a_module_pasted_with_no_break_spaces_is_not_silently_taken_for_a_script(command):
+    _, output = found(command, {"agent/bot.py": ASKS.replace("    return", "\xa0   return")})
+    assert "Python cannot read it: invalid non-printable character U+00A0 (bot.py, line 4)" in output

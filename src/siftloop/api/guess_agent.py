@@ -1,9 +1,11 @@
 """The agent that a folder already holds: a script, a function, or instructions for a coding agent."""
 
+import ast
 import os
 import re
 import shlex
 import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -184,7 +186,21 @@ def _script_at(place: Path, entry: Path, folder: Path) -> Guess:
         source = _code_of(read_source(AgentConfig(path=place, command=command))[0])
     how = "as its argument" if by_argument else "on standard input"
     sentence = f"{entry.relative_to(folder)}. Guessed: it takes the task {how}."
-    return Guess(table, sentence + _caution(place, folder), source)
+    return Guess(table, sentence + _syntax_error(entry) + _caution(place, folder), source)
+
+
+def _syntax_error(script: Path) -> str:
+    """A module that does not parse hides its functions, and is then mistaken for a script."""
+    try:
+        if script.suffix == ".py":
+            with warnings.catch_warnings(action="ignore"):
+                ast.parse(script.read_bytes(), script.name)
+    except (SyntaxError, ValueError, RecursionError) as error:
+        return (
+            f" That may be wrong, since Python cannot read it: {error}. Mend it, delete siftloop.toml and "
+            "run `siftloop init` again."
+        )
+    return ""
 
 
 def _code_of(files: Files) -> str:
