@@ -132,3 +132,14 @@ def test_a_secret_in_the_configuration_is_not_recorded_and_a_resume_still_has_it
     config.unlink()
     with pytest.raises(siftloop.InputError, match=r"--set agent\.env\.SEARCH_API_KEY"):
         siftloop.resume(run, overrides=["search.max_proposals=2"])
+
+
+def test_a_configuration_of_another_name_is_not_mistaken_for_siftloop_toml(tmp_path):
+    script = f"[ ${{#SEARCH_API_KEY}} = {len(KEY)} ] || exit 1\n{OFFLINE_AGENT}"
+    for key in (KEY, f"{KEY}-for-production"):
+        agent = {"path": ".", "env": {"SEARCH_API_KEY": key}}
+        config = make_project(tmp_path, rows=2, files={"main.sh": script, "skill.txt": "4"}, agent=agent)
+        if key == KEY:
+            config.rename(tmp_path / "staging.toml")
+    run = siftloop.run(tmp_path / "staging.toml", tmp_path / "run", overrides=["search.max_proposals=0"])
+    assert siftloop.resume(run, overrides=["search.max_proposals=1"]).candidates[1].score == 1

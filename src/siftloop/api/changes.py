@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from siftloop.api.runtime import Runtime, agent_of, as_config
-from siftloop.core.config_file import FILE_NAME, dump_config, flat_settings
+from siftloop.core.config_file import dump_config, flat_settings
 from siftloop.core.errors import InputError
 from siftloop.core.phrases import listed
 from siftloop.core.state import RunState
@@ -36,7 +36,7 @@ def ignored_edits(state: RunState, runtime: Runtime, archive: Archive) -> Iterat
             f"{runtime.config.tasks.path} now has {new:,} more than this run's tasks. The run keeps its own, "
             "so that its scores stay comparable. To use the new ones, start a new run."
         )
-    file = runtime.config.folder / FILE_NAME
+    file = runtime.config.file
     with suppress(InputError, OSError, ValueError):
         if file.stat().st_mtime > datetime.fromisoformat(state.date).timestamp() + 1:
             used, on_file = (flat_settings(dump_config(each)) for each in (runtime.config, as_config(file)))

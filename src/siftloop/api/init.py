@@ -15,7 +15,8 @@ from siftloop.api.guess_agent import LOOKED_FOR, command_for_tasks, find_agent, 
 from siftloop.api.guess_model import MODEL_BY_KEY, choose_model
 from siftloop.api.guess_suite import find_suite
 from siftloop.core.clis import CLIS, CliName
-from siftloop.core.config_file import FILE_NAME, load_config
+from siftloop.core.config import FILE_NAME
+from siftloop.core.config_file import load_config
 from siftloop.core.errors import InputError
 from siftloop.core.files import write_files
 from siftloop.core.text_file import read_text

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from siftloop.api.runtime import Runtime
-from siftloop.core.config import Config
-from siftloop.core.config_file import FILE_NAME, dump_config, flat_settings, load_config, parse_config
+from siftloop.core.config import FILE_NAME, Config
+from siftloop.core.config_file import dump_config, flat_settings, load_config, parse_config
 from siftloop.core.errors import InputError
 from siftloop.core.state import RunState
 from siftloop.gateway.secrets import MASK
@@ -19,16 +19,16 @@ _FIRST_RELEASE = ("allow_exposed_labels", "literal")
 def record_config(runtime: Runtime) -> dict[str, Any]:
     data = dump_config(runtime.config)
     data["tasks"] = dict.fromkeys(_FIRST_RELEASE, False) | data["tasks"]
-    text = json.dumps({**data, "folder": str(runtime.config.folder)})
+    text = json.dumps({**data, "folder": str(runtime.config.folder), "file_name": runtime.config.file_name})
     recorded: dict[str, Any] = json.loads(runtime.gateway.scrub(text.encode()))
     return recorded
 
 
 def recorded_config(state: RunState, overrides: Sequence[str] = ()) -> Config:
     data = dict(state.config)
-    folder = Path(data.pop("folder"))
+    folder, file_name = Path(data.pop("folder")), data.pop("file_name", FILE_NAME)
     data["tasks"] = dict.fromkeys(_FIRST_RELEASE, True) | data["tasks"]
-    return parse_config(data, folder, overrides)
+    return parse_config(data, folder, overrides, file_name)
 
 
 def follow_project(recorded: dict[str, Any], run: Path) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def follow_project(recorded: dict[str, Any], run: Path) -> dict[str, Any]:
     old, tasks = Path(recorded["folder"]), Path(recorded["tasks"]["path"])
     if old.exists():
         return recorded
-    sign = tasks.relative_to(old) if old in tasks.parents else FILE_NAME
+    sign = tasks.relative_to(old) if old in tasks.parents else recorded.get("file_name", FILE_NAME)
     new = next((place for place in (*run.resolve().parents, Path.cwd()) if (place / sign).exists()), old)
 
     def moved(value: Any) -> Any:
@@ -56,8 +56,7 @@ def config_to_resume(state: RunState, overrides: Sequence[str]) -> Config:
     masked = [key for key, value in flat_settings(dump_config(config)).items() if MASK in str(value)]
     if not masked:
         return config
-    file = config.folder / FILE_NAME
-    on_file = flat_settings(dump_config(load_config(file))) if file.is_file() else {}
+    on_file = flat_settings(dump_config(load_config(config.file))) if config.file.is_file() else {}
     if missing := [key for key in masked if key not in on_file]:
         key = ".".join(missing[0])
         raise InputError(

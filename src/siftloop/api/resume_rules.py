@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from siftloop.api.planning import data_digest, describe_left_out, make_limits, require_an_end
 from siftloop.api.recorded import recorded_config
 from siftloop.api.runtime import Runtime
-from siftloop.core.config import Config, SearchConfig
+from siftloop.core.config import LOADER_KEYS, Config, SearchConfig
 from siftloop.core.config_file import flat_settings
 from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError
@@ -118,7 +118,7 @@ def _matches(key: str, patterns: Sequence[str]) -> bool:
 
 def _effective(config: Config) -> dict[str, Any]:
     """With the grader's model spelt out, since it may follow the judge's."""
-    data = config.model_dump(mode="json", exclude={"folder"})
+    data = config.model_dump(mode="json", exclude=LOADER_KEYS)
     grader = config.models.of("grader") if config.tasks.grader == "model" else None
     user = config.models.of("user") if config.tasks.columns.user else None
     for role, model in (("grader", grader or config.models.grader), ("user", user)):

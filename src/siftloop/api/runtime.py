@@ -11,8 +11,8 @@ from typing import Any
 from siftloop.api.exposure import without_answers
 from siftloop.api.start_check import check_own_start
 from siftloop.core.cache import digest
-from siftloop.core.config import AgentConfig, Config, Role, SearchConfig
-from siftloop.core.config_file import FILE_NAME, dump_config, load_config, parse_config
+from siftloop.core.config import FILE_NAME, AgentConfig, Config, Role, SearchConfig
+from siftloop.core.config_file import dump_config, load_config, parse_config
 from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import InputError
 from siftloop.core.events import Added, Began, Limits, Plan
@@ -57,7 +57,9 @@ def as_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
 
 def _as_written(source: ConfigSource, overrides: Sequence[str]) -> Config:
     if isinstance(source, Config):
-        return parse_config(dump_config(source), source.folder, overrides) if overrides else source
+        if not overrides:
+            return source
+        return parse_config(dump_config(source), source.folder, overrides, source.file_name)
     if isinstance(source, Mapping):
         return parse_config(source, Path.cwd(), overrides)
     return load_config(Path(source), overrides)
@@ -112,7 +114,7 @@ class Runtime:
 
     def read_agent(self, folder: Path | None = None) -> Files:
         agent = agent_of(self.config)
-        hidden = [*self.hidden, self.config.folder / FILE_NAME]
+        hidden = [*self.hidden, self.config.folder / FILE_NAME, self.config.file]
         if folder and (folder := folder.resolve()) != agent.path:
             # Another version of the agent holds its own copies of whatever tasks and data lie in this one.
             inner = [path.relative_to(agent.path) for path in hidden if agent.path in path.parents]

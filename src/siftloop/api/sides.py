@@ -110,7 +110,7 @@ def _at_revision(side: Side, file: Path | None, overrides: Sequence[str]) -> dic
 def _parse(side: Side, table: dict[str, Any], overrides: Sequence[str] = ()) -> Config:
     shared = side.config
     try:
-        config = parse_config(table, shared.folder, overrides)
+        config = parse_config(table, shared.folder, overrides, shared.file_name)
     except InputError as error:
         raise InputError(f"{side.name}: {error}") from error
     # The grader's model may follow the agent's, and must be the same for both.

@@ -9,7 +9,7 @@ from msgspec import Struct
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.planning import describe_left_out
 from siftloop.api.runtime import as_config, open_runtime
-from siftloop.core.config_file import FILE_NAME
+from siftloop.core.config import FILE_NAME
 from siftloop.core.errors import InputError, suggest
 from siftloop.sandbox.choose import open_sandbox
 from siftloop.tasks.repository.from_git import MinedTasks, tasks_from_git

@@ -79,7 +79,8 @@ def _from_git(args: Namespace) -> int:
 
 
 def _how_to_use(path: Path) -> str:
-    from siftloop.core.config_file import FILE_NAME, load_config
+    from siftloop.core.config import FILE_NAME
+    from siftloop.core.config_file import load_config
     from siftloop.core.errors import InputError
 
     with suppress(InputError):

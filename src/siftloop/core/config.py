@@ -8,6 +8,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInf
 from siftloop.core.clis import CLIS, CliName
 from siftloop.core.objective import Condition, Objective
 
+FILE_NAME = "siftloop.toml"
+LOADER_KEYS = {"folder", "file_name"}
+
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
@@ -222,7 +225,8 @@ class SandboxConfig(Section):
 
 class Config(Section):
     folder: LocalPath = Field(default=Path(), validate_default=True)
-    """Where the configuration lies. The loader sets it; users do not."""
+    file_name: str = FILE_NAME
+    """Where the configuration lies. The loader sets these two; users do not."""
     search: SearchConfig = SearchConfig()
     agent: AgentConfig | None = None
     tasks: TasksConfig
@@ -230,6 +234,10 @@ class Config(Section):
     improver: ImproverConfig = ImproverConfig()
     services: dict[str, ServiceConfig] = {}
     sandbox: SandboxConfig = SandboxConfig()
+
+    @property
+    def file(self) -> Path:
+        return self.folder / self.file_name
 
     @property
     def objective(self) -> Objective:

@@ -7,13 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from siftloop.core.config import Config
+from siftloop.core.config import FILE_NAME, LOADER_KEYS, Config
 from siftloop.core.config_rules import check_rules
 from siftloop.core.config_shape import S, dotted, is_text, validate
 from siftloop.core.errors import InputError
 from siftloop.core.text_file import read_text
 
-FILE_NAME = "siftloop.toml"
 MAX_CONFIG_MB = 1
 _KEY_PART = r"""\s*(?:[\w-]+|"[^"]*"|'[^']*')\s*"""
 _OVERRIDE = re.compile(rf"({_KEY_PART}(?:\.{_KEY_PART})*)=(.*)", re.DOTALL | re.ASCII)
@@ -24,7 +23,7 @@ FlatSettings = dict[tuple[str, ...], Any]
 def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
     """`path` is the file or its folder. Each override is `KEY=VALUE`, or `KEY=` to remove the key."""
     path = config_path(path)
-    return parse_config(read_config(path), path.parent, overrides)
+    return parse_config(read_config(path), path.parent, overrides, path.name)
 
 
 def config_path(path: Path) -> Path:
@@ -42,7 +41,9 @@ def read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}. {_toml_advice(text, str(error))}") from None
 
 
-def parse_config(data: Mapping[str, Any], folder: Path, overrides: Sequence[str] = ()) -> Config:
+def parse_config(
+    data: Mapping[str, Any], folder: Path, overrides: Sequence[str] = (), file_name: str = FILE_NAME
+) -> Config:
     """Relative paths are taken from `folder`."""
     table = with_overrides(data, overrides)
     if _executor(table) == "local" and _executor(data) not in ("local", None):
@@ -50,7 +51,7 @@ def parse_config(data: Mapping[str, Any], folder: Path, overrides: Sequence[str]
     tasks = table.setdefault("tasks", {})
     if isinstance(tasks, dict) and _is_pattern(tasks.get("only"), folder):
         tasks["only"] = [tasks["only"]]
-    config = validate(Config, table, folder=folder)
+    config = validate(Config, table, folder=folder).model_copy(update={"file_name": file_name})
     check_rules(config)
     return config
 
@@ -64,7 +65,7 @@ def with_overrides(data: Mapping[str, Any], overrides: Sequence[str]) -> dict[st
 
 def dump_config(config: Config) -> dict[str, Any]:
     """The keys that were set, as JSON values with absolute paths, for `parse_config` to read again."""
-    return config.model_dump(mode="json", exclude_unset=True, exclude={"folder"})
+    return config.model_dump(mode="json", exclude_unset=True, exclude=LOADER_KEYS)
 
 
 def flat_settings(table: Mapping[str, Any], above: tuple[str, ...] = ()) -> FlatSettings:

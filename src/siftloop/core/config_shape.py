@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import ValidationError
 
-from siftloop.core.config import Config, SearchConfig, Section
+from siftloop.core.config import LOADER_KEYS, Config, SearchConfig, Section
 from siftloop.core.errors import InputError, suggest
 
 STRATEGY_TABLES = ("race", "sift", "dgm", "hgm", "chain", "best-of-n", "custom")
@@ -66,7 +66,7 @@ def known_keys(model: type[Section] = Config, above: tuple[str, ...] = ()) -> li
 
 
 def _names(model: type[Section]) -> list[str]:
-    return [name for name in model.model_fields if (model, name) != (Config, "folder")]
+    return [name for name in model.model_fields if not (model is Config and name in LOADER_KEYS)]
 
 
 def _kinds(annotation: Any) -> list[Any]:

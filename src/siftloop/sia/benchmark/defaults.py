@@ -35,4 +35,4 @@ def complete(config: Config) -> Config:
             )
     if chain.get("meta") is True:
         chain["meta"] = meta_notes(task)
-    return parse_config(data, config.folder)
+    return parse_config(data, config.folder, file_name=config.file_name)
