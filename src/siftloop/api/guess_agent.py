@@ -12,8 +12,9 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from siftloop.api.guess import Guess, folders_in, is_task_set
+from siftloop.api.guess import Guess
 from siftloop.api.guess_function import LIBRARIES, find_function, opened_in_place
+from siftloop.api.guess_tasks import folders_in, is_task_set
 from siftloop.core.clis import CLIS, CliName
 from siftloop.core.config import AgentConfig
 from siftloop.core.errors import InputError

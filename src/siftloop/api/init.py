@@ -10,10 +10,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from siftloop.api.guess import Guess, find_tasks
+from siftloop.api.guess import Guess
 from siftloop.api.guess_agent import LOOKED_FOR, command_for_tasks, find_agent, instructions_for
 from siftloop.api.guess_model import MODEL_BY_KEY, choose_model
 from siftloop.api.guess_suite import find_suite
+from siftloop.api.guess_tasks import find_tasks
 from siftloop.core.clis import CLIS, CliName
 from siftloop.core.config import FILE_NAME
 from siftloop.core.config_file import load_config
