@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from siftloop.api.blocking import Interrupts, run_blocking
 from siftloop.api.check_models import try_role
 from siftloop.api.forecast import Forecast, forecast
-from siftloop.api.runtime import ConfigSource, Runtime, as_config, open_runtime
+from siftloop.api.runtime import ConfigSource, Runtime, agent_of, as_config, open_runtime
 from siftloop.api.search import free_checks, read_goal, roles_of
 from siftloop.core.config import Config, Role
 from siftloop.core.endings import Ending
@@ -84,7 +84,7 @@ async def _check(config: Config, cap_usd: float, tell: Callable[[str], None], _:
         if free or cap_usd:
             most = f"{cap_usd:.2f}" if cap_usd == round(cap_usd, 2) else f"{cap_usd:.4g}"
             cost = "Every call is free" if free else f"That costs at most ${most} (--spend)"
-            tell(f"Next: each role's kind of call, and a few trials of the agent. {cost}.")
+            tell(f"Next: a test call to each model, and a few trials of the agent. {cost}.")
         await checks.examine_tasks()
         if (free or cap_usd) and not checks.problems:
             await checks.try_models()
@@ -197,21 +197,23 @@ class _ProjectCheck:
             )
         elif scores == {0} and len(broken) < count:
             findings.append(
-                f"The agent solves none of the {count} tasks tried, so a search has nothing to go by. "
-                f"{self._sample_failure()}, or add easier tasks."
+                f"The agent solves none of the {count} tasks tried. {self._sample_failure()} If it is set up "
+                "rightly and only weak, `siftloop run` may still improve it."
             )
 
     def _sample_failure(self) -> str:
         sample = next(trial for trial in self.scored if trial.ending == Ending.OK)
         trace = self._outcomes[sample.job].decoded_trace()
+        agent = agent_of(self.runtime.config)
+        key = "agent.cli" if agent.cli else "agent.entry" if agent.entry else "agent.command"
         if self.runtime.task_set.kind == "table":
             graded = f", and {trace.expected[:200]!r} was expected" if trace.expected else ""
-            advice = "gives its answer (agent.command, tasks.answer, tasks.grader)"
+            advice = f"gives its answer ({key}, tasks.answer, tasks.grader)"
         else:
             graded = f", and grading said {trace.feedback[:200]!r}" if trace.feedback else ""
-            advice = "that it leaves its work in the folder where it starts (agent.command)"
+            advice = f"that it leaves its work in the folder where it starts ({key})"
         printed = f"On {sample.task} it printed {trace.stdout.strip()[-200:]!r}{graded}"
-        return f"{printed}. Check how it gets the task and {advice}"
+        return f"{printed}. Check how it gets the task and {advice}."
 
     async def examine_tasks(self) -> None:
         """Grade each task's own solution, and the task untouched."""

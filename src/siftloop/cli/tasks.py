@@ -39,11 +39,11 @@ def execute(args: Namespace) -> int:
 
 def _prepare(args: Namespace) -> int:
     from siftloop.api.tasks import prepare_tasks
-    from siftloop.cli.output import note, say, say_json
+    from siftloop.cli.output import note, say, say_json, warn
 
     prepared = prepare_tasks(args.name, args.set, note)
     for warning in prepared.warnings:
-        note(f"Warning: {warning}")
+        warn(warning)
     if args.json:
         say_json(prepared)
     else:
