@@ -54,7 +54,8 @@ func TestSecond(t *testing.T) {
         "use": "go vet .",
         "split": {
             "twice.go": "package twice\nfunc Twice(n int) int { return sum(n, n) }",
-            "sum.go": "package twice\nfunc sum(a, b int) int { return a + b }",
+            # `slices` came with Go 1.21, which one real exercise needs. Debian 12 has 1.19.
+            "sum.go": 'package twice\nimport _ "slices"\nfunc sum(a, b int) int { return a + b }',
             "own_test.go": 'package twice\nimport "testing"\nfunc TestZero(*testing.T) {}',
         },
     },
