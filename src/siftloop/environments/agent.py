@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from siftloop.core.config import Config
+from siftloop.core.config import AgentConfig, Config
 from siftloop.core.sandbox import AGENT, WORKSPACE, Box, BoxSpec, Files, Mount, Sandbox
 from siftloop.environments import python
 from siftloop.environments.builds import CANARY, Build, build_once
@@ -57,9 +57,14 @@ class AgentEnvironment:
 
 class EnvironmentBuilder:
     def __init__(self, config: Config, sandbox: Sandbox) -> None:
-        assert config.agent
-        self._config, self._agent, self._sandbox = config, config.agent, sandbox
+        self._config, self._sandbox = config, sandbox
         self._toolchains: dict[bool, str] = {}
+
+    @property
+    def _agent(self) -> AgentConfig:
+        """`tasks prepare` and `eval --reference` have a worker too, but need no agent."""
+        assert self._config.agent
+        return self._config.agent
 
     async def build(
         self, source: Files, folder: Path, task: BoxSpec, temporary: BuildStore | None = None
