@@ -14,7 +14,7 @@ from siftloop.store.source import read_source
 from tests.support.coding import commit, git, make_repository
 from tests.support.project import cli, make_project, write
 
-SNAPSHOT = "find . -name .git -prune -o -printf '%p %y %m %l\\n' -type f -exec cat {} ';'; git ls-files -v"
+SNAPSHOT = "find . -name .git -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} ';'; git ls-files -v"
 SORTED = f"({SNAPSHOT}; cat .git/info/exclude) | sort"
 
 
