@@ -41,6 +41,7 @@ def late_share(state, kind):
     return sum(record.usd for record in late if record.job.kind == kind) / sum(record.usd for record in late)
 
 
+@pytest.mark.heavy
 def test_it_pays_a_good_judge_and_stops_paying_a_blind_or_wrong_one():
     def share(sharpness):
         worlds = (
@@ -245,6 +246,7 @@ def test_estimates_are_on_the_score_scale_and_sharpen_with_trials():
     assert 0.01 < sure.se < 0.05 < unsure.se
 
 
+@pytest.mark.heavy
 def test_the_standard_error_covers_a_leader_that_rests_on_votes():
     def miss(seed):
         world = BentWorld(seed=seed, search_tasks=50, start_score=0.142)

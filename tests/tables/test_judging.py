@@ -66,7 +66,9 @@ def test_a_function_gets_its_own_packages(tmp_path, monkeypatch):
     assert scores(result) == [0.75]
 
 
-def test_a_grading_models_fault_is_not_the_agents(tmp_path):
+def test_a_grading_models_fault_is_not_the_agents(tmp_path, monkeypatch):
+    monkeypatch.setattr("siftloop.engine.loop.FIRST_BACKOFF_S", 0)
+
     def grader(body):
         text = text_of(body)
         if "injury" in text:
