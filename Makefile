@@ -9,7 +9,7 @@ demo: setup
 	$(BIN)/siftloop demo
 
 test: setup
-	$(BIN)/pytest -q -n auto --dist loadfile --durations 5
+	$(BIN)/pytest -q -n auto --dist worksteal --durations 5
 
 lint: setup
 	$(BIN)/ruff check .

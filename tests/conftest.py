@@ -6,6 +6,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+from tests.support.in_memory import move_temporary_files
+
 # Many images turn bytecode off. Each command under test would then compile siftloop anew, for half a second.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
@@ -20,9 +22,16 @@ def private_cache(tmp_path_factory):
     os.environ.setdefault("SIFTLOOP_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
-def pytest_configure():
-    """A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that."""
+def pytest_configure(config):
+    move_temporary_files(config)
+    # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, to use the time that tests of time limits spend asleep."""
+    return (yield) + 1
 
 
 def pytest_runtest_teardown():

@@ -1,4 +1,6 @@
+import tempfile
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
@@ -9,11 +11,11 @@ from tests.support.podman import podman  # noqa: F401
 
 
 @pytest.fixture
-def scratch(tmp_path_factory, monkeypatch):
-    """Where sandboxes keep their folders."""
-    folder = tmp_path_factory.mktemp("scratch")
-    monkeypatch.setenv("TMPDIR", str(folder))
-    return folder
+def scratch(monkeypatch):
+    """Where sandboxes keep their folders. It is on disk, since files in memory count towards other limits."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        yield Path(folder).resolve()
 
 
 @pytest.fixture
