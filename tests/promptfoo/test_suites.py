@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from siftloop.core.config_file import load_config
 from siftloop.core.errors import InputError
 from siftloop.tasks.catalog import load_tasks
 from siftloop.tasks.promptfoo.prompt_agent import read_prompt
+from siftloop.tasks.promptfoo.suite import render
 from tests.support.project import write
 from tests.support.provider import Provider, text_of
 
@@ -177,3 +179,12 @@ tests:
     loaded = load_tasks(load_config(tmp_path / "siftloop.toml").tasks, tmp_path)
     assert [json.loads(task.instruction) for task in loaded.tasks] == [{"q": "one"}, {"q": "two"}]
     assert [path.name for path in loaded.paths] == ["1.txt", "2.txt", "promptfooconfig.yaml"]
+
+
+def test_only_a_template_with_more_than_variables_needs_the_extra(monkeypatch):
+    assert render("{{ name | upper }} {{ true }}", {"name": "a"}) == "A true"
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    monkeypatch.setitem(sys.modules, "jinja2.sandbox", None)
+    assert render("{{ name }} {{count}}{{ absent }}", {"name": "a", "count": 2.0}) == "a 2"
+    with pytest.raises(siftloop.InputError, match="`promptfoo` extra"):
+        render("{{ name | lower }}", {"name": "A"})

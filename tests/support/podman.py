@@ -15,7 +15,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
+
+from siftloop.core.lock import waited_lock
 
 BASE_IMAGE = "localhost/siftloop-test-base:latest"
 HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "siftloop-test-podman"
@@ -46,7 +47,7 @@ class Podman:
         """`env` makes any process use Podman as the tests do, and keeps it from a real Docker engine."""
         HOME.mkdir(parents=True, exist_ok=True)
         self.env = {"DOCKER_HOST": f"unix://{HOME}/no-engine.sock"}
-        with FileLock(HOME / "lock"):
+        with waited_lock(HOME / "lock"):
             for variable, text in _SETTINGS.items():
                 path = HOME / f"{variable.lower()}.conf"
                 if not path.exists() or path.read_text() != text:

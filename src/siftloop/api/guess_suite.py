@@ -10,6 +10,7 @@ from siftloop.core.errors import InputError
 from siftloop.core.files import read_file
 from siftloop.core.sandbox import File, Files
 from siftloop.tasks import promptfoo
+from siftloop.tasks.promptfoo.prompt_agent import needs_jinja
 from siftloop.tasks.promptfoo.suite import FILE, Suite, names_in
 from siftloop.tasks.promptfoo.tasks import variables_of
 from siftloop.tasks.rows import column_key, decoded
@@ -17,7 +18,6 @@ from siftloop.tasks.rows import column_key, decoded
 RUNNER = "prompt_agent.py"
 _SCRIPT = re.compile(r"(?:file://|python:)(.*\.py(?::\w+)?)|(exec:.*)")
 _OUT_OF_REACH = re.compile(r"https?\b|wss?\b|file://|webhook|browser|golang|ruby")
-_NEEDS_JINJA = re.compile(r"\{%|\{\{(?!\s*\w+\s*\}\})")
 
 
 class SuiteGuess(NamedTuple):
@@ -57,7 +57,7 @@ def _guess(suite: Suite) -> SuiteGuess | None:
         files[name] = File(f"{text}\n".encode())
     command = ["python3", f"{{agent}}/{runner}", name, *([script[1] or script[2]] if script else [])]
     table: dict[str, Any] = {"path": ".", "command": command} | ({} if script else {"editable": [name]})
-    if _NEEDS_JINJA.search(template):
+    if needs_jinja(template):
         table["setup"] = ["pip", "install", "jinja2"]
     source = json.dumps(provider.rpartition(":")[2]) + provider.partition(":")[0]
     if script and script[1] and (code := suite.folder / script[1].partition(":")[0]).is_file():

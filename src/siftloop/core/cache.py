@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from filelock import FileLock, Timeout
+
+from siftloop.core.lock import take_lock
 
 T = TypeVar("T")
 
@@ -54,10 +55,9 @@ async def built_once(name: str, build: Callable[[Path], Awaitable[None]]) -> Pat
     if done.exists() and folder.exists():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.with_name(f"{folder.name}.lock"))
-    while not _acquired(lock):
+    while not (lock := take_lock(folder.with_name(f"{folder.name}.lock"), wait_s=0)):
         await asyncio.sleep(0.1)
-    try:
+    with lock:
         if not (done.exists() and folder.exists()):
             done.unlink(missing_ok=True)
             open_up(folder)
@@ -65,8 +65,6 @@ async def built_once(name: str, build: Callable[[Path], Awaitable[None]]) -> Pat
             folder.mkdir()
             await build(folder)
             done.touch()
-    finally:
-        lock.release()
     return folder
 
 
@@ -90,11 +88,3 @@ def open_up(folder: Path) -> None:
             path.chmod(mode | needed)
         if stat.S_ISDIR(mode):
             waiting += path.iterdir()
-
-
-def _acquired(lock: FileLock) -> bool:
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        return False
-    return True

@@ -10,13 +10,15 @@ RUN/
 
 import gc
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
 from siftloop.core.errors import InputError
 from siftloop.core.events import Began, Event
+from siftloop.core.lock import take_lock
 from siftloop.core.state import RunState
 from siftloop.core.trace import Trace
 from siftloop.store.archive import Archive
@@ -110,30 +112,23 @@ class RunFolder:
             yield journal
 
     def has_writer(self) -> bool:
-        try:
-            with self._locked(wait_s=0):
-                return False
-        except InputError as error:
-            return isinstance(error.__cause__, TimeoutError)
+        with suppress(OSError):
+            if not (lock := take_lock(self._lock_path, wait_s=0)):
+                return True
+            lock.close()
+        return False
 
-    @contextmanager
-    def _locked(self, wait_s: float = 0.5) -> Iterator[None]:
-        from filelock import FileLock
-
-        lock = FileLock(self._lock_path)
+    def _locked(self) -> BinaryIO:
         try:
             # A `status` holds the lock for an instant, to see whether the run is alive.
-            lock.acquire(timeout=wait_s)
-        except TimeoutError as error:
-            raise InputError(
-                f"{self.path} is in use by another siftloop process. Wait for it, or stop it first."
-            ) from error
+            lock = take_lock(self._lock_path, wait_s=0.5)
         except OSError as error:
             raise InputError(f"Cannot write in {self.path}: {error.strerror}.") from error
-        try:
-            yield
-        finally:
-            lock.release()
+        if not lock:
+            raise InputError(
+                f"{self.path} is in use by another siftloop process. Wait for it, or stop it first."
+            )
+        return lock
 
     def _require_run(self) -> None:
         if not self._journal_path.is_file():

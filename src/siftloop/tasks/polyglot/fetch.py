@@ -4,10 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
-from filelock import FileLock
-
 from siftloop.core.cache import cache_folder
 from siftloop.core.errors import InputError, StorageError
+from siftloop.core.lock import waited_lock
 from siftloop.store.git import git
 
 URL = "https://github.com/Aider-AI/polyglot-benchmark"
@@ -21,7 +20,7 @@ def fetch_polyglot(url: str = URL, commit: str = COMMIT) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     env = {name: value for name, value in os.environ.items() if name.startswith(_FOR_REACHING)}
     env["GIT_TERMINAL_PROMPT"] = "0"
-    with FileLock(folder.with_suffix(".lock")):
+    with waited_lock(folder.with_suffix(".lock")):
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)

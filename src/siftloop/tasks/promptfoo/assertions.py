@@ -15,8 +15,9 @@ from siftloop.core.extras import install_command
 from siftloop.core.json_text import objects_in
 from siftloop.core.tasks import Activity, Ask
 from siftloop.tasks.promptfoo.names import CONTAINING, MODEL_GRADED, SCRIPTS, SUPPORTED
+from siftloop.tasks.promptfoo.prompt_agent import as_shown
 from siftloop.tasks.promptfoo.scripts import Seen
-from siftloop.tasks.promptfoo.suite import FILE, Test, as_shown, comma_list, kind_of, leaves, parse_yaml
+from siftloop.tasks.promptfoo.suite import FILE, Test, comma_list, kind_of, leaves, parse_yaml
 from siftloop.tasks.table.matching import same_json, search
 from siftloop.tasks.table.model_grader import grade_by_model
 

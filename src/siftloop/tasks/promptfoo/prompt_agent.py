@@ -14,15 +14,16 @@ import runpy
 import shlex
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.request import Request, urlopen
 
-PLAIN_VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+PLAIN_VARIABLE = re.compile(r"\{\{\s*(?!true\b|false\b)([^\W\d]\w*)\s*\}\}")
 ANTHROPIC_MAX_TOKENS = 4096
 
 
-def shown(value: Any) -> str:
+def as_shown(value: Any) -> str:
     """As JavaScript writes it."""
     if value is None or isinstance(value, str):
         return value or ""
@@ -40,17 +41,27 @@ def fill(template: Any, variables: dict[str, Any]) -> Any:
         return {key: fill(each, variables) for key, each in template.items()}
     if not isinstance(template, str):
         return template
-    if not re.search(r"\{[{%]", PLAIN_VARIABLE.sub("", template)):
-        return PLAIN_VARIABLE.sub(lambda found: shown(variables.get(found[1], "")), template)
-    import jinja2
+    if not needs_jinja(template):
+        return PLAIN_VARIABLE.sub(lambda found: as_shown(variables.get(found[1], "")), template)
+    return compiled(template).render(variables)
 
-    environment = jinja2.Environment(
+
+def needs_jinja(template: str) -> bool:
+    """Whether any of its tags does more than name a variable."""
+    return bool(re.search(r"\{[{%]", PLAIN_VARIABLE.sub("", template)))
+
+
+@cache
+def compiled(template: str) -> Any:
+    import jinja2.sandbox
+
+    environment = jinja2.sandbox.SandboxedEnvironment(
         undefined=jinja2.ChainableUndefined,
-        finalize=lambda value: "" if isinstance(value, jinja2.Undefined) else shown(value),
+        finalize=lambda value: "" if isinstance(value, jinja2.Undefined) else as_shown(value),
         keep_trailing_newline=True,
     )
     environment.filters |= {"dump": dumped, "load": json.loads}
-    return environment.from_string(template).render(variables)
+    return environment.from_string(template)
 
 
 def read_prompt(path: Path, variables: dict[str, Any]) -> Any:
@@ -97,11 +108,11 @@ def call(provider: str, prompt: str, context: dict[str, Any]) -> str:
     result = asyncio.run(result) if inspect.iscoroutine(result) else result
     if result.get("error"):
         sys.exit(str(result["error"]))
-    return shown(result["output"])
+    return as_shown(result["output"])
 
 
 if __name__ == "__main__":
     os.chdir(Path(__file__).parent)
     given = json.load(sys.stdin)
     filled = read_prompt(Path(sys.argv[1]), given)
-    print(call(sys.argv[2], shown(filled), {"vars": given}) if sys.argv[2:] else ask(filled))
+    print(call(sys.argv[2], as_shown(filled), {"vars": given}) if sys.argv[2:] else ask(filled))

@@ -10,14 +10,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import yaml
-from jinja2.sandbox import SandboxedEnvironment
 
 from siftloop.core.errors import InputError
+from siftloop.core.extras import install_command
 from siftloop.core.text_file import read_text
 from siftloop.tasks.file_kinds import PROMPTFOO_COLUMNS
 from siftloop.tasks.promptfoo.names import SCRIPTS, TYPES
+from siftloop.tasks.promptfoo.prompt_agent import fill
 from siftloop.tasks.rows import MAX_ROWS, MAX_TABLE_MB, Row, has_columns, read_rows
 
 Test = dict[str, Any]
@@ -199,24 +199,17 @@ def names_in(template: str) -> set[str]:
 
 
 def render(template: str, variables: dict[str, Any]) -> str:
-    if "{{" not in template and "{%" not in template:
-        return template
+    quoted = f"The template {template[:80]!r}"
     try:
         if re.search(r"\{\{\s*env\.", template) and "env" not in variables:
-            raise jinja2.TemplateError("it reads a variable of this machine")
-        return _compiled(template).render(variables)
-    except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
+            raise ValueError("it reads a variable of this machine")
+        return str(fill(template, variables))
+    except ImportError:
         raise InputError(
-            f"The template {template[:80]!r} cannot be filled in: {error}. Simplify it."
+            f"{quoted} takes the `promptfoo` extra. Run: {install_command('promptfoo')}"
         ) from None
-
-
-def as_shown(value: Any) -> str:
-    """As JavaScript writes it."""
-    if isinstance(value, str | jinja2.Undefined | None):
-        return str(value or "")
-    is_whole = isinstance(value, float) and value.is_integer()
-    return json.dumps(int(value) if is_whole else value, ensure_ascii=False, separators=(",", ":"))
+    except Exception as error:  # A template is a small program, and fails in any way.
+        raise InputError(f"{quoted} cannot be filled in: {error}. Simplify it.") from None
 
 
 def comma_list(text: str) -> list[str]:
@@ -226,18 +219,6 @@ def comma_list(text: str) -> list[str]:
 
 def parse_yaml(text: str) -> Any:
     return yaml.load(text, _Loader)
-
-
-@cache
-def _compiled(template: str) -> jinja2.Template:
-    environment = SandboxedEnvironment(
-        undefined=jinja2.ChainableUndefined, finalize=as_shown, keep_trailing_newline=True
-    )
-    environment.filters |= {
-        "load": json.loads,
-        "dump": lambda value: json.dumps(value, ensure_ascii=False, separators=(",", ":")),
-    }
-    return environment.from_string(template)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -12,8 +12,9 @@ from siftloop.core.config import Columns, TasksConfig
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.tasks import Task
 from siftloop.tasks import row_tasks
+from siftloop.tasks.promptfoo.prompt_agent import as_shown
 from siftloop.tasks.promptfoo.scripts import code_in
-from siftloop.tasks.promptfoo.suite import FILE, Suite, Test, as_shown, leaves, render
+from siftloop.tasks.promptfoo.suite import FILE, Suite, Test, leaves, render
 from siftloop.tasks.related_rows import RelatedRows
 from siftloop.tasks.rows import Row, column_key, decoded
 from siftloop.tasks.table.command_grader import GraderProgram, listed_files
