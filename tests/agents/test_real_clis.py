@@ -64,6 +64,19 @@ def test_each_has_the_candidates_instructions_skills_and_hooks(tmp_path, request
 
 
 @pytest.mark.parametrize("name", CLIS)
+def test_each_sends_the_same_requests_again_so_that_they_are_billed_once(tmp_path, name):
+    files = {
+        f"agent/{CLIS[name].overlay[0]}": "Be brief.\n",
+        "tasks.csv": "id,input,expected\na,Say it.,42\n",
+    }
+    with Provider(lambda body: shell(body, "ls; pwd; hostname", "42")) as provider:
+        agent, models = {"command": None, "cli": name}, {"agent": model_for(name, provider)}
+        project = make_project(tmp_path, files=files, agent=agent, models=models)
+        result = siftloop.compare(project, after_overrides=['agent.env.MOOD="calm"'])
+    assert (provider.billed_calls, result.verdict.after_score) == (2, 1)
+
+
+@pytest.mark.parametrize("name", CLIS)
 def test_each_can_be_the_improver_and_try_its_work(tmp_path, name):
     edit = 'echo 99 > skill.txt; siftloop-try --all; echo "level $LEVEL"; ls /evidence/record'
     with Provider(lambda body: shell(body, edit, "Raise the skill.")) as provider:

@@ -144,6 +144,7 @@ def test_an_improver_on_a_node_gets_the_record_and_tries_of_shown_tasks_only(clu
         shown, 1
     )
     assert state.spent_usd == pytest.approx(provider.bill_usd)
+    assert {trial.replayed for trial in child.trials if trial.label == "try"} == {1}
 
 
 def test_a_run_outlives_a_node_and_then_its_coordinator(cluster, tmp_path):

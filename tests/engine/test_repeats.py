@@ -7,6 +7,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import JobCapError
 from siftloop.core.events import JobEnded, JobStarted, Resumed
 from siftloop.core.jobs import Child, Propose, Scored, Trial, Try
+from siftloop.core.search import MOST_UNBILLED_PROPOSALS
 from siftloop.engine.ledger import JobAccount, Ledger
 from tests.support.searches import History
 
@@ -84,3 +85,12 @@ async def test_replayed_calls_count_toward_the_jobs_cap_and_not_the_budget():
     with pytest.raises(JobCapError):
         await account.reserve(0.1)
     assert (account.saved_usd, ledger.spent_usd) == (4, 0)
+
+
+def test_a_search_that_only_money_would_end_stops_once_it_has_long_cost_nothing(past):
+    for _ in range(MOST_UNBILLED_PROPOSALS):
+        assert past.state.can_propose
+        past.child("c0")
+    assert not past.state.can_propose
+    trial(past, "c0", "t0")
+    assert past.state.can_propose

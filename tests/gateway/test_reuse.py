@@ -46,9 +46,9 @@ class Bench:
 @pytest.fixture
 async def bench(tmp_path):
     async with AsyncExitStack() as stack:
+        replies = stack.enter_context(closing(Replies(tmp_path / "replies.sqlite")))
 
         async def make(script=None, **settings):
-            replies = stack.enter_context(closing(Replies(tmp_path / "replies.sqlite")))
             job = await stack.enter_async_context(open_job(script or counting(), **settings))
             return Bench(stack, job, replies)
 
@@ -118,6 +118,22 @@ async def test_key_order_labels_item_ids_and_the_token_make_no_difference(bench)
         fields = {"input": [dict([*item.items()][::number])], "tools": [dict([*tool.items()][::number])]}
         assert (await trial.post("responses", **fields, **labels))[0] == 200
     assert both.provider.billed_calls == 1
+
+
+async def test_what_coding_agents_stamp_on_a_tools_result_makes_no_difference(bench):
+    def codex(chunk, seconds, text):
+        output = f"Chunk ID: {chunk}\nWall time: {seconds} seconds\nOutput:\n{text}"
+        return {"input": [{"type": "function_call_output", "call_id": "c", "output": output}]}
+
+    def gemini(*ids):
+        parts = [{"functionCall": {"id": id}} for id in sorted(ids)] + [{"functionResponse": {"id": ids[0]}}]
+        return {"messages": None, "contents": [{"parts": parts}]}
+
+    openai, google = await bench(), await bench(api="gemini")
+    requests = [codex("a1", 0.1, "x"), codex("b2", 0.2, "x"), codex("a1", 0.1, "y")]
+    assert await openai.calls_for(*requests, route="responses") == 2
+    requests = [gemini("a", "b"), gemini("c", "d"), gemini("b", "a")]
+    assert await google.calls_for(*requests, route="models/scripted:generateContent") == 2
 
 
 async def test_whatever_can_change_the_reply_or_its_price_makes_a_new_call(bench):

@@ -25,6 +25,8 @@ from siftloop.tasks.split import shuffled
 class Comparison(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     spent_usd: float = 0.0
+    saved_usd: float = 0.0
+    """What the calls that the sides shared would have cost a second time."""
     unconfirmed_usd: float = 0.0
     stopped_early: bool = False
     """The answer was clear before the tasks ran out."""
@@ -95,6 +97,7 @@ async def _compare(sides: Sequence[Side], watch: Watch | None, interrupts: Inter
     return Comparison(
         verdict=verdict,
         spent_usd=engine.state.spent_usd,
+        saved_usd=engine.state.saved_usd,
         unconfirmed_usd=engine.state.unconfirmed_usd,
         stopped_early=early,
         too_few=ran_out and (verdict.groups or 0) < FEWEST_TO_CONFIRM,

@@ -15,6 +15,7 @@ from siftloop.report.words import (
     duration,
     evaluation_sentence,
     money,
+    saving,
     spending,
     verdict_details,
     verdict_parts,
@@ -94,9 +95,7 @@ def _typed(run: Run) -> str:
 def _cost(run: Run) -> str:
     parts = ", ".join(f"{money(usd)} on {SPENT_ON[what]}" for what, usd in run.spent_by.items() if usd)
     held = f" Another {money(run.unconfirmed_usd)} is held for dropped calls." if run.unconfirmed_usd else ""
-    saved = (
-        f" Answering repeated calls from the record saved {money(run.saved_usd)}." if run.saved_usd else ""
-    )
+    saved = saving(run.saved_usd)
     return f"Spent {spending(run.spent_usd, run.budget_usd)}{': ' if parts else ''}{parts}.{saved}{held}"
 
 

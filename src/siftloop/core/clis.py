@@ -60,9 +60,10 @@ exec "$@" exec --model "$SIFTLOOP_MODEL" --skip-git-repo-check --dangerously-byp
     ${has_hooks:+--dangerously-bypass-hook-trust} -c web_search=disabled -
 """
 
+# With several threads reading files, it lists its skills in an order that changes from one start to the next.
 _GEMINI_CLI = """\
 export GEMINI_CLI_HOME="$HOME" GEMINI_CLI_TRUST_WORKSPACE=true
-export GEMINI_CLI_NO_RELAUNCH=true GEMINI_SANDBOX=false
+export GEMINI_CLI_NO_RELAUNCH=true GEMINI_SANDBOX=false UV_THREADPOOL_SIZE=1
 unset GOOGLE_API_KEY
 mkdir -p "$HOME/.gemini"
 [ "$SIFTLOOP_PLAIN" ] && plain='"hooksConfig": {"enabled": false},'

@@ -19,6 +19,8 @@ TRY = "try"
 """The label of a trial that the candidate's own improver ran."""
 MOST_BARREN_PROPOSALS = 25
 """After so many in a row that yield no child, more would only burn money."""
+MOST_UNBILLED_PROPOSALS = 100
+"""A free improver whose children share every call would never use up a budget."""
 
 
 class Measurement(NamedTuple):
@@ -185,6 +187,8 @@ class SearchState:
         self.proposals = 0
         """Proposals made or running."""
         self.barren_proposals = 0
+        self.unbilled_proposals = 0
+        """Since anything was last billed, in a search that only its budget would end."""
         self.budget_usd = limits.budget_usd
         """What the search may spend in all: the run's budget, less what is kept for the verdict."""
         self.spent_usd = 0.0
@@ -223,7 +227,11 @@ class SearchState:
     @property
     def can_propose(self) -> bool:
         most = self.limits.max_proposals
-        return (most is None or self.proposals < most) and self.barren_proposals < MOST_BARREN_PROPOSALS
+        is_idle = (
+            self.barren_proposals >= MOST_BARREN_PROPOSALS
+            or self.unbilled_proposals >= MOST_UNBILLED_PROPOSALS
+        )
+        return (most is None or self.proposals < most) and not is_idle
 
     @property
     def out_of_time(self) -> bool:

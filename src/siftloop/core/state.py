@@ -182,7 +182,7 @@ class RunState:
             self._spend("interrupted", unsettled)
         self.limits = self.search.limits = event.limits
         self.config, self.state, self.reason = event.config, "running", ""
-        self.search.barren_proposals = 0
+        self.search.barren_proposals = self.search.unbilled_proposals = 0
         if event.reopened:
             self.added_late = False
             self.searching, self.verdict = True, None
@@ -284,6 +284,8 @@ class RunState:
         child.size, child.copied, child.seen = result.size, result.copied, len(search.shown)
         if isinstance(job, Propose):
             search.barren_proposals = search.barren_proposals + 1 if result.rejection else 0
+            limits = self.limits
+            search.unbilled_proposals += limits.reuse and not (limits.max_proposals or limits.max_minutes)
         if result.rejection:
             child.state, child.reason = "rejected", result.rejection
             return
@@ -386,6 +388,8 @@ class RunState:
         self.spent_usd += usd
         self.spent_by[account] = self.spent_by.get(account, 0.0) + usd
         self.search.spent_usd = self.used_usd
+        if usd:
+            self.search.unbilled_proposals = 0
 
     def _keep_verdict_money(self) -> None:
         kept = money_to_keep(self.plan, self.search, self.search.by_id[self.pick])

@@ -30,6 +30,8 @@ def describe(
     if mended := [why for name, why in objective.unmet(before).items() if name not in unmet]:
         notes.append(f"It meets a condition that the starting agent breaks: {'; '.join(mended)}.")
     notes += [_about_labels(lost, not state.plan.metric and outcome != "worse")] if lost else []
+    if all(old == new for items in pairs.by_task.values() for old, new in items):
+        notes.append("It is an exact tie: both agents have the same score on every task.")
     if pairs.ungraded:
         notes.append(
             f"On {pairs.ungraded} of the tasks only the new agent's answer could not be graded. The scores "

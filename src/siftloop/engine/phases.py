@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from siftloop.core.endings import Ending
 from siftloop.core.events import Estimate, Halted, Ranked, Standings
-from siftloop.core.search import MOST_BARREN_PROPOSALS
+from siftloop.core.search import MOST_BARREN_PROPOSALS, MOST_UNBILLED_PROPOSALS
 from siftloop.core.strategy import Strategy
 from siftloop.engine.conditions import allowed_pick, unknown_metric
 from siftloop.engine.looks import plan_look
@@ -45,6 +45,11 @@ def _explain_early_end(engine: Engine) -> None:
         engine.warn(
             f"The search stopped after {MOST_BARREN_PROPOSALS} proposals in a row gave no child. "
             f"The last one: {search.candidates[-1].reason}"
+        )
+    if search.unbilled_proposals >= MOST_UNBILLED_PROPOSALS:
+        engine.warn(
+            f"The search stopped after {MOST_UNBILLED_PROPOSALS} proposals in a row cost nothing, since the "
+            "budget might never have ended it. To go on, resume with a higher --budget."
         )
     cut_short = [
         job.end.detail for job in engine.state.jobs if job.end and job.end.ending == Ending.OUT_OF_MONEY

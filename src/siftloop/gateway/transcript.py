@@ -50,6 +50,8 @@ def _heading(index: int, call: Call) -> str:
         facts.append(f"status {call.status}" if call.status else "no reply")
     if call.usage:
         facts.append(f"{call.usage.input} tokens in, {call.usage.output} out, ${call.usd:.4f}")
+    if call.replayed:
+        facts.append("replayed")
     return f"=== Call {index + 1}: {', '.join(facts)}"
 
 

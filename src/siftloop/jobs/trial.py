@@ -2,6 +2,7 @@
 
 import math
 import time
+import zlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
@@ -35,6 +36,8 @@ class TrialOrder(Order):
     task: Task
     idle: bool = False
     """With no commit, grade the task untouched instead."""
+    hash_seed: int | None = None
+    """For Python, so that a set in a prompt has the same order in all trials that share replies."""
 
     async def execute(self, worker: LocalWorker, client: SessionClient) -> Report:
         return await _TrialRun(self, worker, client).perform()
@@ -43,6 +46,8 @@ class TrialOrder(Order):
 async def run_trial(order: TrialOrder, worker: Worker, sessions: JobSessions) -> Report:
     if order.commit in (REFERENCE, UNTOUCHED):
         order = replace(order, commit=None, idle=order.commit == UNTOUCHED)
+    if draw := sessions.main.draw:
+        order = replace(order, hash_seed=zlib.crc32(msgspec.json.encode(draw.scope)))
     report = await sessions.send(order, worker)
     # A trial that was cut short, as at its cap, brings no trace of its own.
     report.trace.instruction = report.trace.instruction or order.task.instruction
@@ -140,12 +145,15 @@ class _TrialRun:
             return self._left(box, exit), report_exit(exit, task.instruction, timeout_s)
         if setting.downloads:
             await self.client.allow(setting.downloads)
+        env = dict(setting.downloads.env if setting.downloads else {})
+        if self.order.hash_seed is not None and "PYTHONHASHSEED" not in setting.box.env:
+            env["PYTHONHASHSEED"] = str(self.order.hash_seed)
         launch = Launch(
             program=agent_program(config),
             instruction=task.instruction,
             input_is_json=task.input_is_json,
             timeout_s=min(timeout_s, START_CHECK_S) if self.order.start_only else timeout_s,
-            env={**(setting.downloads.env if setting.downloads else {}), **agent.variables(box, setting.box)},
+            env={**env, **agent.variables(box, setting.box)},
             network=setting.network,
             user=setting.user,
         )

@@ -4,7 +4,7 @@ import re
 
 from siftloop.api.compare import Comparison
 from siftloop.core.phrases import count, one_line
-from siftloop.report.words import money, score_pair, verdict_details, verdict_rows, verdict_sentence
+from siftloop.report.words import money, saving, score_pair, verdict_details, verdict_rows, verdict_sentence
 
 NO_FIGURES = {
     "unchanged": "Unchanged: both sides have the same source and settings, so nothing was run.",
@@ -21,7 +21,7 @@ def comparison_sentences(result: Comparison, after: str) -> list[str]:
     if result.settings:
         lines.append(f"The sides' settings differ in {', '.join(result.settings)}.")
     early = ", and stopped as soon as that was clear" if result.stopped_early else ""
-    return [*lines, f"Spent {money(result.spent_usd)}{early}."]
+    return [*lines, f"Spent {money(result.spent_usd)}{early}.{saving(result.saved_usd)}"]
 
 
 def comparison_markdown(result: Comparison, before: str, after: str) -> str:

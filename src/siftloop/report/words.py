@@ -130,6 +130,10 @@ def score_pair(before: float, after: float) -> tuple[str, str]:
     return format(before, style), format(after, style)
 
 
+def saving(usd: float) -> str:
+    return f" Answering repeated calls from the record saved {money(usd)}." if usd else ""
+
+
 def evaluation_sentence(state: str, score: str | None) -> str:
     return f"An evaluation, {state}. {score or ''}".strip()
 

@@ -120,7 +120,7 @@ class ContainerBox:
     def _command(self, name: str, image: str) -> list[str]:
         spec = self._spec
         options = [f"--name={name}", f"--label={self._label}"]
-        options += ["--log-driver=none", "--user=0:0", "--workdir=/"]
+        options += ["--log-driver=none", "--hostname=box", "--user=0:0", "--workdir=/"]
         options += self._engine.limit_options(*self._limits, spec.cpus)
         options += [f"--platform={self._image.platform}", "--pull=never"] if self._image.platform else []
         if spec.keeps_services:  # The usual AppArmor profile forbids every mount.

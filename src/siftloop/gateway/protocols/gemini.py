@@ -140,6 +140,26 @@ class GenerateContent(_GeminiRoute):
     def text(self, reply: Json) -> str:
         return "".join(base.text_in(message["content"]) for message in self.output(reply)[:1])
 
+    def identity(self, body: Json) -> Json:
+        """A client makes up the ids that pair a function's call with its response, so they are renumbered."""
+        numbers: dict[str, int] = {}
+
+        def renumbered(part: Any) -> Any:
+            for key in ("functionCall", "functionResponse"):
+                if "id" in (inner := table(table(part).get(key))):
+                    return part | {key: inner | {"id": numbers.setdefault(str(inner["id"]), len(numbers))}}
+            return part
+
+        body = super().identity(body)
+        if isinstance(contents := body.get("contents"), list):
+            body["contents"] = [
+                each | {"parts": list(map(renumbered, parts))}
+                if isinstance(parts := table(each).get("parts"), list)
+                else each
+                for each in contents
+            ]
+        return body
+
     def prompt(self, body: Json) -> tuple[Any, list[Json], Any]:
         tools = [
             each for tool in _items(body.get("tools")) for each in tables(tool.get("functionDeclarations"))

@@ -38,6 +38,8 @@ _PLAIN_PARTS = re.compile(
     r"|(function|custom_tool|(local_)?shell|apply_patch|computer|clock)_call(_output)?|additional_tools"
     r"|tool_(use|result)|tool_search_(call|output)|current_time_reminder|reasoning_deadline|encrypted_content"
 )
+_CODEX_STAMP = re.compile(r"(Chunk ID: \w+\n)?(?P<exit>Exit code: \S+\n)?Wall time: [\d.]+ seconds\n")
+"""Codex heads a command's output with a random id and a time that is never quite the same."""
 _UNBOUNDED_PARTS = re.compile(r"(input_)?(audio|video)(_url)?|compaction_trigger|mcp_approval_response")
 
 
@@ -255,15 +257,18 @@ class Responses(_GeneratingRoute):
     def identity(self, body: Json) -> Json:
         body = super().identity(body)
         if isinstance(items := body.get("input"), list):
-            body["input"] = [_without_own_id(item) for item in items]
+            body["input"] = [_unstamped(item) for item in items]
         return body
 
 
-def _without_own_id(item: Any) -> Any:
+def _unstamped(item: Any) -> Any:
     """A client may give each item a random id. Only a reference's id says what the model reads."""
-    if not isinstance(item, dict) or "id" not in item or _is_reference(item):
+    if not isinstance(item, dict) or _is_reference(item):
         return item
-    return {key: value for key, value in item.items() if key != "id"}
+    kept = {key: value for key, value in item.items() if key != "id"}
+    if isinstance(output := kept.get("output"), str) and (stamp := _CODEX_STAMP.match(output)):
+        kept["output"] = (stamp["exit"] or "") + output[stamp.end() :]
+    return kept
 
 
 class InputTokens(Route):
