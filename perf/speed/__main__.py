@@ -1,8 +1,10 @@
 """Times every command and API call, beside baselines from the same run. Prints Markdown. Linux only.
 
-    python -m perf.speed [SECTION ...] [--gepa ENV] [--openevolve ENV] [--shinka ENV]
+    python -m perf.speed [SECTION ...] [--release DIR] [--gepa ENV] [--openevolve ENV] [--shinka ENV]
+    python -m perf.speed --quick --release DIR
 
-Each ENV is a virtual environment that holds that tool. The tools run where there is only loopback.
+DIR is a checkout of the last release. Each ENV is a virtual environment that holds that tool.
+The tools run where there is only loopback.
 """
 
 import argparse
@@ -19,10 +21,18 @@ from perf.speed.measure import print_table
 from tests.support.project import adder
 from tests.support.provider import Provider
 
-USUAL = (
-    *(overhead.trial, overhead.harness, overhead.start, overhead.size),
+QUICK = (
     *(framework.framework, proposals.proposal, proposals.tries),
-    *(scaling.commands, scaling.api, scaling.examples),
+    *(overhead.decision, scaling.features, overhead.size),
+)
+USUAL = (
+    overhead.trial,
+    overhead.harness,
+    overhead.start,
+    *QUICK,
+    scaling.commands,
+    scaling.api,
+    scaling.examples,
 )
 SECTIONS = {section.__name__.replace("_", "-"): section for section in (*USUAL, scaling.whole_search)}
 
@@ -34,6 +44,7 @@ class Bench:
     rivals: dict[str, Path]
     only: str
     sizes: list[str]
+    release: Path | None
 
 
 def main():
@@ -44,6 +55,8 @@ def main():
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION")
     parser.add_argument("--only", default="", help="only the commands and calls whose name holds this")
+    parser.add_argument("--quick", action="store_true", help="the main targets alone, without small inputs")
+    parser.add_argument("--release", type=Path, metavar="DIR")
     for name in overhead.MODULES:
         parser.add_argument(f"--{name}", type=Path, metavar="ENV")
     options = parser.parse_args()
@@ -55,8 +68,9 @@ def main():
     compileall.compile_dir(overhead.ROOT / "src", rx=re.compile("/(starter|example|tasks)/"), quiet=1)
     with tempfile.TemporaryDirectory() as folder, Provider(adder) as provider:
         os.environ["SIFTLOOP_CACHE"] = f"{folder}/cache"
-        bench = Bench(Path(folder), provider, rivals, options.only, list(SIZES))
-        sections = [SECTIONS[name] for name in options.sections] or USUAL
+        sizes = [name for name in SIZES if not (options.quick and name == "small")]
+        bench = Bench(Path(folder), provider, rivals, options.only, sizes, options.release)
+        sections = [SECTIONS[name] for name in options.sections] or (QUICK if options.quick else USUAL)
         targets = [target for section in sections for target in section(bench)]
     rows = ((*target[:3], "Yes" if target.met else "No") for target in targets)
     print_table("Targets", ["Measure", "Target", "Measured", "Met"], rows)

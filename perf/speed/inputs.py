@@ -10,6 +10,7 @@ from tests.support.project import OFFLINE_AGENT, make_project, write
 
 
 class Size(NamedTuple):
+    title: str
     candidates: int
     tasks: int
     trials: int
@@ -22,10 +23,35 @@ class Size(NamedTuple):
 
 
 SIZES = {
-    "small": Size(5, 12, 50, 1),
-    "usual": Size(100, 225, 5_000, 40),
-    "large": Size(1_000, 2_250, 50_000, 400),
+    "small": Size("Small", 5, 12, 50, 1),
+    "usual": Size("Usual", 100, 225, 5_000, 40),
+    "large": Size("Ten times", 1_000, 2_250, 50_000, 400),
 }
+_GRADER = """\
+def score(given):
+    return {"score": given["answer"].strip() == given["expected"], "brief": len(given["answer"]) < 5}
+"""
+VARIANTS = {
+    "entry": (
+        "`agent.entry`",
+        {
+            "agent": {"command": None, "entry": "sums:answer"},
+            "files": {"agent/sums.py": "def answer(text):\n    return sum(map(int, text.split('+')))\n"},
+        },
+    ),
+    "metrics": (
+        "a Python grader with metrics",
+        {"tasks": {"grader": "python", "function": "grade:score"}, "files": {"grade.py": _GRADER}},
+    ),
+    "conversation": (
+        "conversations of three turns",
+        {
+            "agent": {"command": ["echo", "2"]},
+            "tasks": {"columns": {"user": "id"}, "max_turns": 3},
+        },
+    ),
+}
+"""Projects in folders of these names. Their trials are dearer, so they have a tenth of the tasks."""
 
 
 def project(bench, name):
@@ -58,6 +84,9 @@ def _write_inputs(folder, size, provider):
     begun = siftloop.run(config, folder / "begun", watch=lambda engine: engine.interrupt())
     like = RunFolder(begun.path).state()
     write_run(folder / "run", candidates=size.candidates, tasks=size.tasks, trials=size.trials, like=like)
+    for name, (_, tables) in VARIANTS.items():
+        models = {"user": provider.model(max_output_tokens=20)} if name == "conversation" else {}
+        make_project(folder / name, rows=max(size.tasks // 10, 2), models=models, **tables)
     _write_history(folder / "history", fixes=max(size.tasks // 75, 1))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import siftloop
 from perf.sandbox import BARE, clocks
 from perf.speed.measure import OFFLINE, SIFTLOOP, Cost, Target, measure, middle, print_table
+from perf.strategy_speed import time_strategy
 from tests.support.project import make_project
 
 ROOT = Path(__file__).parents[2]
@@ -82,15 +83,32 @@ def start(bench):
 
 
 def size(bench):
-    """An installation without extras. Needs a package index."""
-    environment, uv = bench.folder / "installed", shutil.which("uv") or ROOT / ".tools/bin/uv"
+    """An installation without extras, beside the last release's. Needs a package index."""
+    ours = {"siftloop": ROOT} | ({"the release": bench.release} if bench.release else {})
+    installed = {name: _install(source, bench.folder / f"installed {name}") for name, source in ours.items()}
+    sizes = {
+        name: [_megabytes(folder, bytecode=each) for each in (False, True)]
+        for name, folder in (installed | bench.rivals).items()
+    }
+    rows = ((name, *(f"{mb:.1f}" for mb in both)) for name, both in sizes.items())
+    print_table("Installed size", ["Tool", "MB, without bytecode", "With it"], rows)
+    if not bench.release:
+        return []
+    now, then = sizes["siftloop"][1], sizes["the release"][1]
+    return [Target("Installed size", f"at most the release's {then:.1f} MB", f"{now:.1f} MB", now <= then)]
+
+
+def decision(bench):
+    """A decision of `race`, with 1,000 candidates and 500 tasks."""
+    mean_ms = time_strategy("race")[2]
+    return [Target("A decision, on average", "under 5 ms", f"{mean_ms:.2f} ms of CPU", mean_ms < 5)]
+
+
+def _install(source, environment):
+    uv = shutil.which("uv") or ROOT / ".tools/bin/uv"
     subprocess.run([uv, "venv", "-q", "--python", sys.executable, environment], check=True)
-    subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "-p", environment, ROOT], check=True)
-    everyone = {"siftloop": environment, **bench.rivals}
-    rows = ((name, f"{_megabytes(folder, bytecode=False):.0f}") for name, folder in everyone.items())
-    print_table("Installed size", ["Tool", "MB, without bytecode"], rows)
-    whole = _megabytes(environment, bytecode=True)
-    return [Target("Installed size, with bytecode", "under 336 MB", f"{whole:.0f} MB", whole < 336)]
+    subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "-p", environment, source], check=True)
+    return environment
 
 
 def _bare_ms(times):

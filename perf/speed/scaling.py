@@ -5,7 +5,7 @@ import shutil
 import sys
 from functools import cache
 
-from perf.speed.inputs import SIZES, project
+from perf.speed.inputs import SIZES, VARIANTS, project
 from perf.speed.measure import SIFTLOOP, Target, measure, print_table
 from siftloop.store.folder import RunFolder
 
@@ -22,7 +22,6 @@ COMMANDS = {
     "`show --task`": "show run c0 --task {task}",
     "`export`": "export run out/agent",
     "`export --trials`": "export run --trials out/trials.csv",
-    "`report`": "report run --out out/report.html",
     "`view`, to its figures": ("view run --port 0", SERVED),
     "`eval`": "eval",
     "`compare`, a clear gain": "compare --before agent --after better",
@@ -42,6 +41,19 @@ CALLS = {
     "`evaluate`": "evaluate()",
     "`compare`, a clear gain": "compare(before='agent', after='better')",
 }
+FEATURES = {
+    "`add`": ("add out/run better", "add('out/run', 'better')"),
+    "`note`": ("note out/run Simplify.", "note('out/run', 'Simplify.')"),
+    "`run --add`, to its first job": (
+        ("run --out out/next --add better", FIRST_JOB),
+        (f"run(out='out/next', add=['better'], {_TELL})", FIRST_JOB),
+    ),
+    "`eval --out`": ("eval --out out/kept", "evaluate(out='out/kept')"),
+    "`compare --markdown`": ("compare --before agent --after better --markdown", None),
+    "`report`": ("report run --out out/report.html", None),
+    **{f"`eval`: {what}": (f"eval {name}", f"evaluate('{name}')") for name, (what, _) in VARIANTS.items()},
+}
+"""Each as a command and, where there is one, as a call."""
 BASELINES = {
     "Baseline: Python starts": "pass",
     "Baseline: `json.loads` of each event": (
@@ -53,12 +65,18 @@ BASELINES = {
 
 def commands(bench):
     """The commands that take tasks or a run."""
-    return _scaling(bench, "Commands", COMMANDS, lambda line: [SIFTLOOP, *shlex.split(line)])
+    return _scaling(bench, "Commands", COMMANDS, _command)
 
 
 def api(bench):
     """The same for the API, each call in a new process."""
-    return _scaling(bench, "API calls", CALLS, lambda call: _python(f"import siftloop; siftloop.{call}"))
+    calls = {label: call for label, (_, call) in FEATURES.items() if call}
+    return _scaling(bench, "API calls", CALLS | calls, _call)
+
+
+def features(bench):
+    """The commands that steer, keep and present a run, and the further kinds of agent, grader and task."""
+    return _scaling(bench, "Features", {label: line for label, (line, _) in FEATURES.items()}, _command)
 
 
 def examples(bench):
@@ -86,22 +104,17 @@ def _scaling(bench, title, cases, to_command):
         for group, make in ((BASELINES, _python), (cases, to_command)):
             for label, case in group.items():
                 if group is BASELINES or bench.only in label:
-                    row = {name: _measure(bench, name, case, make) for name in SIZES}
+                    row = {name: _measure(bench, name, case, make) for name in bench.sizes}
                     if group is cases:
                         costs[label] = row
                     yield label, *row.values(), f"{row['large'].cpu_s / row['usual'].cpu_s:.1f}"
 
-    header = ["CPU s / wall s / MB", "Small", "Usual", "Ten times", "Growth of CPU"]
+    header = ["CPU s / wall s / MB", *(SIZES[name].title for name in bench.sizes), "Growth of CPU"]
     print_table(title, header, rows())
     waits = {label: row["large"] for label, row in costs.items() if "status" in label or "resume" in label}
     return [
         *(
-            Target(
-                f"{title}: {label}, on 50,000 trials",
-                "under 1 s",
-                f"{cost.wall_s:.2f} s ({cost.cpu_s:.2f} s of CPU)",
-                cost.wall_s < 1,
-            )
+            Target(f"{title}: {label}, on 50,000 trials", "under 1 s", cost.words, cost.wall_s < 1)
             for label, cost in waits.items()
         ),
         *_growth_targets(title, costs),
@@ -109,6 +122,8 @@ def _scaling(bench, title, cases, to_command):
 
 
 def _growth_targets(title, costs):
+    if not costs:
+        return []
     growth, slowest = max((row["large"].cpu_s / row["usual"].cpu_s, label) for label, row in costs.items())
     swelling = max(row["large"].peak_mb / row["usual"].peak_mb for row in costs.values())
     peak, largest = max((row["large"].peak_mb, label) for label, row in costs.items())
@@ -148,6 +163,14 @@ def _words(bench, name):
         "model": bench.provider.model()["name"],
         "url": bench.provider.url,
     }
+
+
+def _command(line):
+    return [SIFTLOOP, *shlex.split(line)]
+
+
+def _call(call):
+    return _python(f"import siftloop; siftloop.{call}")
 
 
 def _python(code):
