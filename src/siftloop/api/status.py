@@ -129,7 +129,7 @@ def _limits_reached(state: RunState) -> dict[str, float]:
 
 
 def _status(candidate: Candidate, state: RunState) -> CandidateStatus:
-    estimate = state.estimates.get(candidate.id) if candidate.state != "rejected" else None
+    estimate = state.shown_estimate(candidate)
     return CandidateStatus(
         id=candidate.id,
         parent=candidate.parent.id if candidate.parent else None,

@@ -73,7 +73,7 @@ def _describe(candidate: Candidate, state: RunState) -> str:
             f"{state.objective.remark}, "
             f"at {money(candidate.usd_per_trial or 0)} each."
         )
-    if (estimate := state.estimates.get(candidate.id)) and candidate.state != "rejected":
+    if estimate := state.shown_estimate(candidate):
         lines.append(f"Estimate {score_text(state, estimate.mean, estimate.se)}.")
     return "\n".join(lines)
 

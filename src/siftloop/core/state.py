@@ -176,6 +176,10 @@ class RunState:
         score = self.search.by_id[candidate].score
         return self.estimates.get(candidate) or (None if score is None else ev.Estimate(score))
 
+    def shown_estimate(self, candidate: Candidate) -> ev.Estimate | None:
+        """The strategy's view alone, which says nothing once it has rejected the candidate."""
+        return None if candidate.state == "rejected" else self.estimates.get(candidate.id)
+
     def _resumed(self, event: ev.Resumed) -> None:
         # After a crash nobody knows how much of the allowance was used, so all of it counts.
         if (unsettled := self.allowed_usd - self.used_usd) > 1e-12:

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from siftloop.core.events import JobEnded, Outcome, Verdict
 from siftloop.core.labels import worse_labels
+from siftloop.core.phrases import listed
 from siftloop.core.state import RunState
 from siftloop.engine.pairs import Pairs
 
@@ -24,12 +25,13 @@ def describe(
     before, after = (_means(_metrics(state, _ends(pairs, side))) for side in (0, 1))
     unmet = _unmet(state, _ends(doubted, 1))
     lost = worse_labels((labels[task], *own[0]) for task, own in pairs.by_task.items() if task in labels)
-    notes = [f"The new agent breaks a condition, so no gain is claimed: {'; '.join(unmet.values())}."] * bool(
-        unmet
-    )
+    notes = list(remarks)
+    if unmet:
+        notes.append(f"The new agent breaks a condition, so no gain is claimed: {'; '.join(unmet.values())}.")
     if mended := [why for name, why in objective.unmet(before).items() if name not in unmet]:
         notes.append(f"It meets a condition that the starting agent breaks: {'; '.join(mended)}.")
-    notes += [_about_labels(lost, not state.plan.metric and outcome != "worse")] if lost else []
+    if lost:
+        notes.append(_about_labels(lost, not state.plan.metric and outcome != "worse"))
     if all(old == new for items in pairs.by_task.values() for old, new in items):
         notes.append("It is an exact tie: both agents have the same score on every task.")
     if pairs.ungraded:
@@ -50,7 +52,7 @@ def describe(
         after_usd_per_task=pairs.usd.mean(pairs.usd.after),
         level=state.looks[-1].level,
         total_error=state.total_error,
-        reason=" ".join([*remarks, *notes]) or None,
+        reason=" ".join(notes) or None,
         worse_labels=lost,
         metrics={
             name: {"before": before.get(name), "after": after.get(name)} for name in sorted(before | after)
@@ -102,6 +104,6 @@ def _slices(state: RunState, pairs: Pairs) -> dict[str, dict[str, float]]:
 def _about_labels(lost: dict[str, dict[str, float]], is_hidden: bool) -> str:
     """`is_hidden` if the score does not show the fall."""
     falls = [f"{label[:60]!r} from {own['before']:.0%} to {own['after']:.0%}" for label, own in lost.items()]
-    named = ", ".join(falls[:MOST_LABELS_NAMED]) + ", and more" * (len(falls) > MOST_LABELS_NAMED)
+    named = listed(falls, MOST_LABELS_NAMED)
     advice = ' To weigh every label alike, set tasks.metric to "balanced_accuracy" or "macro_f1".'
     return f"Right answers fell for the label{'s' * (len(lost) > 1)} {named}.{advice * is_hidden}"

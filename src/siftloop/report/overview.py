@@ -88,7 +88,7 @@ def _unfinished(run: Run, state: RunState) -> list[str]:
 
 
 def _candidate(candidate: Candidate, state: RunState) -> dict[str, Any]:
-    estimate = state.estimates.get(candidate.id) if candidate.state != "rejected" else None
+    estimate = state.shown_estimate(candidate)
     return {
         "id": candidate.id,
         "parents": [parent.id for parent in candidate.parents],
