@@ -29,7 +29,7 @@ def large_search():
     state = RunState(Began(0, plan, Limits(budget_usd=12_000, max_job_usd=1e9, workers=16), commit=""))
 
     def record(job):
-        number, (usd, seconds) = len(state.jobs), world.quote(job)
+        number, (usd, seconds, _) = len(state.jobs), world.quote(job)
         state.apply(JobStarted(state.seconds, number, job))
         result = world.perform(number, job).result
         state.apply(JobEnded(state.seconds + seconds, number, result=result, usd=usd))

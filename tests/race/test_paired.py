@@ -9,6 +9,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.jobs import Behaviour, Child, Merge, Propose, Scored, Trial
 from siftloop.core.objective import Condition, Objective
 from siftloop.simulation.causes import CauseWorld
+from siftloop.simulation.search import simulate_world
 from siftloop.simulation.spec import load_world
 from siftloop.strategies.race.breeding import OTHER_APPROACH, REWRITE, SIMPLIFY
 from siftloop.strategies.race.results import PROBE
@@ -49,7 +50,32 @@ def test_the_first_proposal_sees_the_start_run_widely_and_more_is_shown_once_tha
     state, _ = race(causes(search_tasks=120))
     first, *later = (record.job for record in jobs_of(state, "propose"))
     assert len(first.evidence) > 70 and len(first.shows) == 80
-    assert any(job.shows for job in later) and len(state.search.shown) == 100
+    assert len(later[0].shows) == 20
+
+
+def last_two_fail(third):
+    """Two children mend all but t58 and t59, and `third` says what the later ones pass."""
+    return Scripted(lambda candidate, task: third(task) if candidate > 2 else task < (0, 46, 58)[candidate])
+
+
+def test_the_last_failures_are_shown_once_a_gain_is_proved_and_the_estimate_still_counts_them():
+    state, standings = race(last_two_fail(lambda task: True))
+    assert jobs_of(state, "propose")[2].job.shows == ("t58", "t59") and len(state.search.shown) == 50
+    assert standings.pick == "c3" and standings.estimates["c3"].mean == pytest.approx(10 / 12)
+
+
+def test_a_child_that_knows_only_the_shown_tasks_loses_even_then():
+    state, standings = race(last_two_fail(lambda task: task < 48 or task >= 58), max_proposals=4)
+    assert "t59" in state.search.shown and standings.pick == "c2"
+
+
+def test_a_few_failures_that_nothing_mends_end_the_search_and_a_smaller_twin_does_not_prolong_it():
+    world = Scripted(
+        lambda candidate, task: bool(candidate) and task != 5, {n: 100 - n for n in range(1, 30)}
+    )
+    state, standings = race(world)
+    assert state.search.proposals == 4 and standings.pick == "c4"
+    assert "but for 1 that no change has mended" in standings.conclusion
 
 
 def test_related_tasks_are_shown_together_or_not_at_all():
@@ -76,7 +102,7 @@ def test_a_dropped_task_leaves_the_unshown_tasks_unshown():
             state.tasks.remove("t0")
         return strategy.next(state)
 
-    shown = search(decide, world, budget_usd=3).search.shown
+    shown = search(decide, world, max_proposals=3).search.shown
     assert "t59" in shown and len(shown) <= 48
 
 
@@ -160,6 +186,43 @@ def test_proposals_in_flight_get_different_failures_and_their_gains_are_merged()
     pick = state.search.by_id[standings.pick]
     assert any(isinstance(each.made_by, Merge) for each in pick.lineage())
     assert world.true_score(pick.id) > max(map(world.true_score, [f"c{n}" for n in range(1, 4)])) + 0.1
+
+
+def test_dear_trials_are_paired_and_merged_too_when_time_is_short():
+    def merges(**options):
+        state, _ = race(CauseWorld(load_world("dear-causes"), 0), budget_usd=25, workers=16, **options)
+        return sum(isinstance(each.made_by, Merge) for each in state.search.candidates), jobs_of(
+            state, "judge"
+        )
+
+    (hurried, no_votes), (_, votes) = merges(max_minutes=80), merges(max_minutes=6000)
+    assert hurried > 3 and not no_votes and votes
+
+
+def test_with_time_for_one_round_every_proposal_gets_every_failure():
+    state, standings = race(causes(), budget_usd=1, workers=16, max_minutes=3)
+    first, second = (set(state.search.aimed_at(record.job)) for record in jobs_of(state, "propose")[:2])
+    assert first == second and len(first) > 35 and standings.pick != "c0"
+
+
+def test_the_start_does_not_give_way_to_a_head_that_time_left_unaudited():
+    strategy, world = Race(), causes(trial_usd=0.01, hours_sd=0)
+
+    def decide(state):
+        return None if state.ruled[1:] else strategy.next(state)
+
+    state = search(decide, world, budget_usd=30, workers=4, max_minutes=10).search
+    assert state.candidates[1].label == "ahead" and strategy.standings(state).pick == "c0"
+
+
+def test_a_child_whose_calls_are_replayed_is_tested_more_widely_for_less():
+    def first_child(reuse_share):
+        spec = load_world("noisy-causes", QUIET | {"reuse_share": reuse_share, "search_tasks": 200})
+        trials = simulate_world(spec, Race, 3, 0).state.search.candidates[3].trials
+        return len(trials), sum(trial.billed_usd for trial in trials)
+
+    (many, little), (few, much) = first_child(1), first_child(0)
+    assert many > 2 * few and little < much
 
 
 def test_what_git_cannot_merge_goes_to_the_improver():
@@ -254,3 +317,19 @@ def test_a_resumed_search_decides_alike(options):
 
     state = search(decide, CauseWorld(load_world("noisy-causes"), 1), budget_usd=4, **options)
     assert state.search.proposals > 5
+
+
+def test_under_the_belief_a_failure_is_not_shown_again_before_the_child_that_was_to_mend_it_has_run_it():
+    world = Scripted(lambda candidate, task: bool(candidate or task % 2), search_tasks=24, trial_usd=0.2)
+    state, _ = race(world, budget_usd=6, judges=())
+    proposals = [record for record in jobs_of(state, "propose") if record.job.parent != "c0"]
+    for record in proposals:
+        parent = state.search.by_id[record.job.parent]
+        assert set(state.search.aimed_at(parent.made_by)).isdisjoint(state.search.aimed_at(record.job))
+    assert proposals
+
+
+def test_the_belief_ends_on_a_plateau_and_says_why():
+    world = Scripted(lambda candidate, task: not candidate and task % 2, search_tasks=24, trial_usd=0.2)
+    state, standings = race(world, budget_usd=1000, judges=())
+    assert state.spent_usd < 200 and "beat it, though the approach was changed" in standings.conclusion

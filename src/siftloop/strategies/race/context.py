@@ -16,6 +16,9 @@ SHOWN_SHARE, PAIRED_SHOWN_SHARE = 1 / 3, 2 / 3
 """Paired trials decide with fewer tasks, and cheap ones make more of them worth showing."""
 PAIRED_FROM = 6
 """Candidates are compared task by task where a proposal is worth at least so many trials."""
+WIDE = 3
+"""And where time allows no fewer proposals at once than this, since only that method merges them all."""
+FEW_ROUNDS = 3
 
 
 class DecisionContext:
@@ -42,19 +45,39 @@ class DecisionContext:
         if state.objective == "cost" or len(state.tasks) < 2 or state.limits.max_proposals == 0:
             return False
         ruled = next((each for each in reversed(state.ruled) if each.candidate.parent and each.admits), None)
-        is_cheap = bool(ruled.label) if ruled else self.prices.trials_per_proposal >= PAIRED_FROM
-        return is_cheap and not self.results.is_noisy
+        if self.results.is_noisy or (ruled and not ruled.label):
+            return False
+        prices = self.prices
+        return bool(ruled) or prices.trials_per_proposal >= PAIRED_FROM or prices.proposals_at_once >= WIDE
+
+    @cached_property
+    def is_hurried(self) -> bool:
+        """The time limit leaves no room to wait for one child's test before asking for the next."""
+        return self.is_paired and (self.prices.proposals_at_once > 1 or self.prices.rounds_left < FEW_ROUNDS)
+
+    @property
+    def is_one_shot(self) -> bool:
+        """There is time for one round of proposals and no merging, and each can be shown every failure."""
+        prices = self.prices
+        return not self.state.proposed and prices.rounds_left < 1.5 and prices.allowance >= len(self.shown)
 
     @cached_property
     def shown(self) -> list[str]:
         """The tasks that an improver may see."""
-        count = self.split.showable(self.state, PAIRED_SHOWN_SHARE if self.is_paired else SHOWN_SHARE)
-        return self.split.order[:count]
+        return self.split.showable(self.state, PAIRED_SHOWN_SHARE if self.is_paired else SHOWN_SHARE)
+
+    @cached_property
+    def revealed(self) -> list[str]:
+        return self.split.revealed(self.state)
 
     @cached_property
     def unshown(self) -> list[str]:
         """The tasks that decide. A lone task has to be both."""
-        return self.split.order[len(self.shown) :] or self.split.order
+        return [task for task in self.split.order if task not in self._shown] or self.split.order
+
+    @cached_property
+    def _shown(self) -> set[str]:
+        return set(self.shown)
 
     @cached_property
     def conflicted(self) -> set[str]:
@@ -72,4 +95,4 @@ class DecisionContext:
         return None if task is None else self.trial(candidate, task)
 
     def trial(self, candidate: Candidate, task: str) -> Trial:
-        return Trial(candidate.id, task, label=SHOWN if self.split.place[task] < len(self.shown) else "")
+        return Trial(candidate.id, task, label=SHOWN if task in self._shown else "")

@@ -7,53 +7,52 @@ from siftloop.core.jobs import Merge, Trial
 from siftloop.core.search import MOST_BARREN_PROPOSALS, Candidate
 from siftloop.core.strategy import Decision, Ruling
 from siftloop.strategies.race import line as labels
-from siftloop.strategies.race.breeding import THEMES, Evidence, breed
+from siftloop.strategies.race.breeding import APPROACHES, OTHER_BRANCH, breed
 from siftloop.strategies.race.context import DecisionContext
-from siftloop.strategies.race.line import Line
+from siftloop.strategies.race.evidence import Evidence
+from siftloop.strategies.race.line import Line, is_merge
 from siftloop.strategies.race.pairs import Pair
+from siftloop.strategies.race.prices import BASE_TRIALS
 from siftloop.strategies.race.results import PROBE
-from siftloop.strategies.race.screening import audit, audited_tasks, screen_child
+from siftloop.strategies.race.screening import audit, audited_tasks, screen_child, was_audited
 
 GENERATIONS = 12
 """While time allows, proposals run side by side only so far that the money covers so many rounds of them."""
-DEAR_PROPOSAL_USD = 3
 FLAWLESS = "{} passes every search task that it was given. To find more, add harder ones."
 MOST_PROBES = 10
 STALLS_PER_APPROACH = 2
-PATIENCE, BLIND_PATIENCE = 10, 3
-"""The search ends after so many children in a row with no gain, or fewer if it has no failure to show."""
+PATIENCE, SHORT_PATIENCE = 10, 3
+"""The search ends after so many children in a row with no gain, or fewer if it has nothing new to show."""
 
 
 def next_job(context: DecisionContext, line: Line) -> Decision | None:
     if step := _merge(context, line):
         return step
-    for child in sorted(line.pending, key=lambda each: not _is_merge(each)):
-        if not any(job.parent == child.id for job in context.merges) and (
-            step := screen_child(context, line, child)
-        ):
+    being_merged = {job.parent for job in context.merges}
+    for child in sorted(line.pending, key=lambda each: not is_merge(each)):
+        if child.id not in being_merged and (step := screen_child(context, line, child)):
             return step
     if _has_room(context, line) and not conclusion(context, line):
         return _breed(context, line)
-    if context.proposals or context.merges or line.pending or line.head is line.pick:
-        return None
-    return audit(context, line.head, line.pick)
+    return _last_audit(context, line)
 
 
 def standings(context: DecisionContext, line: Line) -> Standings:
-    pick = line.pick
+    pick, enough = line.pick, len(audited_tasks(context)) / 2
     # The money or the time may have ended before the ruling.
-    for each in (line.head, *line.pending):
-        pair = Pair.of(context, each, pick)
-        is_tested = each is line.head or 2 * pair.unseen.tasks >= len(audited_tasks(context))
-        if each is not pick and is_tested and pair.is_better and not context.results.is_blind(each):
-            pick = each
+    for each in (*reversed(line.since_the_pick), *line.pending):
+        if each is line.head or was_audited(context, each):
+            pair = Pair.of(context, each, pick)
+            is_tested = each is line.head or pair.unseen.tasks >= enough
+            if is_tested and pair.is_better and not context.results.is_blind(each):
+                pick = each
     return Standings(pick.id, conclusion=conclusion(context, line))
 
 
 def conclusion(context: DecisionContext, line: Line) -> str:
     """Why nothing more is worth proposing, if that is so."""
     state, head = context.state, line.head
-    cells = [context.results.own(head).get(task) for task in context.split.order]
+    cells = map(context.results.own(head).get, context.split.order)
     if all(cell and not state.fell_short(cell.score) for cell in cells) and not state.broken_condition(head):
         return FLAWLESS.format(head.id)
     if line.stalls >= max(PATIENCE, state.proposals // 2):
@@ -61,14 +60,15 @@ def conclusion(context: DecisionContext, line: Line) -> str:
     if all(each.state == "rejected" for each in state.candidates[-MOST_BARREN_PROPOSALS:]):
         reason = state.candidates[-1].reason
         return f"{MOST_BARREN_PROPOSALS} children in a row were rejected. The last one: {reason}"
-    if line.stalls >= BLIND_PATIENCE and not Evidence(context, head, (), 1).failures:
-        return f"{head.id} passes every task that improvers may see. To find more, add tasks."
+    if line.stalls >= SHORT_PATIENCE and (evidence := Evidence(context, head)).is_exhausted:
+        but = f", but for {len(evidence.failures)} that no change has mended" if evidence.failures else ""
+        return f"{head.id} passes every task that improvers may see{but}. To find more, add tasks."
     return ""
 
 
 def _merge(context: DecisionContext, line: Line) -> Decision | None:
     """Git first. All waiting gains go into one candidate before that is tested."""
-    merges = [each for each in line.pending if _is_merge(each)]
+    merges = [each for each in line.pending if is_merge(each)]
     for each in merges:
         if any(child.state != "rejected" for child in each.children):
             return Ruling(each.id, label=labels.MERGED)
@@ -80,21 +80,40 @@ def _merge(context: DecisionContext, line: Line) -> Decision | None:
 
 
 def _breed(context: DecisionContext, line: Line) -> Decision | None:
-    state, head = context.state, line.head
     # Tests and merges are short beside a proposal, which had better start from what they yield.
-    if line.pending or context.merges or (ways := _breadth(context) - len(context.proposals)) <= 0:
+    if (line.pending or context.merges) and not context.is_hurried:
         return None
-    if step := _full_marks(context, head) or _probe(context):
+    if (ways := _breadth(context) - len(context.proposals) - len(line.pending) // 2) <= 0:
+        return None
+    if step := _full_marks(context, line.head) or _probe(context):
         return step
     donor = next((each for each in _unmerged(context, line) if each.id in context.conflicted), None)
-    taken = {task for job in context.proposals for task in state.aimed_at(job)}
     approach = (line.stalls + len(context.proposals) * bool(line.stalls)) // STALLS_PER_APPROACH
-    # The approaches come round in this order: as usual, another theme, another branch, simplify, rewrite.
-    themes = ("", THEMES[0], "", *THEMES[1:])
-    parent = approach % len(themes) == 2 and _other_branch(context, line)
-    return breed(
-        context, parent or head, theme=themes[approach % len(themes)], donor=donor, taken=taken, ways=ways
-    )
+    parent = (approach % len(APPROACHES) == OTHER_BRANCH and _other_branch(context, line)) or line.head
+    if context.is_one_shot:  # Any of them may be the one that ends in time.
+        return breed(context, parent)
+    return breed(context, parent, approach=approach, donor=donor, taken=_taken(context, line), ways=ways)
+
+
+def _taken(context: DecisionContext, line: Line) -> set[str]:
+    """The failures that changes on their way to the head are to mend, or have mended."""
+    state, results = context.state, context.results
+    taken = {task for job in context.proposals for task in state.aimed_at(job)}
+    taken.update(task for each in line.pending for task in results.aimed_at(each, state))
+    for donor in line.donors:
+        if donor.id not in results.donors or any(each.descends_from(donor) for each in line.pending):
+            taken.update(trial.task for trial in donor.trials if not state.fell_short(trial.score))
+    return taken
+
+
+def _last_audit(context: DecisionContext, line: Line) -> Trial | None:
+    if line.head is line.pick:
+        return None
+    if not (context.proposals or context.merges or line.pending):
+        return audit(context, line.head, line.pick)
+    # Time may end before the last children do, so what has been gained so far is audited meanwhile.
+    runner = next((each for each in line.since_the_pick if was_audited(context, each)), line.head)
+    return audit(context, runner, line.pick) if context.is_hurried else None
 
 
 def _probe(context: DecisionContext) -> Trial | None:
@@ -109,11 +128,7 @@ def _probe(context: DecisionContext) -> Trial | None:
 
 def _full_marks(context: DecisionContext, head: Candidate) -> Decision | None:
     """A head that has lost no mark runs the unshown tasks too, since there may be nothing left to gain."""
-    if (
-        head.total_score < len(head.trials)
-        or context.state.highest > 1
-        or len(head.trials) < len(context.shown)
-    ):
+    if context.state.highest > 1 or not len(context.shown) <= len(head.trials) <= head.total_score:
         return None
     task = next((task for task in context.split.order if task not in head.runs), None)
     return None if task is None else context.trial(head, task)
@@ -138,11 +153,6 @@ def _unmerged(context: DecisionContext, line: Line) -> list[Candidate]:
 
 def _breadth(context: DecisionContext) -> int:
     state, prices = context.state, context.prices
-    if not state.tallies["propose"].count:  # Nothing is known yet of what one costs.
-        rushed = 1 + int(state.budget_usd / DEAR_PROPOSAL_USD) if state.limits.max_minutes else 1
-        return min(rushed, state.limits.workers)
-    if prices.short_of_time:
-        return state.limits.workers
     merges = state.tallies["merge"].count
     clean = (merges - len(state.conflicts) + 1) / (merges + 1)
     unhurried = int(clean * min(prices.expected_proposals, 1e6) / GENERATIONS)
@@ -151,10 +161,7 @@ def _breadth(context: DecisionContext) -> int:
 
 def _has_room(context: DecisionContext, line: Line) -> bool:
     """For one more child and its test, and then for the last audit."""
-    prices, audited = context.prices, len(audited_tasks(context))
-    tested = min(prices.allowance / 2, len(context.shown))
-    return prices.room_for_children(math.ceil(tested), then=audited + math.ceil(tested) * len(line.pending))
-
-
-def _is_merge(candidate: Candidate) -> bool:
-    return isinstance(candidate.made_by, Merge)
+    prices, tasks = context.prices, audited_tasks(context)
+    audited = len(tasks) + sum(task not in line.pick.runs for task in tasks)
+    tested = math.ceil(min(max(prices.allowance / 2, BASE_TRIALS), len(context.shown)))
+    return prices.room_for_children(tested, then=audited + tested * len(line.pending))

@@ -117,7 +117,7 @@ class Pair:
         if self.unseen.net:
             return self.unseen.net > 0
         # The user's own agent gives way only to a gain that carries over.
-        if self.gain > 0 and (self.other.parent or not self.unseen.failed):
+        if self.gain > 0 and (self.other.parent or (self.unseen.tasks and not self.unseen.failed)):
             return True
         return self.gain >= 0 and bool(self.unseen.tasks) and self.is_leaner
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from siftloop.core.jobs import Kind
-from siftloop.core.search import SearchState
+from siftloop.core.search import Candidate, SearchState
 from siftloop.strategies.race.history import History
 
 WAGE = 0.01
@@ -16,12 +16,16 @@ DEAR_SHARE, CHEAP_SHARE, BASE_TRIALS, MOST_ALLOWANCE = 0.45, 0.18, 3, 1000
 """Of a proposal's price, what its child's trials may cost. The first few tell the most."""
 FIRST_SHARE, USUAL_PROPOSAL_USD = 0.05, 0.25
 """Until a proposal has been paid for, one is taken to cost this share of the budget, or the usual price."""
+USUAL_PROPOSAL_S, USUAL_PROPOSAL_TRIALS = 180, 3
+"""And to take so many seconds, or as long as so many trials."""
 PATIENCE = 10
 """Where proposals are rationed, one is held to be worth at most so many of the dearest job."""
 GENERATIONS, TRIAL_ROUNDS = 50, 200
 """While time allows, jobs run side by side only so far that the run could pay for so many rounds of them."""
-TEST_ROUNDS = 6
-"""About so many trials in a row lie between one proposal's end and the next one's start."""
+TEST_ROUNDS = 3
+"""About so many trials in a row lie between a proposal's end and its change being built on."""
+TRIALS_PER_ALLOWANCE = 1.5
+"""With those that find its evidence and audit it, a child has so many times its allowance."""
 PROPOSALS_PER_VOTE = 8
 """Votes are quick and may make the next job needless, so far fewer of them overlap."""
 
@@ -52,13 +56,17 @@ class Prices:
             self.of[judge] *= (tallies[judge].count + 1) / (history.clear_votes[judge] + 1)
 
         self.spent = usd + wage * seconds
+        idle_wage = WAGE * usd / seconds
+        if usd and not tallies["propose"].count:  # The first trials alone say little of the pace.
+            usd, seconds = usd + self._proposal_usd, seconds + self._proposal_s
         by_money, by_time = money / usd if usd else math.inf, time / seconds
-        self.left = self.spent * min(by_money, by_time)
+        self.left = (usd + wage * seconds) * min(by_money, by_time)
         """What the run can still buy, at its pace so far, before its money or its time is gone."""
         self.short_of_time = by_time < by_money
         # While slots would stand idle, their time costs nothing that matters.
-        self._wage = wage if self.short_of_time or not usd else WAGE * usd / seconds
-        self._total = (usd + self._wage * seconds) * (1 + min(by_money, by_time))
+        self._wage = wage if self.short_of_time or not usd else idle_wage
+        self._total = state.spent_usd + (usd + self._wage * seconds) * min(by_money, by_time)
+        self._total += self._wage * sum(tally.seconds for tally in tallies.values())
 
     @property
     def proposal(self) -> float:
@@ -82,22 +90,52 @@ class Prices:
     @property
     def allowance(self) -> float:
         """The trials on shown tasks that one child is worth."""
-        trials = self.trials_per_proposal
-        return min(DEAR_SHARE * max(trials - 1, 0), BASE_TRIALS + CHEAP_SHARE * trials, MOST_ALLOWANCE)
+        return _allowance(self.trials_per_proposal)
 
-    @property
+    def allowance_of(self, child: Candidate, task: str) -> float:
+        """With reuse it is more for a child whose calls, as on this task, are answered from the record."""
+        if not self._state.limits.reuse:
+            return self.allowance
+        usual = self._cost("trial")
+        own = usual - self._state.price("trial") + self._state.likely_bill(child, task)
+        return _allowance(self.trials_per_proposal * usual / max(own, 1e-12))
+
+    @cached_property
+    def rounds_left(self) -> float:
+        """How many more proposals could follow one another, each with its test."""
+        return self._seconds_left / (self._proposal_s + TEST_ROUNDS * self._state.duration("trial"))
+
+    @cached_property
     def proposals_at_once(self) -> float:
         """How many must run side by side if the money is to be spent in the time that is left."""
         state = self._state
-        rounds = self._seconds_left / (
-            state.duration("propose") + TEST_ROUNDS * state.duration("trial") + 1e-9
-        )
-        usd = state.price("propose") + 2 * self.allowance * state.price("trial")
-        if math.isinf(rounds):
+        if math.isinf(self.rounds_left):
             return 0.0
-        return (max(state.remaining_usd, 0) / usd if usd else math.inf) / max(
-            rounds - 0.5, 1
-        ) + state.tallies["propose"].running / max(rounds, 1)
+        usd = self._proposal_usd + TRIALS_PER_ALLOWANCE * max(self.allowance, BASE_TRIALS) * state.price(
+            "trial"
+        )
+        affordable = max(state.remaining_usd, 0) / usd if usd else math.inf
+        rounds, proposals = self.rounds_left - 0.5, state.tallies["propose"]
+        if not proposals.count:  # The price is a guess, so at most half of the money is staked on it.
+            return min(affordable / max(rounds, 2), state.limits.workers)
+        return min((affordable + proposals.running / 2) / max(rounds, 1), state.limits.workers)
+
+    @property
+    def _proposal_usd(self) -> float:
+        state = self._state
+        if state.tallies["propose"].count:
+            return state.price("propose")
+        return min(USUAL_PROPOSAL_USD, 4 * FIRST_SHARE * state.budget_usd)
+
+    @property
+    def _proposal_s(self) -> float:
+        state = self._state
+        if state.tallies["propose"].count:
+            return max(state.duration("propose"), 1e-3)
+        limit = 60 * (state.limits.max_minutes or math.inf)
+        # Whoever sets a limit that no usual proposal would meet has a much quicker improver.
+        usual = USUAL_PROPOSAL_S if limit > USUAL_PROPOSAL_S / 2 else limit / 6
+        return max(usual, USUAL_PROPOSAL_TRIALS * state.duration("trial"))
 
     def _cost(self, kind: Kind) -> float:
         return self._state.price(kind) + self._wage * max(self._state.duration(kind), 1e-3)
@@ -128,3 +166,11 @@ class Prices:
             return 0
         each = max(self.spent / made, 2 * self.of["propose"])
         return min((self.spent + self.left) / each, self._state.limits.max_proposals or math.inf)
+
+
+def _allowance(trials_per_proposal: float) -> float:
+    dear, cheap = (
+        DEAR_SHARE * max(trials_per_proposal - 1, 0),
+        BASE_TRIALS + CHEAP_SHARE * trials_per_proposal,
+    )
+    return min(dear, cheap, MOST_ALLOWANCE)

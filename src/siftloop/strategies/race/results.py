@@ -12,6 +12,8 @@ PROBE = "noise"
 """The label of a trial that repeats a pass of the start, to see whether passes hold."""
 FEWEST_REPEATS = 12
 """After so many repeats that changed nothing, no more are bought."""
+THOROUGH = 0.7
+"""An improver that mends this share of what it is shown gains nothing from being shown less."""
 KEPT, LOST = math.log(0.6 / 0.9), math.log(0.4 / 0.1)
 """What a pass that holds or not says for a world where 40% do not hold, against one where 10% do not."""
 MOST_FROM_A_CHILD, NOISY = 1.5, 4.0
@@ -42,8 +44,9 @@ class Results:
     def __init__(self) -> None:
         self.cells: defaultdict[int, dict[str, Cell]] = defaultdict(dict)
         """By the candidate's number."""
-        self.aims: Counter[str] = Counter()
-        """By task, the proposals that were to mend it."""
+        self._aimed: defaultdict[str, int] = defaultdict(int)
+        """By task, a bit for each child that was to mend it."""
+        self._aims_met: Counter[bool] = Counter()
         self.fragile: set[str] = set()
         """The tasks that a child has lost."""
         self.donors: set[str] = set()
@@ -60,6 +63,10 @@ class Results:
         self._measurements = self._candidates = 0
 
     def read(self, state: SearchState) -> None:
+        for child in state.candidates[self._candidates :]:
+            for task in self.aimed_at(child, state):
+                self._aimed[task] |= 1 << child.number
+            self.donors.update([child.donor.id] if child.donor else [])
         for trial in state.measurements[self._measurements :]:
             candidate = state.by_id[trial.candidate]
             before = self.known(candidate, trial.task)
@@ -76,11 +83,10 @@ class Results:
                 self.symptoms[trial.task] = trial.behaviour.symptom
             elif before and state.fell_short(before.score) and not cell.trials:
                 self._mended[before.worst.behaviour.symptom] |= 1 << candidate.number
+            if not cell.trials and self._aimed[trial.task] >> candidate.number & 1:
+                self._aims_met[not state.fell_short(trial.score)] += 1
             cell.add(trial)
             self._ran[trial.task] |= 1 << candidate.number
-        for child in state.candidates[self._candidates :]:
-            self.aims.update(self.aimed_at(child, state))
-            self.donors.update([child.donor.id] if child.donor else [])
         self._measurements, self._candidates = len(state.measurements), len(state.candidates)
 
     def known(self, candidate: Candidate, task: str) -> Cell | None:
@@ -88,9 +94,13 @@ class Results:
         return self.cells[relatives.bit_length() - 1][task] if relatives else None
 
     def may_be_mended(self, failure: Measurement, candidate: Candidate, state: SearchState) -> bool:
-        """Whether the candidate's line has since won another task that failed in this way."""
-        menders = self._mended[failure.behaviour.symptom] & candidate.ancestry
+        """Whether the candidate's line has since aimed at this task, or won another that failed alike."""
+        menders = (self._aimed[failure.task] | self._mended[failure.behaviour.symptom]) & candidate.ancestry
         return bool(menders & ~state.by_id[failure.candidate].ancestry)
+
+    def aims(self, task: str) -> int:
+        """How many proposals were to mend it."""
+        return self._aimed[task].bit_count()
 
     def own(self, candidate: Candidate) -> dict[str, Cell]:
         return self.cells[candidate.number]
@@ -104,6 +114,10 @@ class Results:
         """Whether passes hold so seldom that single tasks say little. One bad child cannot make it so."""
         odds = (min(odds, MOST_FROM_A_CHILD) if each.parent else odds for each, odds in self._noise.items())
         return self.changes > 1 and sum(odds) > NOISY
+
+    @property
+    def is_improver_thorough(self) -> bool:
+        return self._aims_met[True] > THOROUGH * self._aims_met.total() + 2
 
     @property
     def repeats_tell(self) -> bool:

@@ -1,44 +1,43 @@
 """Screening one child in the paired search: what it aimed at, what it might break, then the unshown tasks."""
 
 from collections import Counter
-from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 
 from siftloop.core.endings import Ending
-from siftloop.core.jobs import Prepare, Propose, Trial
+from siftloop.core.jobs import Prepare, Trial
 from siftloop.core.search import Candidate
 from siftloop.core.strategy import Decision, Ruling
 from siftloop.strategies.race import line as labels
 from siftloop.strategies.race.context import DecisionContext
-from siftloop.strategies.race.line import Line
+from siftloop.strategies.race.kinds import in_turn
+from siftloop.strategies.race.line import Line, is_merge
 from siftloop.strategies.race.pairs import Difference, Pair
+from siftloop.strategies.race.results import Cell
 
-FEWEST_PASSES, PASSES_SHARE = 2, 0.25
-AIMED_SHARE = 0.25
+PASSES_SHARE, AIMED_SHARE = 0.25, 0.25
+"""Of a child's allowance."""
 FEWEST_AUDITED, MOST_AUDITED = 16, 200
 """An audit's unshown tasks. Between these, it has as many as one child's trials."""
 AUDITS_SHARE = 0.25
 """What audits may take, as a share of all children's trials."""
 FIRST_BATCH = 4
+FEWEST_TRIALS = 2
 
 
 def screen_child(context: DecisionContext, line: Line, child: Candidate) -> Decision | None:
     """Its next trial, or the ruling on it. None while it waits for results."""
     if not child.checked and not child.runs:
         return None if context.busy[child.id] else Prepare(child.id)
-    base = base_of(child)
-    if len(child.trials) >= FIRST_BATCH and _only_crashes(child) and not _only_crashes(base):
+    base = next(each for each in child.lineage()[1:] if each.label != labels.MERGED)
+    if len(child.trials) >= FEWEST_TRIALS and _only_crashes(child) and not _only_crashes(base):
         return None if context.busy[child.id] else Ruling(child.id, "It crashed in every trial.")
     pair = Pair.of(context, child, base)
-    # A batch is no larger than what has passed, so that a broken child costs little. That takes time.
-    has_room = bool(context.state.limits.max_minutes) or context.busy[child.id] < max(
-        FIRST_BATCH, 2 * len(child.trials)
-    )
-    if not _is_hopeless(pair.seen) and (task := next(_untested(context, child, base), None)):
-        return context.trial(child, task) if has_room else None
-    if pair.seen.lost and not _is_hopeless(pair.seen) and (step := _confirm(context, pair, pair.seen)):
-        return step
-    if _is_waiting(context, child, base) and audited_tasks(context)[0] not in child.runs:
+    if not _is_hopeless(pair.seen):
+        if task := _next_task(context, child, base):
+            return context.trial(child, task) if _has_room(context, child) else None
+        if pair.seen.lost and (step := _confirm(context, pair, pair.seen)):
+            return step
+    if _is_waiting(context, child, base) and not was_audited(context, child):
         return None
     if context.results.is_blind(child):
         return Ruling(child.id, "It has stopped reading the task: it has one answer or one request for all.")
@@ -66,58 +65,57 @@ def audited_tasks(context: DecisionContext) -> list[str]:
     return context.unshown[::-1][: int(count)]
 
 
-def base_of(child: Candidate) -> Candidate:
-    """Its parent, or the candidate that a run of merges began with."""
-    return next(each for each in child.lineage()[1:] if each.label != labels.MERGED)
+def was_audited(context: DecisionContext, candidate: Candidate) -> bool:
+    """Or is being."""
+    return context.unshown[-1] in candidate.runs
 
 
-def _untested(context: DecisionContext, child: Candidate, base: Candidate) -> Iterator[str]:
-    state, results, allowance = context.state, context.results, context.prices.allowance
-    known = {task: cell for task in context.shown if (cell := results.known(base, task))}
-    if isinstance(child.made_by, Propose) and not child.donor:
-        aimed = [task for task in state.aimed_at(child.made_by) if task in known]
-    else:  # A merge aims at what its donors won, and the user's own version at anything.
-        failed = [task for task, cell in known.items() if state.fell_short(cell.score)]
-        brought = [
-            task for task in failed if (cell := results.known(child, task)) and cell is not known[task]
-        ]
-        aimed = list(dict.fromkeys([*brought, *results.aimed_at(child, state)])) if child.donor else failed
-    rest = known.keys() - aimed
+def _next_task(context: DecisionContext, child: Candidate, base: Candidate) -> str | None:
+    """What it aimed at and what it might break take turns. Where trials are cheap, it runs all the rest."""
+    known = {task: cell for task in context.shown if (cell := context.results.known(base, task))}
+    if not (untried := next((task for task in known if task not in child.runs), None)):
+        return None
+    aimed, allowance = _aimed(context, child, known), context.prices.allowance_of(child, untried)
+    rest = [task for task in known if task not in aimed]
     if allowance >= len(known):
-        passes = sorted(rest, key=context.split.place.__getitem__)
+        first, second = list(aimed), rest
+    elif is_merge(child) and context.is_hurried:  # Its parts were tested, so it need only be seen to work.
+        first, second = _sample(context, list(aimed))[:FEWEST_TRIALS], []
     else:
-        passes = [task for task in rest if not state.fell_short(known[task].score)]
-        passes.sort(key=lambda task: (task not in results.fragile, known[task].trials[-1].job))
-        # What was mended once is the likeliest to break, and one task speaks for those that failed alike.
-        passes = _in_turn(passes, results.symptoms)[: int(max(PASSES_SHARE * allowance, FEWEST_PASSES))]
-        aimed = _in_turn(aimed, results.symptoms)
-        enough = int(max(AIMED_SHARE * allowance, FIRST_BATCH))
-        own = results.own(child)
-        if (
-            any(task in own and own[task].score > known[task].score for task in aimed if task in known)
-            or context.busy[child.id]
-        ):
-            aimed = aimed[:enough]
-    both = chain.from_iterable(zip_longest(aimed, passes))
-    return (task for task in both if task and task not in child.runs and task in context.split.place)
+        own = context.results.own(child)
+        has_won = any(own[task].score > known[task].score for task in aimed if task in own)
+        enough = int(max(AIMED_SHARE * allowance, FIRST_BATCH)) if has_won or context.busy[child.id] else None
+        first = _sample(context, list(aimed))[:enough]
+        second = _at_risk(context, rest, known)[: round(PASSES_SHARE * allowance)]
+    turns = chain.from_iterable(zip_longest(first, second))
+    return next((task for task in turns if task and task not in child.runs), None)
 
 
-def _in_turn(tasks: list[str], symptoms: dict[str, str]) -> list[str]:
-    """One task of each symptom, the commonest first, then another of each."""
-    groups: dict[str | None, list[str]] = {}
-    for task in tasks:
-        groups.setdefault(symptoms.get(task), []).append(task)
-    # Tasks that never failed, or failed with no symptom, are of many kinds.
-    ranked = (
-        (
-            (place + 1) / (len(group) ** 0.5 if symptom else len(group) / 2 + 1) if place else 0,
-            -len(group),
-            task,
-        )
-        for symptom, group in groups.items()
-        for place, task in enumerate(group)
-    )
-    return [task for _, _, task in sorted(ranked)]
+def _aimed(context: DecisionContext, child: Candidate, known: dict[str, Cell]) -> dict[str, None]:
+    """A merge aims at what its donors won too, and the user's own version at any failure."""
+    state, results = context.state, context.results
+    failed = [task for task, cell in known.items() if state.fell_short(cell.score)]
+    if child.added:
+        return dict.fromkeys(failed)
+    brought = [task for task in failed if child.donor and _differs(context, child, task, known[task])]
+    return dict.fromkeys(task for task in (*brought, *results.aimed_at(child, state)) if task in known)
+
+
+def _differs(context: DecisionContext, child: Candidate, task: str, base: Cell) -> bool:
+    cell = context.results.known(child, task)
+    return bool(cell and (cell.score > base.score or task in child.runs))
+
+
+def _at_risk(context: DecisionContext, tasks: list[str], known: dict[str, Cell]) -> list[str]:
+    """The passes. What a child has lost before, or was mended once, is the likeliest to break."""
+    results = context.results
+    passes = [task for task in tasks if not context.state.fell_short(known[task].score)]
+    passes.sort(key=lambda t: (t not in results.fragile, t not in results.symptoms, known[t].trials[-1].job))
+    return _sample(context, passes)
+
+
+def _sample(context: DecisionContext, tasks: list[str]) -> list[str]:
+    return in_turn(tasks, lambda task: context.results.symptoms.get(task, ""))
 
 
 def _confirm(context: DecisionContext, pair: Pair, found: Difference) -> Trial | None:
@@ -139,37 +137,40 @@ def _confirm(context: DecisionContext, pair: Pair, found: Difference) -> Trial |
 
 
 def _is_due_for_audit(context: DecisionContext, line: Line, child: Candidate) -> bool:
-    tasks, state = audited_tasks(context), context.state
-    if (
-        child.job is None
-        or tasks[0] in child.runs
-        or context.prices.allowance >= len(context.shown) + len(tasks)
-    ):
+    tasks, state, prices = audited_tasks(context), context.state, context.prices
+    is_free = prices.allowance_of(child, tasks[0]) >= len(context.shown) + len(tasks)
+    if child.added or is_free or was_audited(context, child):
         return True
-    if not child.descends_from(line.head) or any(tasks[0] in each.runs for each in line.pending):
+    if context.is_hurried or not child.descends_from(line.head):
         return False
-    audits = sum(tasks[0] in each.runs for each in state.candidates[1:])
-    return (audits + 1) * len(
-        tasks
-    ) <= AUDITS_SHARE * context.prices.allowance * state.proposals or not audits
+    audited = [each for each in state.candidates[1:] if was_audited(context, each)]
+    is_affordable = (len(audited) + 1) * len(tasks) <= AUDITS_SHARE * prices.allowance * state.proposals
+    return not audited or (is_affordable and not any(each.state == "pending" for each in audited))
 
 
 def _label(context: DecisionContext, line: Line, pair: Pair) -> str:
-    child, head = pair.one, line.head
-    against_pick = pair if pair.other is line.pick else Pair.of(context, child, line.pick)
-    was_audited = audited_tasks(context)[0] in child.runs
-    if was_audited and against_pick.gain < 0 and head is not line.pick and child.descends_from(head):
-        return labels.SETBACK if pair.unseen.net >= 0 and against_pick.unseen.net < 0 else labels.NO_GAIN
-    gain = pair.gain
-    if against_pick.memorises and was_audited and head is line.pick:
-        gain = min(gain, 0)
-    if gain < 0 or (gain == 0 and not pair.is_leaner):
-        is_level = gain == 0 and pair.other is head and not pair.seen.failed
-        return labels.LEVEL if is_level else labels.NO_GAIN
-    is_ahead = child.descends_from(head) or (was_audited and Pair.of(context, child, head).gain > 0)
-    if not is_ahead:
-        return labels.TO_MERGE if gain > 0 else labels.NO_GAIN
-    return labels.BEST if was_audited and against_pick.is_better else labels.AHEAD
+    """`pair` sets the child against what it was made from."""
+    child, head, gain = pair.one, line.head, pair.gain
+    is_ahead, is_best = child.descends_from(head), False
+    if was_audited(context, child):
+        against_pick = pair if pair.other is line.pick else Pair.of(context, child, line.pick)
+        if is_ahead and head is not line.pick and against_pick.gain < 0:
+            # If it lost nothing itself, the loss lies in the changes before it.
+            return labels.SETBACK if against_pick.unseen.net < 0 <= pair.unseen.net else labels.NO_GAIN
+        if against_pick.memorises and head is line.pick:
+            gain = min(gain, 0)
+        is_ahead, is_best = is_ahead or Pair.of(context, child, head).gain > 0, against_pick.is_better
+    if gain > 0:
+        return labels.TO_MERGE if not is_ahead else labels.BEST if is_best else labels.AHEAD
+    if gain == 0 and is_ahead and pair.is_leaner:
+        return labels.LEANER if is_best else labels.LEVEL
+    return labels.LEVEL if gain == 0 and pair.other is head and not pair.seen.failed else labels.NO_GAIN
+
+
+def _has_room(context: DecisionContext, child: Candidate) -> bool:
+    """A batch is no larger than what has passed, so that a broken child costs little. That takes time."""
+    is_small = context.busy[child.id] < max(FIRST_BATCH, 2 * len(child.trials))
+    return is_small or bool(context.state.limits.max_minutes)
 
 
 def _is_hopeless(seen: Difference) -> bool:

@@ -1,6 +1,7 @@
 """`race`: buy whichever job would raise the leader's expected skill most for its price."""
 
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from siftloop.core.strategy import Decision
 from siftloop.strategies.common import estimate
 from siftloop.strategies.race import checks, paired
 from siftloop.strategies.race.acquisition import CHALLENGERS, Acquisition
-from siftloop.strategies.race.breeding import THEMES, breed
+from siftloop.strategies.race.breeding import APPROACHES, breed
 from siftloop.strategies.race.context import DecisionContext
 from siftloop.strategies.race.cost import CostObjective
 from siftloop.strategies.race.history import History
@@ -23,7 +24,7 @@ from siftloop.strategies.race.split import TaskSplit
 
 SETTLED, SETTLING_TRIALS = 0.01, (500, 1000)
 """The pick is settled when as much money again, held to this range of trials, would add less skill."""
-DRAWS_PER_THEME = 6
+DRAWS_PER_APPROACH = 6
 """After so many children of one leader, the improver is asked for another approach."""
 OWN_ERROR_SHARE = 0.5
 TWIN_TASKS = 20
@@ -54,10 +55,8 @@ class Race:
         if state.objective == "cost":
             return self._cost.standings(context)
         own = {
-            name: estimate(
-                [runs[0] for runs in cells.values()] if len(state.tasks) > 1 else [*chain(*cells.values())]
-            )
-            for name, cells in context.history.cells.items()
+            name: _own_estimate(context, state.by_id[name])
+            for name, cells in list(context.history.cells.items())
             if cells and state.by_id[name].state != "rejected"
         }
         if context.is_paired:
@@ -69,7 +68,9 @@ class Race:
         estimates = {name: _supported(believed.get(name, each), each) for name, each in own.items()}
         if flawless := checks.flawless(context, leader):
             return Standings(flawless.id, estimates, conclusion=paired.FLAWLESS.format(flawless.id))
-        return Standings(_leanest(context, leader, ranking).id, estimates)
+        return Standings(
+            _leanest(context, leader, ranking).id, estimates, conclusion=_plateau(context, leader)
+        )
 
     def _context(self, state: SearchState) -> DecisionContext:
         # The past is read anew when it changes: one of few tasks is dropped, or failures take a lower score.
@@ -81,6 +82,20 @@ class Race:
         for reader in (self._history, self._results, self._line):
             reader.read(state)
         return DecisionContext(state, self._history, self._results, self._split)
+
+
+def _own_estimate(context: DecisionContext, candidate: Candidate) -> Estimate:
+    state, cells = context.state, context.history.cells[candidate.id]
+    if len(state.tasks) == 1:
+        return estimate([*chain(*cells.values())])
+    trials = [runs[0] for runs in cells.values()]
+    # Tasks that were shown for being failed count as they last stood unseen, or only passes would be left.
+    for task in context.revealed:
+        unseen = (
+            runs[0] for each in candidate.lineage() if (runs := context.history.cells[each.id].get(task))
+        )
+        trials += islice(unseen, task not in cells)
+    return estimate(trials)
 
 
 def _supported(believed: Estimate, own: Estimate) -> Estimate:
@@ -110,7 +125,7 @@ def _race(context: DecisionContext, worth: Acquisition) -> StrategyJob | None:
     leader = worth.ranking[0]
     if flawless := checks.flawless(context, leader):
         return checks.hunt_for_a_failure(context, flawless)
-    if not context.prices.room_for_children(TRIALS_PER_CHILD):
+    if _plateau(context, leader) or not context.prices.room_for_children(TRIALS_PER_CHILD):
         return _settle(context, worth, leader)
     question = _audit(context, worth, leader) or worth.best_question(above=worth.proposal.rate)
     return question or _build_on(context, worth, leader)
@@ -123,10 +138,16 @@ def _build_on(context: DecisionContext, worth: Acquisition, leader: Candidate) -
     if context.prices.is_crowded("propose"):
         return None
     taken = {task for job in context.proposals for task in state.aimed_at(job)}
-    theme = ("", *THEMES)[leader.draws // DRAWS_PER_THEME % (1 + len(THEMES))]
-    job = breed(context, leader, theme=theme, donor=donor, taken=taken)
+    ask = partial(breed, context, leader, approach=leader.draws // DRAWS_PER_APPROACH, donor=donor)
     # With too few failures to go round, they are shared rather than waited for.
-    return job or breed(context, leader, theme=theme, donor=donor)
+    return ask(taken=taken) or ask()
+
+
+def _plateau(context: DecisionContext, leader: Candidate) -> str:
+    """Why nothing more is worth proposing, if that is so."""
+    if leader.draws < max(2 * len(APPROACHES) * DRAWS_PER_APPROACH, context.state.proposals // 2):
+        return ""
+    return f"None of {leader.draws} children of {leader.id} beat it, though the approach was changed."
 
 
 def _first_look(context: DecisionContext, worth: Acquisition) -> StrategyJob | None:
