@@ -21,9 +21,9 @@ def test_it_holds_the_verdict_and_every_candidates_own_diff(runs, report, embedd
         [c.score for c in run.candidates]
     )
     for child in state.search.candidates[1:]:
-        diff = folder.archive.diff(child.parent.commit, child.commit) if child.commit else None
+        diff = folder.archive.patch(child.parent.commit, child.commit).decode() if child.commit else None
         assert dict(texts[f"change/{child.id}"]).get("Diff") == diff
-    total = folder.archive.diff(state.search.start.commit, state.search.by_id[run.best].commit)
+    total = folder.archive.patch(state.search.start.commit, state.search.by_id[run.best].commit).decode()
     assert texts[f"total/{run.best}"] == [["Diff", total]]
 
 

@@ -21,7 +21,7 @@ def test_show_gives_the_rationale_diff_votes_and_trials(runs, command):
     best = state.search.by_id[state.pick]
     status, text, _ = command("show", folder.path, "best")
     assert status == 0 and text.startswith(f"{best.id}: child of {best.parent.id}")
-    assert best.rationale in text and folder.archive.diff(best.parent.commit, best.commit) in text
+    assert best.rationale in text and folder.archive.patch(best.parent.commit, best.commit).decode() in text
     assert text.count("(judge, shown") == sum(best.id in (v.first, v.second) for v in state.search.votes) > 0
     assert text.partition("== Search trials")[2].count("/task-") == len(best.trials) + len(
         state.plan.held_out

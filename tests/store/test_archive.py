@@ -30,7 +30,7 @@ def test_equal_content_has_one_tree_whatever_its_history(archive):
     undone = archive.commit("job-2", AWKWARD, "undo", child)
     first, second, third = archive.trees([start, child, undone])
     assert first == third != second
-    assert "+x" in archive.diff(start, child)
+    assert "+x" in archive.diffs([(start, child)])[0]
 
 
 @pytest.mark.parametrize("name", ["../outside", "/tmp/outside", "sub/.git/config"])

@@ -79,7 +79,9 @@ def open_run(run: Path | str) -> Run:
     return read_run(RunFolder(run))
 
 
-def folder_of(run: Run | Path | str) -> RunFolder:
+def folder_of(run: Run | RunFolder | Path | str) -> RunFolder:
+    if isinstance(run, RunFolder):  # It keeps what it has read.
+        return run
     return RunFolder(run.path if isinstance(run, Run) else run)
 
 

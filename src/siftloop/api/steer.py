@@ -26,7 +26,7 @@ WAIT_S = 5.0
 """A run reads its inbox several times a second, except while it sets up."""
 
 
-def add(run: Run | Path | str, folder: Path | str, message: str = "") -> str | None:
+def add(run: Run | RunFolder | Path | str, folder: Path | str, message: str = "") -> str | None:
     """Enter a folder as a candidate. Gives its id, or None if the run has yet to read its inbox.
 
     `message` says what was changed and why, to the improver and in the report.
@@ -58,7 +58,7 @@ def add(run: Run | Path | str, folder: Path | str, message: str = "") -> str | N
     return target.state().steering[item.key] if _send(target, item) else None
 
 
-def note(run: Run | Path | str, text: str) -> bool:
+def note(run: Run | RunFolder | Path | str, text: str) -> bool:
     """Advice for every later proposal. False if the run has yet to read it from its inbox."""
     target, _ = _open(run)
     if not (text := _checked(text, "note")):
@@ -66,7 +66,7 @@ def note(run: Run | Path | str, text: str) -> bool:
     return _send(target, Noted(0.0, text, key=secrets.token_hex(8)))
 
 
-def _open(run: Run | Path | str) -> tuple[RunFolder, RunState]:
+def _open(run: Run | RunFolder | Path | str) -> tuple[RunFolder, RunState]:
     folder = folder_of(run)
     state = folder.state()
     if state.plan.kind != "search" or "folder" not in state.config:

@@ -14,8 +14,10 @@ def execute(args: Namespace) -> int:
     from siftloop.api.steer import add
     from siftloop.cli.output import tell
     from siftloop.cli.summary import after_steering
+    from siftloop.store.folder import RunFolder
 
-    name = add(args.run, args.folder, args.message)
+    run = RunFolder(args.run)
+    name = add(run, args.folder, args.message)
     done = f"Added {args.folder} as {name}." if name else f"{args.folder} waits in the run's inbox."
-    tell(done, *after_steering(args.run, candidate=True))
+    tell(done, *after_steering(run, candidate=True))
     return 0

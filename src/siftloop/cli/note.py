@@ -12,8 +12,10 @@ def execute(args: Namespace) -> int:
     from siftloop.api.steer import note
     from siftloop.cli.output import tell
     from siftloop.cli.summary import after_steering
+    from siftloop.store.folder import RunFolder
 
-    was_read = note(args.run, args.text)
+    run = RunFolder(args.run)
+    was_read = note(run, args.text)
     done = "Every later proposal gets this note." if was_read else "The note waits in the run's inbox."
-    tell(done, *after_steering(args.run, candidate=False))
+    tell(done, *after_steering(run, candidate=False))
     return 0

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from pathlib import Path
 
 from siftloop.api.status import Run, read_run
 from siftloop.cli.main import INTERRUPTED, PAUSED
@@ -67,9 +66,8 @@ def _standing(run: Run) -> list[str]:
     return [*lines, *([run.reason] if run.reason else []), f"{run.best} leads so far; that is not confirmed."]
 
 
-def after_steering(path: Path, *, candidate: bool) -> list[str]:
+def after_steering(folder: RunFolder, *, candidate: bool) -> list[str]:
     """What follows from a candidate or a note that has just been given."""
-    folder = RunFolder(path)
     run, state = read_run(folder), folder.state()
     lines = []
     if not state.blind:

@@ -12,7 +12,7 @@ from siftloop.core.errors import StorageError
 from siftloop.core.sandbox import File, Files
 from siftloop.store.git import git, list_tree, read_tree
 
-_DIFF = ("diff", "--no-ext-diff", "--no-textconv")  # A shared run's settings must not run programs.
+_NO_PROGRAMS = ("--no-ext-diff", "--no-textconv")  # A shared run's settings must not run any.
 _REAL_NAMES = ("-c", "core.quotepath=false")
 
 
@@ -81,19 +81,17 @@ class Archive:
     def merge_base(self, one: str, other: str) -> str:
         return self._git("merge-base", one, other).decode().strip()
 
-    def diff(self, old: str, new: str) -> str:
-        """For reading."""
-        return self._git(*_REAL_NAMES, *_DIFF, old, new, "--").decode(errors="replace")
-
     def diffs(self, pairs: Sequence[tuple[str, str]]) -> list[str]:
-        """`diff` for many (old, new) pairs, in one process."""
+        """For reading: one for each (old, new) pair."""
         wanted = "".join(f"{new} {old}\n" for old, new in pairs).encode()
-        output = self._git(*_REAL_NAMES, "diff-tree", *_DIFF[1:], "--stdin", "--always", "-pM", stdin=wanted)
+        output = self._git(
+            *_REAL_NAMES, "diff-tree", *_NO_PROGRAMS, "--stdin", "--always", "-pM", stdin=wanted
+        )
         return re.split(r"(?m)^[0-9a-f]{40}\n", output.decode(errors="replace"))[1:]
 
     def patch(self, old: str, new: str) -> bytes:
         """For `git apply`, binary files included."""
-        return self._git(*_DIFF, "--binary", old, new, "--")
+        return self._git("diff", *_NO_PROGRAMS, "--binary", old, new, "--")
 
     def _git(self, *args: str, stdin: bytes = b"") -> bytes:
         return git("--git-dir", self.path, *args, stdin=stdin)

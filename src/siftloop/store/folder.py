@@ -52,13 +52,11 @@ class RunFolder:
         with self.reading() as journal, _collector_paused():
             if self._events_read and next(journal.events(self._events_read - 1), None) != self._last_event:
                 self._state, self._events_read = None, 0
-            for event in journal.events(self._events_read):
-                if self._state is not None:
-                    self._state.apply(event)
-                elif isinstance(event, Began):
-                    self._state = RunState(event)
-                self._events_read += 1
-                self._last_event = event
+            events = self._unread(journal)
+            if self._state is None and (began := next((e for e in events if isinstance(e, Began)), None)):
+                self._state = RunState(began)
+            if self._state:
+                self._state.catch_up(events)
         if self._state is None:
             raise InputError(f"The run in {self.path} stopped before it began. Run it again.")
         return self._state
@@ -129,6 +127,11 @@ class RunFolder:
                 f"{self.path} is in use by another siftloop process. Wait for it, or stop it first."
             )
         return lock
+
+    def _unread(self, journal: Journal) -> Iterator[Event]:
+        for event in journal.events(self._events_read):
+            self._events_read, self._last_event = self._events_read + 1, event
+            yield event
 
     def _require_run(self) -> None:
         if not self._journal_path.is_file():
