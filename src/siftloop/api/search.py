@@ -18,6 +18,7 @@ from siftloop.api.changes import ignored_edits
 from siftloop.api.runtime import ConfigSource, Runtime, Watch, agent_of, as_config, open_runtime
 from siftloop.api.status import Run, folder_of, summarise
 from siftloop.api.versions import archived, read_versions, reopens_for_added
+from siftloop.core.collector import old_objects_spared
 from siftloop.core.config import Config, Role
 from siftloop.core.errors import InputError
 from siftloop.core.events import Limits, Plan, Resumed
@@ -129,7 +130,8 @@ async def _resume(
         if state.state != "finished" or overrides or state.added_late:
             state.config = recorded.follow_project(state.config, folder.path)
             config = recorded.config_to_resume(state, overrides)
-            await _go_on(config, state, folder, journal, watch, interrupts)
+            with old_objects_spared():
+                await _go_on(config, state, folder, journal, watch, interrupts)
     return summarise(folder, state)
 
 

@@ -8,7 +8,6 @@ RUN/
   lock             held by the one process that writes
 """
 
-import gc
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from siftloop.core.collector import collector_paused
 from siftloop.core.errors import InputError
 from siftloop.core.events import Began, Event
 from siftloop.core.lock import take_lock
@@ -49,7 +49,7 @@ class RunFolder:
 
         If another run has taken the folder's place, the object is a new one.
         """
-        with self.reading() as journal, _collector_paused():
+        with self.reading() as journal, collector_paused():
             if self._events_read and next(journal.events(self._events_read - 1), None) != self._last_event:
                 self._state, self._events_read = None, 0
             events = self._unread(journal)
@@ -147,19 +147,3 @@ class RunFolder:
 def read_trace(journal: Journal, key: str | None) -> Trace:
     """Empty for a job that left none."""
     return msgspec.json.decode(journal.blob(key), type=Trace) if key else Trace()
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    # The fold makes many objects and no garbage, so looking for cycles would only double its time.
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():
-            # This makes them old at once. Otherwise each younger generation would go through them all.
-            gc.freeze()
-            gc.unfreeze()
-        if was_on:
-            gc.enable()
