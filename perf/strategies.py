@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from strategy_cases import Runner, case
-from strategy_speed import time_strategy
+from strategy_speed import time_paired, time_strategy
 
 from siftloop.simulation.contest import standard_error
 from siftloop.simulation.plot import draw
@@ -240,7 +240,9 @@ def overlap(run, args):
 def speed(run, args):
     """CPU time, with 1,000 candidates, 500 tasks and 50,000 trials; race's limits are 5 ms and 2 s"""
     names = ("race", "sift", "dgm", "hgm", "best-of-n")
-    rows = [[name, *(f"{value:.2f}" for value in time_strategy(name))] for name in names]
+    times = {name: time_strategy(name) for name in names}
+    times |= {"race, task by task": time_paired(), "the same, short of time": time_paired(max_minutes=600)}
+    rows = [[name, *(f"{value:.2f}" for value in each), ""][:6] for name, each in times.items()]
     table(
         ["Strategy", "First decision (ms)", "Median", "Mean", "Longest", "A $150 search in paper (s)"], rows
     )

@@ -67,3 +67,26 @@ def time_strategy(name):
         simulate_world(load_world("paper"), lambda: make_strategy(config), 150, seed)
     first, *later = times
     return first, median(later), fmean(later), max(later), (time.process_time() - began) / 5
+
+
+def time_paired(**options):
+    """Milliseconds for race's decisions task by task, over the last tenth of a search of its own."""
+    spec = load_world("noisy-causes", {"search_tasks": TASKS, "causes": 400, "skew": 0.3, "mend_chance": 0.3})
+    strategy, times = make_strategy(SearchConfig()), []
+
+    class Timed:
+        standings = strategy.standings
+
+        def next(self, search):
+            if len(search.candidates) >= CANDIDATES:
+                return None
+            began = time.process_time()
+            decision = strategy.next(search)
+            if len(search.candidates) >= 0.9 * CANDIDATES:
+                times.append(1000 * (time.process_time() - began))
+            return decision
+
+    search = simulate_world(spec, Timed, 1000, 0, 16, **options).state.search
+    began = time.process_time()
+    make_strategy(SearchConfig()).next(search)
+    return 1000 * (time.process_time() - began), median(times), fmean(times), max(times)

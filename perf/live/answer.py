@@ -294,7 +294,7 @@ def _turn_page(me: Answerer) -> str:
     page = me.pages.pop(0)
     if me.pages:
         return f"{page}\n=== MORE: the request has {len(me.pages)} more page(s). Run `more`. ==="
-    return f"{page}\n=== YOUR TURN: run `reply`. ==="
+    return f"{page}\n=== YOUR TURN: run `reply`, also to send a closing summary. ==="
 
 
 def main() -> None:

@@ -37,6 +37,8 @@ class Outcome(msgspec.Struct):
     picks: list[Pick]
     """The method's own choice, each time that it changed."""
     notes: list[str]
+    reused: float | None = None
+    """The share of the agent's model calls that were answered from the run's record."""
 
     def pick_at(self, usd: float) -> Pick:
         return [pick for pick in self.picks if pick.usd <= usd + 1e-9][-1]

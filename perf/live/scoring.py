@@ -53,7 +53,7 @@ class Scores:
         at_gepa = [self.known(workload, outcome.pick_at(usd)) for usd in self._gepa_marks(workload)]
         return {
             **{key: getattr(run, key) for key in ("name", "workload", "method", "seed", "model", "commit")},
-            **{key: getattr(outcome, key) for key in ("usd", "proposals", "trials", "notes")},
+            **{key: getattr(outcome, key) for key in ("usd", "proposals", "trials", "reused", "notes")},
             "start": self.known(workload, outcome.picks[0]),
             "final": curve[-1][1],
             "at_third_of_gepa": at_gepa[0] if at_gepa else None,
@@ -81,12 +81,15 @@ def _lasting(run: RunResult) -> list[Pick]:
 
 def markdown(rows: Sequence[Json], marks: Sequence[float]) -> str:
     heads = ["Run", "Dollars", "Proposals", "Trials", "Start", "Final", *(f"At ${usd:.2f}" for usd in marks)]
-    heads += ["At a third of gepa's dollars", "At gepa's dollars", "Dollars to gepa's score"]
+    heads += ["At a third of gepa's dollars", "At gepa's dollars", "Dollars to gepa's score", "Calls reused"]
     table = [heads, ["---"] * len(heads)]
     for row in rows:
         scores = [row["start"], row["final"], *row["at"].values(), row["at_third_of_gepa"], row["at_gepa"]]
         counts = [row["name"], f"{row['usd']:.2f}", str(row["proposals"]), f"{row['trials']:,}"]
-        table.append([*counts, *("-" if each is None else f"{each:.1f}" for each in scores), _reached(row)])
+        cells = ["-" if each is None else f"{each:.1f}" for each in scores]
+        table.append(
+            [*counts, *cells, _reached(row), "-" if row["reused"] is None else f"{row['reused']:.0%}"]
+        )
     remarks = [
         f"- On {row['workload']}, gepa's runs average {row['gepa_score']:.1f} for ${row['gepa_usd']:.2f}."
         for row in rows

@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import siftloop
 from perf.live.answer import Json
@@ -10,7 +11,7 @@ from perf.live.home import Home, Outcome, Pick
 from siftloop.core.events import Ranked
 from siftloop.core.search import START
 from siftloop.core.state import RunState
-from siftloop.store.folder import RunFolder
+from siftloop.store.folder import RunFolder, read_trace
 
 SEE_ALL = "perf.live.see_all:SeeAll"
 PROPOSAL_S = 24 * 3600
@@ -54,7 +55,16 @@ def _search(terms: Terms, **search: object) -> Outcome:
     if sorted(state.search.tasks) != sorted(row["id"] for row in home.rows(terms.workload, "search")):
         notes.append("It did not have the same search tasks as the other methods.")
     notes += [f"It ran with {override}." for override in terms.overrides]
-    return Outcome(run.spent_usd, run.proposals, len(state.search.measurements), picks, notes + run.warnings)
+    trials, reused = len(state.search.measurements), reused_share(RunFolder(run.path))
+    return Outcome(run.spent_usd, run.proposals, trials, picks, notes + run.warnings, reused)
+
+
+def reused_share(folder: RunFolder) -> float | None:
+    """Of the calls in trials and tries. The agent's model is free here, so no bill would show it."""
+    ends = [record.end for record in folder.state().jobs if record.end and record.job.kind == "trial"]
+    with folder.reading() as journal:
+        calls = [call.replayed for end in ends for call in read_trace(journal, end.trace).calls]
+    return fmean(calls) if calls else None
 
 
 def _leaders(folder: RunFolder) -> tuple[RunState, list[tuple[float, str]]]:
