@@ -1,4 +1,3 @@
-import gc
 from argparse import ArgumentParser, Namespace
 
 from siftloop.cli import options
@@ -12,15 +11,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    # What is made before the first job stays until the exit, so the collector need never go through it.
-    gc.disable()
-    try:
-        return _resume(args)
-    finally:
-        gc.enable()
-
-
-def _resume(args: Namespace) -> int:
     from siftloop.api.search import resume
     from siftloop.cli.demo import PRETEND
     from siftloop.cli.output import note
@@ -33,10 +23,7 @@ def _resume(args: Namespace) -> int:
 
     def each_turn(engine: Engine) -> None:
         nonlocal went_on
-        if not went_on:
-            went_on = True
-            gc.freeze()
-            gc.enable()
+        went_on = True
         watch(engine)
 
     with stand_in_again(args.run) as stand_in, progress() as watch:

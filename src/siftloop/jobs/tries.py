@@ -27,6 +27,8 @@ FOLDER = ".siftloop"
 MOST_TRIES = 2000
 DETAILED_FAILURES, DETAIL_CHARS = 25, 500
 NOT_SHOWN = "Only shown tasks can be tried. They are listed in record/tasks.jsonl in the evidence folder."
+_LAUNCHER = b'#!/bin/sh\nexec python3 -IS "${0%/*}/try.py" "$@"\n'
+"""Without the improver's packages and settings, which would slow its start and could break it."""
 
 RunTry = Callable[[Try], Awaitable[JobRecord]]
 
@@ -42,7 +44,8 @@ class TryRequest(msgspec.Struct):
 def command_files(parent: Files) -> Files:
     hashes = {name: hashlib.sha256(file.data).hexdigest() for name, file in parent.items()}
     return {
-        f"{FOLDER}/siftloop-try": File(Path(__file__).with_name("try_command.py").read_bytes(), True),
+        f"{FOLDER}/siftloop-try": File(_LAUNCHER, True),
+        f"{FOLDER}/try.py": File(Path(__file__).with_name("try_command.py").read_bytes()),
         f"{FOLDER}/parent.json": File(json.dumps(hashes).encode()),
     }
 

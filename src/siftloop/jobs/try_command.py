@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """usage: siftloop-try [--all] [--failures] [--json] [TASK ...]
 
 Runs your working copy on shown tasks, by default those under trials/, and prints each score beside the

@@ -15,7 +15,7 @@ from siftloop.tasks.table.command_grader import TIMEOUT_S, grader_box
 
 # Each gives {"value": ...}, {"raised": ...} if it raised, or {"broken": ...} if it cannot be loaded.
 _PYTHON = """\
-import asyncio, inspect, json, math, os, runpy, sys, textwrap
+import json, math, os, runpy, sys, textwrap, types
 given = json.load(sys.stdin)
 def load(code):
     if code.startswith("file://"):
@@ -33,7 +33,10 @@ def attempt(code, output, context):
         return {"broken": repr(error)}
     try:
         value = check(output, context)
-        return {"value": asyncio.run(value) if inspect.iscoroutine(value) else value}
+        if isinstance(value, types.CoroutineType):
+            import asyncio
+            value = asyncio.run(value)
+        return {"value": value}
     except Exception as error:
         return {"broken" if isinstance(error, ImportError) else "raised": repr(error)}
 plain = lambda value: value.item() if hasattr(value, "item") else getattr(value, "__dict__", None)

@@ -18,10 +18,12 @@ _INLINE = re.compile(r"(?m)^# /// script\s*\n((?:#.*\n)+?)# ///\s*$")
 _GROUPS = ("eval", "evals", "grader", "test", "tests")
 
 CALL = """\
-import asyncio, inspect, json, os, pkgutil, sys
+import json, os, pkgutil, sys, types
 sys.path[:0] = [os.path.abspath(root) for root in sys.argv[2:]]
 result = pkgutil.resolve_name(sys.argv[1])(json.load(sys.stdin))
-result = asyncio.run(result) if inspect.iscoroutine(result) else result
+if isinstance(result, types.CoroutineType):
+    import asyncio
+    result = asyncio.run(result)
 result = result.model_dump() if hasattr(result, "model_dump") else result
 result = vars(result) if hasattr(result, "__dataclass_fields__") else result
 result = result if isinstance(result, dict) else {"score": result}
