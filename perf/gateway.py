@@ -1,45 +1,66 @@
 """What the gateway adds to a call, beside direct calls: python -m perf.gateway
 
-The client, the gateway (with the real ledger) and a scripted provider each have a process on loopback.
+The client, the gateway (with the real ledger and record) and a scripted provider each have a process.
 """
 
 import argparse
 import asyncio
+import itertools
 import json
 import multiprocessing
+import os
+import tempfile
 import time
+from contextlib import contextmanager
+from pathlib import Path
 from statistics import median
 
 import aiohttp
 import psutil
 
 from siftloop.engine.ledger import JobAccount, Ledger
+from siftloop.gateway.reuse import Draw, Replies, Scope
 from siftloop.gateway.server import Gateway
 from tests.support.gateway import configured
 from tests.support.provider import Provider, Reply
 
+KILOBYTES = (1, 20, 100)
 STREAM_S = 2.0
+LONG_REPLY = 9999
+"""A request with this output limit gets 20 KB that hardly compress."""
 
 
 def provide(pipe):
-    with Provider(lambda body: Reply("word " * 100, delay_s=STREAM_S if body["stream"] else 0)) as provider:
+    def script(body):
+        text = os.urandom(10_000).hex() if body["max_tokens"] == LONG_REPLY else "word " * 100
+        return Reply(text, delay_s=STREAM_S if body["stream"] else 0)
+
+    with Provider(script) as provider:
         pipe.send(provider.model())
         pipe.recv()
 
 
-def meter(pipe, model):
-    """Opens a new session whenever it is asked, so that no job's record fills up and stops recording."""
+def meter(pipe, model, file):
+    """Opens a new session whenever it is asked, each on a task of its own, so that nothing is replayed."""
 
     async def serve():
-        ledger = Ledger(0, lambda: 1e6, lambda total: None)
+        ledger, replies = Ledger(0, lambda: 1e6, lambda total: None), Replies(file)
         async with Gateway(configured(models={"agent": model}), ["agent"], {}) as gateway:
             pipe.send(await gateway.listen("127.0.0.1", 0))
-            while True:
+            reuse = await asyncio.to_thread(pipe.recv)
+            for task in itertools.count():
                 async with gateway.open("agent", JobAccount(ledger, 1e6)) as session:
+                    if reuse:
+                        session.draw = Draw(replies, Scope(str(task), 0, False), keeps_time=False)
                     pipe.send(session.token)
-                    await asyncio.to_thread(pipe.recv)
+                    reuse = await asyncio.to_thread(pipe.recv)
 
     asyncio.run(serve())
+
+
+def new_session(pipe, reuse=True):
+    pipe.send(reuse)
+    return pipe.recv()
 
 
 def spawn(target, *args):
@@ -49,9 +70,20 @@ def spawn(target, *args):
     return psutil.Process(process.pid), ours
 
 
-def request(kilobytes, stream=False):
+@contextmanager
+def servers():
+    """Gives the provider's address, then the gateway's process, pipe, address and record."""
+    with tempfile.TemporaryDirectory() as folder:
+        _, provider_pipe = spawn(provide)
+        model, file = provider_pipe.recv(), Path(folder, "replies.sqlite")
+        process, pipe = spawn(meter, model, file)
+        yield model["base_url"], process, pipe, f"http://127.0.0.1:{pipe.recv()}/v1", file
+
+
+def request(kilobytes, stream=False, max_tokens=None):
     messages = [{"role": "user", "content": f"{turn} " + "word " * 200} for turn in range(kilobytes)]
-    return json.dumps({"model": "scripted", "messages": messages, "stream": stream}).encode()
+    body = {"model": "scripted", "messages": messages, "stream": stream, "max_tokens": max_tokens}
+    return json.dumps(body).encode()
 
 
 async def timed(http, url, token, data):
@@ -67,11 +99,10 @@ def cpu_s(process):
     return sum(process.cpu_times()[:2])
 
 
-async def measure(direct, gateway, pipe, calls, streams):
-    metered = f"http://127.0.0.1:{pipe.recv()}/v1"
+async def measure(direct, gateway, pipe, metered, calls, streams):
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-        for kilobytes in (1, 20, 100):
-            data, token, cpu_before = request(kilobytes), pipe.recv(), cpu_s(gateway)
+        for kilobytes in KILOBYTES:
+            data, token, cpu_before = request(kilobytes), new_session(pipe), cpu_s(gateway)
             pairs = [[await timed(http, url, token, data) for url in (direct, metered)] for _ in range(calls)]
             alone, through = (1000 * median(times) for times in zip(*pairs, strict=True))
             cpu = 1000 * (cpu_s(gateway) - cpu_before) / calls
@@ -79,8 +110,7 @@ async def measure(direct, gateway, pipe, calls, streams):
                 f"{kilobytes:>3} KB request: direct {alone:.2f} ms, through the gateway {through:.2f} ms, "
                 f"added {through - alone:.2f} ms, gateway CPU {cpu:.2f} ms"
             )
-            pipe.send("next")
-        data, token = request(1, stream=True), pipe.recv()
+        data, token = request(1, stream=True), new_session(pipe)
         for name, url in (("direct", direct), ("through the gateway", metered)):
             times = await asyncio.gather(*(timed(http, url, token, data) for _ in range(streams)))
             print(
@@ -93,9 +123,8 @@ def main():
     parser.add_argument("--calls", type=int, default=1000)
     parser.add_argument("--streams", type=int, default=200)
     options = parser.parse_args()
-    _, provider_pipe = spawn(provide)
-    model = provider_pipe.recv()
-    asyncio.run(measure(model["base_url"], *spawn(meter, model), options.calls, options.streams))
+    with servers() as (*given, _):
+        asyncio.run(measure(*given, options.calls, options.streams))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Made-up agents whose true gain is known, put through a short search and the real verdict."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cache
 
@@ -34,6 +35,10 @@ class World:
     luck_sd: float = LUCK_SD
     ties: bool = False
     """The agents share every reply. A child differs only in solving some tasks that the start never does."""
+    touched: float = 1.0
+    """The share of the tasks on which a child behaves differently. Its whole gain lies on those."""
+    reuse: bool = False
+    """On the other tasks, each repeat has the same luck for every agent."""
 
     def verdicts(self, seed, picks=1):
         """For each pick in turn, as after a resume: the verdict, and the held-out trials so far."""
@@ -56,8 +61,13 @@ class World:
             for number, row in enumerate(self._chances(rng, picks, group[-1] + 1))
         }
 
+        untouched = {name for name in names if self.touched < 1 and rng.random() >= self.touched}
+        runs, shared_luck = Counter(), defaultdict(rng.random)
+
         def score(side, task):
-            return rng.random() < chances[side][task]
+            runs[side, task] += 1
+            luck = shared_luck[task, runs[side, task]] if self.reuse and task in untouched else rng.random()
+            return luck < chances["c0" if task in untouched else side][task]
 
         for side in chances:
             if side != "c0":
@@ -75,7 +85,8 @@ class World:
         if self.ties:
             place = rng.random(groups)
             return [1.0 * (place < START_SCORE + gain) for gain in [0] + [self.gain] * picks]
-        skills = [[skill_for(START_SCORE + gain, self.luck_sd)] for gain in [0] + [self.gain] * picks]
+        gains = [0] + [self.gain / self.touched] * picks
+        skills = [[skill_for(START_SCORE + gain, self.luck_sd)] for gain in gains]
         return expit(
             skills - rng.normal(0, TASK_SD, groups) + rng.normal(0, self.luck_sd, (picks + 1, groups))
         )
