@@ -18,6 +18,8 @@ FIRST_SHARE, USUAL_PROPOSAL_USD = 0.05, 0.25
 """Until a proposal has been paid for, one is taken to cost this share of the budget, or the usual price."""
 USUAL_PROPOSAL_S, USUAL_PROPOSAL_TRIALS = 180, 3
 """And to take so many seconds, or as long as so many trials."""
+DEAR_PROPOSAL_USD = 4
+"""But it may cost this much, and the first ones must not use up the budget between them."""
 PATIENCE = 10
 """Where proposals are rationed, one is held to be worth at most so many of the dearest job."""
 GENERATIONS, TRIAL_ROUNDS = 50, 200
@@ -115,10 +117,12 @@ class Prices:
             "trial"
         )
         affordable = max(state.remaining_usd, 0) / usd if usd else math.inf
-        rounds, proposals = self.rounds_left - 0.5, state.tallies["propose"]
-        if not proposals.count:  # The price is a guess, so at most half of the money is staked on it.
-            return min(affordable / max(rounds, 2), state.limits.workers)
-        return min((affordable + proposals.running / 2) / max(rounds, 1), state.limits.workers)
+        most, proposals = state.limits.workers, state.tallies["propose"]
+        if proposals.count:
+            affordable += proposals.running / 2
+        else:  # The price is only a guess.
+            most = min(most, 2 + int(state.budget_usd / DEAR_PROPOSAL_USD))
+        return min(affordable / max(self.rounds_left - 0.5, 1), most)
 
     @property
     def _proposal_usd(self) -> float:
