@@ -19,7 +19,8 @@ import aiohttp
 import psutil
 
 from siftloop.engine.ledger import JobAccount, Ledger
-from siftloop.gateway.reuse import Draw, Replies, Scope
+from siftloop.gateway.draw import Draw, Scope
+from siftloop.gateway.replies import ReplyStore
 from siftloop.gateway.server import Gateway
 from tests.support.gateway import configured
 from tests.support.provider import Provider, Reply
@@ -41,25 +42,26 @@ def provide(pipe):
 
 
 def meter(pipe, model, file):
-    """Opens a new session whenever it is asked, each on a task of its own, so that nothing is replayed."""
+    """Opens new sessions whenever it is asked, on a task of their own, so that nothing is replayed."""
 
     async def serve():
-        ledger, replies = Ledger(0, lambda: 1e6, lambda total: None), Replies(file)
+        ledger, replies = Ledger(0, lambda: 1e6, lambda total: None), ReplyStore(file)
         async with Gateway(configured(models={"agent": model}), ["agent"], {}) as gateway:
             pipe.send(await gateway.listen("127.0.0.1", 0))
-            reuse = await asyncio.to_thread(pipe.recv)
+            await asyncio.to_thread(pipe.recv)
             for task in itertools.count():
-                async with gateway.open("agent", JobAccount(ledger, 1e6)) as session:
-                    if reuse:
-                        session.draw = Draw(replies, Scope(str(task), 0, False), keeps_time=False)
-                    pipe.send(session.token)
-                    reuse = await asyncio.to_thread(pipe.recv)
+                usual, plain = (gateway.open("agent", JobAccount(ledger, 1e6)) for _ in range(2))
+                usual.draw = Draw(replies, Scope(str(task), 0, False), keeps_time=False)
+                async with usual, plain:
+                    pipe.send((usual.token, plain.token))
+                    await asyncio.to_thread(pipe.recv)
 
     asyncio.run(serve())
 
 
-def new_session(pipe, reuse=True):
-    pipe.send(reuse)
+def new_sessions(pipe):
+    """Their tokens: one with reuse, and one without."""
+    pipe.send("next")
     return pipe.recv()
 
 
@@ -102,7 +104,7 @@ def cpu_s(process):
 async def measure(direct, gateway, pipe, metered, calls, streams):
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         for kilobytes in KILOBYTES:
-            data, token, cpu_before = request(kilobytes), new_session(pipe), cpu_s(gateway)
+            data, token, cpu_before = request(kilobytes), new_sessions(pipe)[0], cpu_s(gateway)
             pairs = [[await timed(http, url, token, data) for url in (direct, metered)] for _ in range(calls)]
             alone, through = (1000 * median(times) for times in zip(*pairs, strict=True))
             cpu = 1000 * (cpu_s(gateway) - cpu_before) / calls
@@ -110,7 +112,7 @@ async def measure(direct, gateway, pipe, metered, calls, streams):
                 f"{kilobytes:>3} KB request: direct {alone:.2f} ms, through the gateway {through:.2f} ms, "
                 f"added {through - alone:.2f} ms, gateway CPU {cpu:.2f} ms"
             )
-        data, token = request(1, stream=True), new_session(pipe)
+        data, token = request(1, stream=True), new_sessions(pipe)[0]
         for name, url in (("direct", direct), ("through the gateway", metered)):
             times = await asyncio.gather(*(timed(http, url, token, data) for _ in range(streams)))
             print(

@@ -157,16 +157,15 @@ def overhead(options):
     async def measure(process, pipe, url, file):
         async with aiohttp.ClientSession() as http:
             for kilobytes in gateway.KILOBYTES:
-                data, times, cpu = gateway.request(kilobytes), {True: [], False: []}, {True: 0, False: 0}
-                for reuse in (True, False, False, True) * (options.calls // 100):
-                    token, before = gateway.new_session(pipe, reuse), gateway.cpu_s(process)
-                    times[reuse] += [await gateway.timed(http, url, token, data) for _ in range(50)]
-                    cpu[reuse] += gateway.cpu_s(process) - before
-                on, off = (1000 * median(times[reuse]) for reuse in (True, False))
-                more_cpu = 1000 * (cpu[True] - cpu[False]) / len(times[True])
-                print(f"  {kilobytes:>3} KB: {on - off:+.2f} ms on {off:.2f}, CPU {more_cpu:+.2f} ms")
+                data, added = gateway.request(kilobytes), []
+                for _ in range(options.calls // 50):
+                    usual, plain = gateway.new_sessions(pipe)
+                    for order in ((usual, plain), (plain, usual)) * 25:
+                        took = {token: await gateway.timed(http, url, token, data) for token in order}
+                        added.append(took[usual] - took[plain])
+                print(f"  {kilobytes:>3} KB: {1000 * median(added):+.2f} ms", flush=True)
             for step in range(1, 101):
-                token = gateway.new_session(pipe, True)
+                token, _ = gateway.new_sessions(pipe)
                 for _ in range(options.calls // 10):
                     await gateway.timed(http, url, token, gateway.request(1, max_tokens=gateway.LONG_REPLY))
                 if step in (10, 100):

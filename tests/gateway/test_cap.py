@@ -14,7 +14,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import StorageError
 from siftloop.engine.ledger import JobAccount, Ledger
 from siftloop.gateway.server import Gateway
-from siftloop.gateway.session import SessionEnded
+from siftloop.gateway.state import SessionEnded
 from tests.support.gateway import HELLO, Purse, configured
 from tests.support.provider import Failure, Provider, Reply
 

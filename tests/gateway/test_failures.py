@@ -12,7 +12,7 @@ from aiohttp.test_utils import RawTestServer
 
 from siftloop.core.endings import Ending
 from siftloop.gateway import state
-from siftloop.gateway.session import SessionEnded
+from siftloop.gateway.state import SessionEnded
 from tests.support.gateway import Purse
 from tests.support.provider import KEY, Failure, Provider, Reply, text_of
 

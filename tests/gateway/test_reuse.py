@@ -11,7 +11,8 @@ import pytest
 
 from siftloop.core.endings import Ending
 from siftloop.engine.ledger import JobAccount, Ledger
-from siftloop.gateway.reuse import Draw, Replies, Scope
+from siftloop.gateway.draw import Draw, Scope
+from siftloop.gateway.replies import ReplyStore
 from tests.support.gateway import HELLO, open_job
 from tests.support.provider import Failure, Reply
 
@@ -46,7 +47,7 @@ class Bench:
 @pytest.fixture
 async def bench(tmp_path):
     async with AsyncExitStack() as stack:
-        replies = stack.enter_context(closing(Replies(tmp_path / "replies.sqlite")))
+        replies = stack.enter_context(closing(ReplyStore(tmp_path / "replies.sqlite")))
 
         async def make(script=None, **settings):
             job = await stack.enter_async_context(open_job(script or counting(), **settings))
@@ -205,6 +206,22 @@ async def test_a_waiting_trial_makes_the_call_itself_when_the_other_job_ends(ben
     assert [(await each)[0] for each in (abandoned, waiting)] == [403, 200]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+async def test_walking_away_from_another_trials_call_costs_as_much_as_from_ones_own(bench, order):
+    both = await bench(counting(delay_s=60))
+    first, second = await both.trial(), await both.trial()
+    calls = [asyncio.create_task(first.post())]
+    await until(lambda: both.provider.requests)
+    calls.append(asyncio.create_task(second.post()))
+    await until(lambda: second.purse.queued)
+    for call in calls:
+        call.cancel()
+    await until(lambda: second.session.excused_s == second.session.excused_s)  # Its wait has ended.
+    for trial in (first, second)[::order]:
+        await trial.session.__aexit__()
+    assert both.provider.billed_calls == 1 and second.purse.saved_usd == first.purse.spent_usd > 0
+
+
 async def test_nobody_waits_for_a_call_that_is_itself_waiting_for_money(bench):
     both = await bench()
     held = await both.trial(must_wait=lambda: not both.ledger.spent_usd)
@@ -247,7 +264,7 @@ async def test_the_record_outlasts_its_process_and_a_damaged_one_only_costs_mone
     for expected in (1, 0):
         assert await both.calls_for({}) == expected
         both.replies.close()
-        both.replies = Replies(path)
+        both.replies = ReplyStore(path)
     path.write_bytes(b"rubbish" * 1000)
     with closing(both.replies):
         assert (await (trial := await both.trial()).post())[0] == 200

@@ -19,7 +19,7 @@ from siftloop.core.state import RunState
 from siftloop.engine.loop import Engine
 from siftloop.engine.phases import search_and_confirm
 from siftloop.gateway.server import Gateway
-from siftloop.jobs.runner import LiveExecutor
+from siftloop.jobs.executor import LiveExecutor
 from siftloop.jobs.sessions import open_sessions
 from siftloop.jobs.worker import Report
 from siftloop.store.folder import RunFolder

@@ -27,12 +27,13 @@ from siftloop.core.tasks import Task
 from siftloop.engine.ledger import JobAccount, Ledger
 from siftloop.engine.loop import Engine
 from siftloop.environments.locks import about_unread_lock
-from siftloop.gateway.reuse import Replies
+from siftloop.gateway.replies import ReplyStore
 from siftloop.gateway.server import Gateway
+from siftloop.jobs.executor import LiveExecutor, Note
 from siftloop.jobs.improver import Improver
 from siftloop.jobs.program import cli_advice, start_advice
 from siftloop.jobs.propose import EditOrder, Proposer
-from siftloop.jobs.runner import JobRunner, LiveExecutor, Note
+from siftloop.jobs.runner import JobRunner
 from siftloop.jobs.sessions import open_sessions
 from siftloop.jobs.trial import START_CHECK_TASKS
 from siftloop.jobs.worker import Worker, WorkerConfig
@@ -102,7 +103,7 @@ class Runtime:
     sources: Sources
     warnings: list[str]
     scratch: Path
-    replies: Replies
+    replies: ReplyStore
     exposed: set[str] = field(default_factory=set)
     """The held-out tasks whose answers stand in an agent that was read."""
 
@@ -172,7 +173,7 @@ class Runtime:
                 "sandbox: put its script beside the configuration, or its folder in sandbox.read_only."
             )
 
-    def runner(self, state: RunState, replies: Replies, proposer: Proposer | None = None) -> JobRunner:
+    def runner(self, state: RunState, replies: ReplyStore, proposer: Proposer | None = None) -> JobRunner:
         return JobRunner(self.gateway, self.worker, self.tasks, state, self.sources.read, replies, proposer)
 
     def executor(self, state: RunState, proposer: Proposer | None = None) -> LiveExecutor:
@@ -214,8 +215,9 @@ async def open_runtime(
     hidden = (*task_set.paths, *([run.resolve()] if run else []))
     needs_images = any(task.needs_image for task in tasks.values())
     sources, warnings = Sources(archive), list[str]()
+    record = RunFolder(run).replies if run and archive else None  # Only a search can be resumed.
     async with AsyncExitStack() as stack:
-        replies = stack.enter_context(closing(Replies(RunFolder(run).replies if run and archive else None)))
+        replies = stack.enter_context(closing(ReplyStore(record)))
         gateway = await stack.enter_async_context(Gateway(config, roles, sized_for=sized_for))
         scratch = stack.enter_context(temporary_folder())
         sandbox = await stack.enter_async_context(

@@ -191,7 +191,7 @@ class ModelCall:
                     await exchange.run(self.client, data, self.headers, emit)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             answer.may_be_billed &= not isinstance(error, NEVER_SENT)
-            answer.trouble = str(error)[:300] or type(error).__name__
+            answer.trouble = failures.describe(error)
             self._end_if_hopeless(error)
         except Refusal as refusal:
             answer.trouble, was_abandoned = "it was too large", True

@@ -10,7 +10,7 @@ import msgspec
 
 from siftloop.gateway.endpoint import Endpoint
 from siftloop.gateway.pacing import RateLimit
-from siftloop.gateway.payload import error_message, table, tables
+from siftloop.gateway.payload import decimal, error_in, error_message, table, tables
 from siftloop.gateway.protocols.base import ModelRequest
 
 Blame = Literal["outage", "setup", "request"]
@@ -52,7 +52,7 @@ _BAD_REQUEST_KIND = re.compile(r"\binvalid_|_policy|context_length|content_filte
 
 def status_within(reply: Any) -> int:
     """The status that an error stands for, where it came in a reply or a stream with status 200."""
-    error = table(table(reply).get("error") or reply)
+    error = table(error_in(reply))
     if type(code := error.get("code")) is int and 400 <= code < 600:
         return code
     return 400 if _BAD_REQUEST_KIND.search(f"{code} {error.get('type')}") else 502
@@ -98,6 +98,11 @@ def shortened(model: Endpoint, tokens: int) -> str:
     )
 
 
+def describe(error: Exception) -> str:
+    """Of a connection that failed. A time-out has no words of its own."""
+    return str(error)[:300] or type(error).__name__
+
+
 def wants_other_route(reply: Any) -> bool:
     return bool(_OTHER_ROUTE.search(_text(reply)))
 
@@ -118,8 +123,8 @@ def rate_limit(status: int, headers: Mapping[str, str], reply: Any) -> RateLimit
 def stated_wait(headers: Mapping[str, str], reply: Any = None) -> float:
     """The seconds that a provider asks for in a header or, as Gemini does, in its error. Else 0."""
     for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        if (value := headers.get(name, "").strip()).replace(".", "", 1).isdecimal():
-            return float(value) * unit_s
+        if (value := decimal(headers.get(name, "").strip())) is not None:
+            return value * unit_s
     try:
         return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0.0)
     except (ValueError, OverflowError):
@@ -184,7 +189,7 @@ def adapt(request: ModelRequest, reply: Any, model: Endpoint, limit_field: str) 
 
 
 def _text(reply: Any) -> str:
-    error = table(table(reply).get("error") or reply)
+    error = table(error_in(reply))
     codes = (str(error.get(key) or "")[:200] for key in ("code", "type", "param", "details"))
     return " ".join([error_message(reply), *codes]).lower()
 

@@ -56,6 +56,16 @@ def error_body(message: str, status: int) -> Json:
     return {"type": "error", "error": error}
 
 
+def error_in(reply: Any) -> Any:
+    """Most servers put it under `error`, and some send it bare."""
+    return table(reply).get("error") or reply
+
+
 def error_message(reply: Any) -> str:
-    error = table(reply).get("error") or reply
+    error = error_in(reply)
     return str(table(error).get("message") or error)[:500]
+
+
+def decimal(text: str) -> float | None:
+    """A plain number of zero or more, such as 0.25."""
+    return float(text) if text.replace(".", "", 1).isdecimal() else None

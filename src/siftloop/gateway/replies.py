@@ -3,8 +3,9 @@
 import asyncio
 import sqlite3
 import zlib
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -37,6 +38,16 @@ class RecordedReply(msgspec.Struct, kw_only=True, gc=False):
     note: str
 
 
+@dataclass(slots=True)
+class PendingReply:
+    """A try that is under way, as the trials that wait for it see it."""
+
+    reserved_usd: float
+    is_late: Callable[[], bool]
+    """Whether a caller who waits for it has waited longer than for a call of its own."""
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(RecordedReply).decode
 
@@ -47,6 +58,7 @@ class ReplyStore:
     def __init__(self, path: Path | None = None) -> None:
         self.trouble = ""
         """For the user, if the file could not be read or written."""
+        self.pending: dict[bytes, PendingReply] = {}
         self._path = path
         self._connection: sqlite3.Connection | None = None
         self._unwritten: dict[bytes, RecordedReply] = {}
@@ -83,8 +95,10 @@ class ReplyStore:
     @property
     def _db(self) -> sqlite3.Connection:
         if not self._connection:
-            self._connection = sqlite3.connect(self._path or "")
-            self._connection.executescript(_SETUP)
+            with ExitStack() as undo:
+                connection = undo.enter_context(closing(sqlite3.connect(self._path or "", timeout=0)))
+                self._connection = connection.executescript(_SETUP).connection
+                undo.pop_all()
         return self._connection
 
     def _write_soon(self) -> None:

@@ -1,13 +1,9 @@
 """Answering an agent's call with the reply that another trial of the same task and repeat has paid for."""
 
 import asyncio
-import hashlib
 import os
 import time
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Mapping
 
 import aiohttp
 import msgspec
@@ -17,90 +13,16 @@ from siftloop.core.errors import JobCapError
 from siftloop.core.trace import Usage
 from siftloop.gateway.billing import Charge
 from siftloop.gateway.call import ModelCall
+from siftloop.gateway.draw import Draw
 from siftloop.gateway.endpoint import Endpoint
 from siftloop.gateway.exchange import EVENT_STREAM, Emit, ProviderReply
-from siftloop.gateway.payload import parse, table
-from siftloop.gateway.protocols import APIS
+from siftloop.gateway.payload import parse
 from siftloop.gateway.protocols.base import ModelRequest
-from siftloop.gateway.replies import RecordedReply, ReplyStore
+from siftloop.gateway.replies import PendingReply, RecordedReply
 from siftloop.gateway.secrets import MASK
 from siftloop.gateway.state import SessionState
 
 MOST_STREAM_STEPS = 100
-_sorted_json = msgspec.json.Encoder(order="sorted").encode
-
-
-class Replies(ReplyStore):
-    """With the calls whose replies are on their way."""
-
-    def __init__(self, path: Path | None = None) -> None:
-        super().__init__(path)
-        self.under_way: dict[bytes, ReusedCall] = {}
-
-
-class Scope(NamedTuple):
-    """Only trials of one scope share replies."""
-
-    task: str
-    repeat: int
-    held_out: bool
-
-
-class Draw:
-    """The replies of one trial. With `keeps_time`, a recorded one takes as long as it first did."""
-
-    def __init__(self, replies: Replies, scope: Scope, *, keeps_time: bool) -> None:
-        self.replies, self.scope, self.keeps_time = replies, scope, keeps_time
-        self.reply_ids: list[bytes] = []
-        self.skipped_s = 0.0
-        """What the replayed calls would have taken, one after another, beyond what they did."""
-        self._occurrences: Counter[bytes] = Counter()
-        self._settings, self._schema_order = b"", b""
-
-    def count(self, job: int) -> tuple[str, float]:
-        """For a trial that counts: a name for these very replies, and the share that another job had."""
-        if not (ids := self.reply_ids):
-            return "", 0.0
-        name = hashlib.blake2s(b"".join(sorted(ids)), digest_size=8).hexdigest()
-        return name, self.replies.count(ids, job) / len(ids)
-
-    def take_key(self, call: ModelCall, token: str) -> bytes:
-        """A request that is sent again within a trial is a new sample, and so has a new key."""
-        model, request = call.model, call.request
-        api, body = APIS[model.api], request.route.identity(request.body)
-        headers = {name: value for name, value in call.headers.items() if name != api.key_header}
-        # Where the agent set no limit, the gateway raises its own up to the ceiling as replies need it.
-        limit = (request.ceiling, 0) if request.ceiling else (0, request.limit)
-        terms = (self.scope, api.url(model, request), headers, repr(model.tariff), limit, request.hide_usage)
-        digest = hashlib.sha256(_sorted_json((terms, body)).replace(token.encode(), b""))
-        digest.update(self._order_in_schemas(request))
-        name = digest.digest()[:20]
-        self._occurrences[name] += 1
-        return name + self._occurrences[name].to_bytes(4)
-
-    def return_key(self, key: bytes) -> None:
-        """After an error, the agent's next try stands where another trial's first does."""
-        name, occurrence = key[:-4], int.from_bytes(key[-4:])
-        self._occurrences[name] -= self._occurrences[name] == occurrence
-
-    def _order_in_schemas(self, request: ModelRequest) -> bytes:
-        """The one order of keys that matters: a model fills in a schema's properties as they are listed."""
-        conversation = request.route.conversation
-        fields = [value for key, value in sorted(request.body.items()) if key not in conversation]
-        fields = [value for value in fields if isinstance(value, dict | list)]
-        if (settings := msgspec.json.encode(fields)) != self._settings:
-            self._settings, self._schema_order = settings, msgspec.json.encode(list(_properties(fields)))
-        return self._schema_order
-
-
-def _properties(value: Any) -> Iterator[list[str]]:
-    if isinstance(value, dict):
-        if properties := table(value.get("properties")):
-            yield list(properties)
-        value = [value[key] for key in sorted(value)]
-    for item in value:
-        if isinstance(item, dict | list):
-            yield from _properties(item)
 
 
 class _Overtaken(Exception):
@@ -124,19 +46,17 @@ class ReusedCall(ModelCall):
     ) -> None:
         super().__init__(session, client, model, request, headers)
         self._draw, self._replies = draw, draw.replies
-        self._key = draw.take_key(self, session.token)
+        self._key = draw.take_key(model, request, self.headers, session.token)
         self._began = time.monotonic()
-        self._try_ended = asyncio.Event()
-        self._reserved_usd = 0.0
-        self._awaited: ReusedCall | None = None
+        self._is_pending = False
+        self._awaited: PendingReply | None = None
         self._waited_in_vain = False
         self._emitted: list[bytes] = []
         self._first_emitted = 0.0
 
     @property
     def held_up(self) -> bool:
-        other = self._awaited  # Its stream reaches this caller only when it is whole.
-        return super().held_up or self._waited_in_vain or bool(other and (other._emitted or other.held_up))
+        return super().held_up or self._waited_in_vain or bool(self._awaited and self._awaited.is_late())
 
     async def run(self, emit: Emit | None = None) -> ProviderReply:
         async def emit_and_keep(events: bytes) -> None:
@@ -146,48 +66,52 @@ class ReusedCall(ModelCall):
             await emit(events)
 
         while not (recorded := self._replies.get(self._key)):
-            self._waited_in_vain = self._awaited is not None
-            if other := self._replies.under_way.get(self._key):
-                await self._wait_for(other)
+            if self.caller_left and self._waited_in_vain:
+                return ProviderReply(trouble="nobody was waiting for it any more")
+            if pending := self._replies.pending.get(self._key):
+                await self._wait_for(pending)
                 continue
-            self._awaited = None
             try:
                 answer = await super().run(emit and emit_and_keep)
             except _Overtaken:
                 continue
             self._keep(answer)
             return answer
-        self._awaited = None
         return await self._replay(recorded, emit)
 
-    async def _wait_for(self, other: "ReusedCall") -> None:
-        self._awaited, account = other, self.session.account
+    async def _wait_for(self, pending: PendingReply) -> None:
+        """A call that its agent walks away from costs its worst case, here as anywhere."""
+        self._awaited, account = pending, self.session.account
         account.queued += 1
         try:
-            await other._try_ended.wait()
+            await pending.ended.wait()
         except asyncio.CancelledError:
-            if not self.session.was_cut_short:  # As for any call that an agent walks away from.
-                account.saved_usd += other._reserved_usd
+            account.saved_usd += 0.0 if self.session.was_cut_short else pending.reserved_usd
             raise
         finally:
+            self._awaited = None
             account.queued -= 1
+        if not self._replies.get(self._key):
+            self._waited_in_vain = True
+            account.saved_usd += pending.reserved_usd if self.caller_left else 0.0
 
     async def _reserve(self, usd: float, most: Usage) -> None:
         await super()._reserve(usd, most)
-        if self._key in self._replies.under_way or self._replies.get(self._key):
+        if self._key in self._replies.pending or self._replies.get(self._key):
             if usd:
                 self.session.account.settle(usd, 0.0)
             raise _Overtaken
-        self._replies.under_way[self._key], self._reserved_usd = self, usd
-        self._try_ended.clear()
+        # A stream reaches the other trials only when it is whole.
+        self._replies.pending[self._key] = PendingReply(usd, lambda: bool(self._emitted) or self.held_up)
+        self._is_pending = True
 
     async def _try(self, emit: Emit | None) -> ProviderReply:
         try:
             return await super()._try(emit)
         finally:
-            if self._replies.under_way.get(self._key) is self:
-                del self._replies.under_way[self._key]
-                self._try_ended.set()
+            if self._is_pending:
+                self._replies.pending.pop(self._key).ended.set()
+                self._is_pending = False
 
     def _keep(self, answer: ProviderReply) -> None:
         if self._replies.trouble:

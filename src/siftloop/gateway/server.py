@@ -19,11 +19,12 @@ from siftloop.gateway.handler import error_response, not_served, route_at, serve
 from siftloop.gateway.hosts import JobProxy
 from siftloop.gateway.models import key_variables, models_of
 from siftloop.gateway.pacing import Pacer
-from siftloop.gateway.payload import MAX_BODY_BYTES
+from siftloop.gateway.payload import MAX_BODY_BYTES, decimal
 from siftloop.gateway.protocols import APIS
 from siftloop.gateway.secrets import Secrets
 from siftloop.gateway.services import SERVICE_PATH, Service
-from siftloop.gateway.session import Session, SessionEnded
+from siftloop.gateway.session import Session
+from siftloop.gateway.state import SessionEnded
 from siftloop.gateway.unfamiliar import StartFields
 from siftloop.transport.http import HttpServer
 from siftloop.transport.proxy import CHALLENGE, AllowedHosts, proxy_token, serve_connect
@@ -195,6 +196,6 @@ async def _body_of(request: web.BaseRequest, session: Session) -> AsyncIterator[
 
 def _first_backoff_s(environ: Mapping[str, str]) -> float:
     text = environ.get("SIFTLOOP_BACKOFF_S") or "0.25"
-    if not text.replace(".", "", 1).isdecimal():
+    if (seconds := decimal(text)) is None:
         raise InputError(f"SIFTLOOP_BACKOFF_S is '{text}'. Set it to a number of seconds, such as 0.25.")
-    return float(text)
+    return seconds

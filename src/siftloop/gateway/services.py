@@ -17,7 +17,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import Refusal
 from siftloop.core.trace import Call
 from siftloop.gateway.exchange import NEVER_SENT, read_limited
-from siftloop.gateway.failures import stated_wait
+from siftloop.gateway.failures import describe, stated_wait
 from siftloop.gateway.models import checked_url
 from siftloop.gateway.payload import MAX_BODY_BYTES
 from siftloop.gateway.secrets import SECRET_NAME, Secrets
@@ -99,7 +99,7 @@ class Service:
                 headers, untouched = response.headers, call.status in _TURNED_AWAY
             except (aiohttp.ClientError, TimeoutError) as error:
                 call.status, untouched = 0, isinstance(error, NEVER_SENT)
-                call.note = session.for_users(str(error)[:300] or type(error).__name__)
+                call.note = session.for_users(describe(error))
             finally:
                 call.seconds = time.monotonic() - began
                 session.record(call, len(call.request or ""), len(call.reply or ""))
@@ -120,6 +120,10 @@ class Service:
         if self.token:
             rest, headers = _with_token(rest, headers, session.token, self.token)
             sent.add(headers.get("authorization", "").rpartition(" ")[2])
+
+        def without_tokens(data: bytes) -> bytes:
+            return sent.scrub(session.secrets.scrub_keys(data))
+
         async with session.client.request(
             request.method,
             URL(self.url + rest, encoded=True),
@@ -130,14 +134,14 @@ class Service:
             allow_redirects=False,
         ) as reply:
             call.status = reply.status
-            body = sent.scrub(session.secrets.scrub_keys(await read_limited(reply.content, MAX_BODY_BYTES)))
+            body = without_tokens(await read_limited(reply.content, MAX_BODY_BYTES))
         call.reply = _excerpt(body)
         inside = f"http://{request.host}{self._root(session.token)}"
         shown = CIMultiDict[str]()
         for name, value in passed_on(reply.headers).items():
             if name.lower() == "location":
                 value = str(reply.url.join(URL(value)))
-            value = sent.scrub(session.secrets.scrub_keys(printable(value).encode())).decode()
+            value = without_tokens(printable(value).encode()).decode()
             shown.add(name, value.replace(self.url, inside))
         return web.Response(status=reply.status, body=body, headers=shown)
 

@@ -15,17 +15,16 @@ from siftloop.core.sandbox import Downloads
 from siftloop.core.trace import Call
 from siftloop.gateway import failures
 from siftloop.gateway.call import ModelCall
+from siftloop.gateway.draw import Draw
 from siftloop.gateway.endpoint import Endpoint
 from siftloop.gateway.exchange import ProviderReply
 from siftloop.gateway.payload import Json, error_message
 from siftloop.gateway.protocols import APIS
 from siftloop.gateway.protocols.base import Route
-from siftloop.gateway.reuse import Draw, ReusedCall
+from siftloop.gateway.reuse import ReusedCall
 from siftloop.gateway.secrets import Secrets
 from siftloop.gateway.state import SessionEnded, SessionState
 from siftloop.gateway.unfamiliar import StartFields
-
-__all__ = ["Session", "SessionEnded"]
 
 T = TypeVar("T")
 

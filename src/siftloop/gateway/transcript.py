@@ -104,9 +104,9 @@ def _message(message: Json) -> Iterator[str]:
 
 def _part(speaker: str, part: Json) -> Iterator[str]:
     kind = str(part.get("type"))
-    if kind == "tool_use" or kind.endswith("_call"):
+    if _is_tool_call(part):
         yield _tool_call(part)
-    elif kind == "tool_result" or kind.endswith("_call_output"):
+    elif _is_tool_result(part):
         yield from _blocks("tool result", part.get("content") or part.get("output") or "(empty)")
     elif kind in ("thinking", "reasoning"):
         yield from _blocks("thinking", part.get("thinking") or part.get("summary") or part.get("content"))
@@ -114,6 +114,14 @@ def _part(speaker: str, part: Json) -> Iterator[str]:
         yield from _blocks(speaker, part.get("text") or part.get("refusal"))
     else:
         yield f"[{speaker}] ({kind})"
+
+
+def _is_tool_call(part: Json) -> bool:
+    return (kind := str(part.get("type"))) == "tool_use" or kind.endswith("_call")
+
+
+def _is_tool_result(part: Json) -> bool:
+    return (kind := str(part.get("type"))) == "tool_result" or kind.endswith("_call_output")
 
 
 def _name_and_arguments(call: Json) -> tuple[str, Any]:
@@ -134,8 +142,7 @@ def tool_calls(calls: Sequence[Call]) -> list[Json]:
     unanswered: list[tuple[Any, Json]] = []
     for call in calls:
         for part in _items(_route(call).prompt(table(call.request))[2]):
-            kind = str(part.get("type"))
-            if part.get("role") == "tool" or kind == "tool_result" or kind.endswith("_call_output"):
+            if part.get("role") == "tool" or _is_tool_result(part):
                 id = part.get("tool_call_id") or part.get("tool_use_id") or part.get("call_id")
                 if found := next((each for each in unanswered if each[0] == id), None):
                     unanswered.remove(found)
@@ -143,7 +150,7 @@ def tool_calls(calls: Sequence[Call]) -> list[Json]:
                     found[1]["result"] = text_in(result) or result
         for part in _items(_route(call).output(table(call.reply)) if call.status == 200 else None):
             function = table(part.get("function") or part.get("custom"))
-            if function or part.get("type") == "tool_use" or str(part.get("type")).endswith("_call"):
+            if function or _is_tool_call(part):
                 name, arguments = _name_and_arguments(function or part)
                 with suppress(ValueError):
                     arguments = parse(arguments) if isinstance(arguments, str) else arguments

@@ -1,8 +1,6 @@
-"""Real jobs on the real clock: each gets its sessions, goes to the file of its kind, and comes back clean."""
+"""One real job: it gets its sessions, goes to the file of its kind, and comes back clean."""
 
-import asyncio
-import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -12,9 +10,11 @@ from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.executor import JobOutcome
 from siftloop.core.jobs import Compare, Job, Merge, Prepare, Propose, Scored, Trial, Try
 from siftloop.core.money import Account
+from siftloop.core.search import START, SearchState
 from siftloop.core.state import RunState
 from siftloop.core.tasks import Task
-from siftloop.gateway.reuse import Draw, Replies, Scope
+from siftloop.gateway.draw import Draw, Scope
+from siftloop.gateway.replies import ReplyStore
 from siftloop.gateway.server import Gateway
 from siftloop.jobs.behaviour import behaviour_of
 from siftloop.jobs.judge import run_comparison
@@ -24,12 +24,6 @@ from siftloop.jobs.trial import START_CHECK_TASKS, TrialOrder, check_start, run_
 from siftloop.jobs.worker import ReadCommit, Report, Worker
 
 STEADY_TRIALS = 8
-HEARTBEAT_S = 0.25
-GATHER_S = 0.015
-"""Jobs that end within this of the last batch share the next one, and so one sync of the journal."""
-
-Note = Callable[[Job, JobOutcome], None]
-"""Sees each outcome with its trace, which only a journal would keep."""
 
 
 @dataclass(slots=True)
@@ -39,13 +33,17 @@ class JobRunner:
     tasks: Mapping[str, Task]
     state: RunState
     read_commit: ReadCommit
-    replies: Replies
+    replies: ReplyStore
     proposer: Proposer | None = None
     """Needed only where there is proposing or judging."""
 
     def __post_init__(self) -> None:
         if self.proposer:
             self.gateway.start_fields.earlier_calls = self.proposer.start_calls
+
+    @property
+    def _search(self) -> SearchState:
+        return self.state.search
 
     async def perform(self, number: int, job: Job, account: Account) -> JobOutcome:
         dry, own = isinstance(job, Prepare), self._runs_the_users_agent(job)
@@ -72,12 +70,8 @@ class JobRunner:
     async def _perform(self, number: int, job: Job, sessions: JobSessions) -> Report:
         match job:
             case Trial():
-                commit, ancestor = (
-                    self.state.search.by_id[job.candidate].commit,
-                    self._ancestor(job.candidate),
-                )
-                order = TrialOrder(commit=commit, ancestor=ancestor, task=self.tasks[job.task])
-                return await run_trial(order, self.worker, sessions)
+                commit, ancestor = self._commit(job.candidate), self._ancestor(job.candidate)
+                return await self._run(commit, ancestor, job.task, sessions)
             case Prepare():
                 tasks = [self.tasks[task] for task in self._tasks_to_start_on(job.candidate)]
                 commit, ancestor = self._commit(job.candidate), self._ancestor(job.candidate)
@@ -89,39 +83,36 @@ class JobRunner:
                 assert self.proposer
                 return await self.proposer.merge(number, job)
             case Try():
-                proposal = self.state.search.running.get(job.proposal)
-                parent = (
-                    self.state.search.by_id[proposal.parent]
-                    if isinstance(proposal, Propose)
-                    else self.state.search.start
+                proposal = self._search.running.get(job.proposal)
+                parent = self._search.by_id[proposal.parent if isinstance(proposal, Propose) else START]
+                return await self._run(
+                    job.commit, self._search.own_version(parent).commit, job.task, sessions
                 )
-                order = TrialOrder(
-                    commit=job.commit,
-                    ancestor=self.state.search.own_version(parent).commit,
-                    task=self.tasks[job.task],
-                )
-                return await run_trial(order, self.worker, sessions)
             case Compare():
                 assert self.proposer
                 first, second = [await self.read_commit(self._commit(id)) for id in (job.first, job.second)]
                 return await run_comparison(job, first, second, self.proposer.goal, sessions)
+
+    async def _run(self, commit: str, ancestor: str | None, task: str, sessions: JobSessions) -> Report:
+        order = TrialOrder(commit=commit, ancestor=ancestor, task=self.tasks[task])
+        return await run_trial(order, self.worker, sessions)
 
     def _tasks_to_start_on(self, candidate: str) -> list[str]:
         """Where its parent never crashed, a few crashes are enough to show that a child is broken.
 
         A shown task comes first, since improvers are told of the crash on that one.
         """
-        parent = self.state.search.by_id[candidate].parent
+        parent = self._search.by_id[candidate].parent
         trials = parent.trials if parent else []
         if len(trials) < STEADY_TRIALS or any(trial.ending == Ending.CRASHED for trial in trials):
-            tasks = self.state.search.tasks[:START_CHECK_TASKS]
+            tasks = self._search.tasks[:START_CHECK_TASKS]
         else:
             tasks = list(dict.fromkeys(trial.task for trial in trials))[:3]
-        shown = [task for task in tasks if task in self.state.search.shown] or list(self.state.search.shown)
+        shown = [task for task in tasks if task in self._search.shown] or list(self._search.shown)
         return list(dict.fromkeys([*shown[:1], *tasks]))
 
     def _commit(self, candidate: str) -> str:
-        commit = self.state.search.by_id[candidate].commit
+        commit = self._search.by_id[candidate].commit
         assert commit, f"{candidate} has no files"
         return commit
 
@@ -132,7 +123,7 @@ class JobRunner:
 
     def _ancestor(self, candidate: str) -> str | None:
         """The user's version that it was made from. None for a version of the user's, which is trusted."""
-        own = self.state.search.own_version(self.state.search.by_id[candidate])
+        own = self._search.own_version(self._search.by_id[candidate])
         return None if own.id == candidate else own.commit
 
 
@@ -140,57 +131,3 @@ def _role(job: Job) -> Role:
     if isinstance(job, Compare):
         return job.judge
     return "improver" if isinstance(job, Propose) else "agent"
-
-
-class LiveExecutor:
-    def __init__(
-        self, perform: Callable[[int, Job, Account], Awaitable[JobOutcome]], note: Note | None = None
-    ) -> None:
-        self._perform, self._note = perform, note
-        self._running: set[asyncio.Task[JobOutcome]] = set()
-        self._ended: list[asyncio.Task[JobOutcome]] = []
-        self._news = asyncio.Event()
-        self._collected_at = 0.0
-
-    def now(self) -> float:
-        return time.monotonic()
-
-    def submit(self, number: int, job: Job, account: Account, delay_s: float = 0.0) -> None:
-        task = asyncio.create_task(self._run(number, job, account, delay_s))
-        self._running.add(task)
-        task.add_done_callback(self._end)
-
-    async def collect(self) -> list[JobOutcome]:
-        heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_S, self._news.set)
-        try:
-            await self._news.wait()
-        finally:
-            heartbeat.cancel()
-        if self._running and (early_s := self._collected_at + GATHER_S - self.now()) > 0:
-            await asyncio.sleep(early_s)
-        self._collected_at = self.now()
-        self._news.clear()
-        ended, self._ended = self._ended, []
-        return [task.result() for task in ended]
-
-    async def cancel(self) -> None:
-        tasks = [*self._running, *self._ended]
-        self._running.clear()
-        self._ended.clear()
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
-    async def _run(self, number: int, job: Job, account: Account, delay_s: float) -> JobOutcome:
-        if delay_s:
-            await asyncio.sleep(delay_s)
-        outcome = await self._perform(number, job, account)
-        if self._note:
-            self._note(job, outcome)
-        return outcome
-
-    def _end(self, task: asyncio.Task[JobOutcome]) -> None:
-        if task in self._running:
-            self._running.remove(task)
-            self._ended.append(task)
-            self._news.set()

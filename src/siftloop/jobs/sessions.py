@@ -13,7 +13,8 @@ from siftloop.core.money import Account
 from siftloop.core.sandbox import Downloads
 from siftloop.core.tasks import Activity
 from siftloop.gateway.server import Gateway
-from siftloop.gateway.session import Session, SessionEnded
+from siftloop.gateway.session import Session
+from siftloop.gateway.state import SessionEnded
 from siftloop.gateway.transcript import tool_calls
 from siftloop.jobs.worker import Order, Report, Worker
 

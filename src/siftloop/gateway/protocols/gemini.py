@@ -183,6 +183,7 @@ def _message(content: Json) -> Json:
     """In the shape of Anthropic's messages, which `transcript` shows."""
     blocks: list[Json] = []
     for part in _items(content.get("parts")):
+        kind = "thinking" if part.get("thought") else "text"
         if call := table(part.get("functionCall")):
             blocks.append({"type": "tool_use", "name": call.get("name"), "input": call.get("args")})
         elif result := table(part.get("functionResponse")):
@@ -191,10 +192,9 @@ def _message(content: Json) -> Json:
             )
         elif "text" not in part:
             blocks.append({"type": next(iter(part), "empty")})
-        elif blocks and blocks[-1]["type"] == (kind := "thinking" if part.get("thought") else "text"):
+        elif blocks and blocks[-1]["type"] == kind:
             blocks[-1][kind] += str(part["text"])  # A stream cuts a text into many parts.
         else:
-            kind = "thinking" if part.get("thought") else "text"
             blocks.append({"type": kind, kind: str(part["text"])})
     return {"role": "assistant" if content.get("role") == "model" else "user", "content": blocks}
 

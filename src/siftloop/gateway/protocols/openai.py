@@ -197,13 +197,16 @@ class ChatCompletions(_GeneratingRoute):
         return any(choice.get("finish_reason") == "length" for choice in tables(reply.get("choices")))
 
     def declined(self, reply: Json) -> str:
-        first = next(iter(tables(reply.get("choices"))), {})
+        first = _first_choice(reply)
         is_filtered = first.get("finish_reason") == "content_filter"
         return str(table(first.get("message")).get("refusal") or "content_filter" * is_filtered)
 
     def text(self, reply: Json) -> str:
-        first = next(iter(tables(reply.get("choices"))), {})
-        return base.text_in(table(first.get("message")).get("content"))
+        return base.text_in(table(_first_choice(reply).get("message")).get("content"))
+
+
+def _first_choice(reply: Json) -> Json:
+    return next(iter(tables(reply.get("choices"))), {})
 
 
 class _ResponsesStream(Stream):
