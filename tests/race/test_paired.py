@@ -188,15 +188,13 @@ def test_proposals_in_flight_get_different_failures_and_their_gains_are_merged()
     assert world.true_score(pick.id) > max(map(world.true_score, [f"c{n}" for n in range(1, 4)])) + 0.1
 
 
-def test_dear_trials_are_paired_and_merged_too_when_time_is_short():
-    def merges(**options):
-        state, _ = race(CauseWorld(load_world("dear-causes"), 0), budget_usd=25, workers=16, **options)
-        return sum(isinstance(each.made_by, Merge) for each in state.search.candidates), jobs_of(
-            state, "judge"
-        )
+def test_the_belief_merges_more_readily_when_time_is_short():
+    def merges(minutes):
+        worlds = (CauseWorld(load_world("dear-causes"), seed) for seed in range(2))
+        states = [race(world, budget_usd=25, workers=16, max_minutes=minutes)[0] for world in worlds]
+        return sum(len(jobs_of(state, "merge")) for state in states)
 
-    (hurried, no_votes), (_, votes) = merges(max_minutes=80), merges(max_minutes=6000)
-    assert hurried > 3 and not no_votes and votes
+    assert merges(80) > 2 * merges(6000) + 3
 
 
 def test_with_time_for_one_round_every_proposal_gets_every_failure():

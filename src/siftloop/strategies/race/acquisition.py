@@ -21,7 +21,7 @@ RIVALS = 3
 CHALLENGERS = 6
 
 WORTH_MERGING = 0.7
-"""In standard errors of the change's gain."""
+"""In standard errors of the change's gain. When time is short, any gain will do."""
 
 _GAP = np.array([1.0, -1.0])
 _BATCHES = 2.0 ** np.arange(9)
@@ -79,12 +79,13 @@ class Acquisition:
             *context.results.donors,
             *(job.donor for job in context.state.running.values() if isinstance(job, Merge | Propose)),
         }
+        least = 0 if context.prices.is_hurried else WORTH_MERGING
         for each in self.ranking[1 : CHALLENGERS + 1]:
             is_apart = each.parent and leader.descends_from(each.parent) and not leader.descends_from(each)
             if is_apart and each.parent and each.parent is not leader and each.parent.id in belief.seats:
                 slots = [belief.skill(each.id), belief.skill(each.parent.id)]
                 gain, spread = _GAP @ self._mean[slots], _GAP @ self._covariance[np.ix_(slots, slots)] @ _GAP
-                if each.id not in used and gain > WORTH_MERGING * math.sqrt(abs(spread)):
+                if each.id not in used and gain > least * math.sqrt(abs(spread)):
                     return each
         return None
 

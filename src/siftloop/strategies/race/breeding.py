@@ -46,7 +46,7 @@ def breed(
     if trial := evidence.next_trial():
         return trial
     failures = evidence.dealt()
-    has_enough = context.is_hurried and len(failures) >= evidence.wanted
+    has_enough = context.prices.is_hurried and len(failures) >= evidence.wanted
     if not has_enough and any(job.candidate == parent.id for job in context.showings):
         return None
     if not failures and evidence.failures:

@@ -16,9 +16,6 @@ SHOWN_SHARE, PAIRED_SHOWN_SHARE = 1 / 3, 2 / 3
 """Paired trials decide with fewer tasks, and cheap ones make more of them worth showing."""
 PAIRED_FROM = 6
 """Candidates are compared task by task where a proposal is worth at least so many trials."""
-WIDE = 3
-"""And where time allows no fewer proposals at once than this, since only that method merges them all."""
-FEW_ROUNDS = 3
 
 
 class DecisionContext:
@@ -45,15 +42,8 @@ class DecisionContext:
         if state.objective == "cost" or len(state.tasks) < 2 or state.limits.max_proposals == 0:
             return False
         ruled = next((each for each in reversed(state.ruled) if each.candidate.parent and each.admits), None)
-        if self.results.is_noisy or (ruled and not ruled.label):
-            return False
-        prices = self.prices
-        return bool(ruled) or prices.trials_per_proposal >= PAIRED_FROM or prices.proposals_at_once >= WIDE
-
-    @cached_property
-    def is_hurried(self) -> bool:
-        """The time limit leaves no room to wait for one child's test before asking for the next."""
-        return self.is_paired and (self.prices.proposals_at_once > 1 or self.prices.rounds_left < FEW_ROUNDS)
+        is_cheap = bool(ruled.label) if ruled else self.prices.trials_per_proposal >= PAIRED_FROM
+        return is_cheap and not self.results.is_noisy
 
     @property
     def is_one_shot(self) -> bool:

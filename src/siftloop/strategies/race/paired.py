@@ -81,7 +81,7 @@ def _merge(context: DecisionContext, line: Line) -> Decision | None:
 
 def _breed(context: DecisionContext, line: Line) -> Decision | None:
     # Tests and merges are short beside a proposal, which had better start from what they yield.
-    if (line.pending or context.merges) and not context.is_hurried:
+    if (line.pending or context.merges) and not context.prices.is_hurried:
         return None
     if (ways := _breadth(context) - len(context.proposals) - len(line.pending) // 2) <= 0:
         return None
@@ -113,7 +113,7 @@ def _last_audit(context: DecisionContext, line: Line) -> Trial | None:
         return audit(context, line.head, line.pick)
     # Time may end before the last children do, so what has been gained so far is audited meanwhile.
     runner = next((each for each in line.since_the_pick if was_audited(context, each)), line.head)
-    return audit(context, runner, line.pick) if context.is_hurried else None
+    return audit(context, runner, line.pick) if context.prices.is_hurried else None
 
 
 def _probe(context: DecisionContext) -> Trial | None:

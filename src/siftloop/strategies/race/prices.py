@@ -24,6 +24,7 @@ PATIENCE = 10
 """Where proposals are rationed, one is held to be worth at most so many of the dearest job."""
 GENERATIONS, TRIAL_ROUNDS = 50, 200
 """While time allows, jobs run side by side only so far that the run could pay for so many rounds of them."""
+FEW_ROUNDS = 3
 TEST_ROUNDS = 3
 """About so many trials in a row lie between a proposal's end and its change being built on."""
 TRIALS_PER_ALLOWANCE = 1.5
@@ -125,6 +126,11 @@ class Prices:
         return min(affordable / max(self.rounds_left - 0.5, 1), most)
 
     @property
+    def is_hurried(self) -> bool:
+        """The time limit leaves no room to wait for one child's test before asking for the next."""
+        return self.proposals_at_once > 1 or self.rounds_left < FEW_ROUNDS
+
+    @property
     def _proposal_usd(self) -> float:
         state = self._state
         if state.tallies["propose"].count:
@@ -162,7 +168,9 @@ class Prices:
         if kind == "trial":
             return running >= max(2, (self.spent + self.left) / self.of["trial"] / TRIAL_ROUNDS)
         breadth = self.expected_proposals / GENERATIONS
-        return running >= (max(2, breadth) if kind == "propose" else breadth / PROPOSALS_PER_VOTE)
+        return running >= (
+            max(2, breadth, self.proposals_at_once) if kind == "propose" else breadth / PROPOSALS_PER_VOTE
+        )
 
     @property
     def expected_proposals(self) -> float:

@@ -79,7 +79,9 @@ def _next_task(context: DecisionContext, child: Candidate, base: Candidate) -> s
     rest = [task for task in known if task not in aimed]
     if allowance >= len(known):
         first, second = list(aimed), rest
-    elif is_merge(child) and context.is_hurried:  # Its parts were tested, so it need only be seen to work.
+    elif (
+        is_merge(child) and context.prices.is_hurried
+    ):  # Its parts were tested, so it need only be seen to work.
         first, second = _sample(context, list(aimed))[:FEWEST_TRIALS], []
     else:
         own = context.results.own(child)
@@ -141,7 +143,7 @@ def _is_due_for_audit(context: DecisionContext, line: Line, child: Candidate) ->
     is_free = prices.allowance_of(child, tasks[0]) >= len(context.shown) + len(tasks)
     if child.added or is_free or was_audited(context, child):
         return True
-    if context.is_hurried or not child.descends_from(line.head):
+    if context.prices.is_hurried or not child.descends_from(line.head):
         return False
     audited = [each for each in state.candidates[1:] if was_audited(context, each)]
     is_affordable = (len(audited) + 1) * len(tasks) <= AUDITS_SHARE * prices.allowance * state.proposals
