@@ -1,27 +1,27 @@
 """What siftloop adds to an agent on OpenAI's Agents SDK. Needs a package index.
 
-The bare program is the same function, packages and scripted model, run by Python outside any sandbox. A
-trial's CPU is that of a whole evaluation, with the harness and its start, divided by its trials.
+The bare program is the same function, packages and scripted model, run by Python outside any sandbox. It runs
+at the same time as `siftloop eval`, so that both meet the same load. A trial's CPU is what each further task
+adds to the whole command, with the harness, the sandbox and the grader.
 """
 
-import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import siftloop
-from perf.agent_data import cpu_s
 from perf.speed.inputs import SIZES, modules
-from perf.speed.measure import Cost, Target, measure, middle, print_table
+from perf.speed.measure import SIFTLOOP, Cost, Target, measure, middle, print_table
 from siftloop.core.cache import cache_folder
 from tests.support import sdk_agent
 from tests.support.project import make_project
 from tests.support.provider import Provider
 
-ROUNDS, TRIALS = 3, 5
+ROUNDS, TRIALS = 3, 7
 BARE = """\
-import asyncio, json, sys
+import asyncio
 from support.agent import answer
-print(asyncio.run(answer(json.load(sys.stdin))))
+print(asyncio.run(answer([{"role": "user", "content": "Where is order 1?"}])))
 """
 FIRST_TRIAL = """\
 import siftloop
@@ -34,7 +34,7 @@ def framework(bench):
     folder, own = bench.folder / "framework", modules("src/support", SIZES["usual"].modules)
     own["src/support/__init__.py"] = "".join(f"from . import rules_{n}\n" for n in range(len(own)))
     with Provider(sdk_agent.model) as provider:
-        config = make_project(
+        make_project(
             folder,
             provider,
             files=sdk_agent.package(TRIALS) | {"src/support/prompt.md": sdk_agent.RULE} | own,
@@ -47,13 +47,15 @@ def framework(bench):
             measure([sys.executable, "-c", FIRST_TRIAL], folder, until="first trial")
             for _ in range(1 + ROUNDS)
         )
-        _bare_s(folder, provider, 1)  # It writes its bytecode.
-        rounds = [(_bare_s(folder, provider, TRIALS), _trial_s(config)) for _ in range(ROUNDS)]
-    again, (bare, trial) = Cost(*middle(later)), middle(rounds)
-    ratio = median(each / alone for alone, each in rounds)
+        assert siftloop.evaluate(folder, limit=1).score == 1
+        measure(_bare(folder, provider, 1), folder)  # It writes its bytecode.
+        rounds = [_round(folder, provider) for _ in range(ROUNDS)]
+    again, (bare, trial, start) = Cost(*middle(later)), middle(rounds)
+    ratio = median(each / alone for alone, each, _ in rounds)
     rows = {
         "The program run bare": f"{bare:.2f} s of CPU",
         "A whole trial": f"{trial:.2f} s of CPU",
+        "The rest of `siftloop eval`, paid once": f"{start:.2f} s of CPU",
         "A first run, to its first trial": f"{first.wall_s:.1f} s",
         "A second run, to its first trial": again.words,
     }
@@ -66,18 +68,21 @@ def framework(bench):
     ]
 
 
-def _bare_s(folder, provider, times):
+def _round(folder, provider):
+    """CPU seconds for the bare program, for a trial, and for the rest of the command."""
+    commands = [
+        each
+        for times in (1, TRIALS)
+        for each in ([SIFTLOOP, "eval", f"--limit={times}"], _bare(folder, provider, times))
+    ]
+    with ThreadPoolExecutor(2) as pool:
+        one, _, many, bare = (cost.cpu_s for cost in pool.map(lambda each: measure(each, folder), commands))
+    trial = (many - one) / (TRIALS - 1)
+    return bare / TRIALS, trial, one - trial
+
+
+def _bare(folder, provider, times):
     python = next(cache_folder().glob("agents/python/*/venv/lib/*/*/agents")).parents[3] / "bin/python"
-    env = {"PYTHONPATH": str(folder / "src"), "OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "none"}
-    env |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "OPENAI_DEFAULT_MODEL": "scripted"}
-    before = cpu_s()
-    for _ in range(times):
-        messages = b'[{"role": "user", "content": "Where is order 1?"}]'
-        subprocess.run([python, "-c", BARE], input=messages, env=env, check=True, capture_output=True)
-    return (cpu_s() - before) / times
-
-
-def _trial_s(config):
-    before = cpu_s()
-    assert siftloop.evaluate(config).score == 1
-    return (cpu_s() - before) / TRIALS
+    env = ["PYTHONPATH=src", f"OPENAI_BASE_URL={provider.url}", "OPENAI_API_KEY=none"]
+    env += ["OPENAI_AGENTS_DISABLE_TRACING=1", "OPENAI_DEFAULT_MODEL=scripted"]
+    return ["env", "-i", *env, "/bin/sh", "-ec", '"$0" -c "$1"\n' * times, python, BARE]
