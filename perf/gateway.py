@@ -98,7 +98,8 @@ async def timed(http, url, token, data):
 
 
 def cpu_s(process):
-    return sum(process.cpu_times()[:2])
+    """Of its main thread, and far finer than `cpu_times`."""
+    return int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e9
 
 
 async def measure(direct, gateway, pipe, metered, calls, streams):

@@ -13,7 +13,7 @@ import tempfile
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, median, stdev
+from statistics import fmean, stdev
 
 import aiohttp
 import numpy as np
@@ -154,16 +154,21 @@ def compare(_):
 def overhead(options):
     """Where nothing can be reused: what it adds to a call, and the gateway's memory as the record grows."""
 
-    async def measure(process, pipe, url, file):
+    async def wall_and_cpu(http, token, data):
+        before, wall = gateway.cpu_s(process), await gateway.timed(http, url, token, data)
+        return np.array([wall, gateway.cpu_s(process) - before])
+
+    async def measure():
         async with aiohttp.ClientSession() as http:
             for kilobytes in gateway.KILOBYTES:
                 data, added = gateway.request(kilobytes), []
                 for _ in range(options.calls // 50):
                     usual, plain = gateway.new_sessions(pipe)
                     for order in ((usual, plain), (plain, usual)) * 25:
-                        took = {token: await gateway.timed(http, url, token, data) for token in order}
+                        took = {token: await wall_and_cpu(http, token, data) for token in order}
                         added.append(took[usual] - took[plain])
-                print(f"  {kilobytes:>3} KB: {1000 * median(added):+.2f} ms", flush=True)
+                wall, cpu = 1000 * np.median(added, axis=0)
+                print(f"  {kilobytes:>3} KB: {wall:+.2f} ms, and {cpu:+.2f} ms of CPU", flush=True)
             for step in range(1, 101):
                 token, _ = gateway.new_sessions(pipe)
                 for _ in range(options.calls // 10):
@@ -172,8 +177,8 @@ def overhead(options):
                     memory, record = process.memory_info().rss / 1e6, file.stat().st_size / 1e6
                     print(f"  a record of {record:.0f} MB: {memory:.1f} MB of memory")
 
-    with gateway.servers() as (_, *metered):
-        asyncio.run(measure(*metered))
+    with gateway.servers() as (_, process, pipe, url, file):
+        asyncio.run(measure())
 
 
 def demo(_):
