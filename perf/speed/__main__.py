@@ -65,7 +65,7 @@ def main():
     # As pip leaves a package. The other tools get their bytecode from an import that is not timed.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     compileall.compile_dir(overhead.ROOT / "src", rx=re.compile("/(starter|example|tasks)/"), quiet=1)
-    with tempfile.TemporaryDirectory() as folder, Provider() as provider:
+    with tempfile.TemporaryDirectory() as folder, Provider(lambda _: "2") as provider:
         os.environ["SIFTLOOP_CACHE"] = f"{folder}/cache"
         sizes = [name for name in SIZES if not (options.quick and name == "small")]
         bench = Bench(Path(folder), provider, rivals, options.only, sizes, options.release)

@@ -1,6 +1,7 @@
 """A project of each size, with a finished run that can be resumed."""
 
 import subprocess
+from functools import partial
 from typing import NamedTuple
 
 import siftloop
@@ -31,27 +32,8 @@ _GRADER = """\
 def score(given):
     return {"score": given["answer"].strip() == given["expected"], "brief": len(given["answer"]) < 5}
 """
-VARIANTS = {
-    "entry": (
-        "`agent.entry`",
-        {
-            "agent": {"command": None, "entry": "sums:answer"},
-            "files": {"agent/sums.py": "def answer(text):\n    return sum(map(int, text.split('+')))\n"},
-        },
-    ),
-    "metrics": (
-        "a Python grader with metrics",
-        {"tasks": {"grader": "python", "function": "grade:score"}, "files": {"grade.py": _GRADER}},
-    ),
-    "conversation": (
-        "conversations of three turns",
-        {
-            "agent": {"command": ["echo", "2"]},
-            "tasks": {"columns": {"user": "id"}, "max_turns": 3},
-        },
-    ),
-}
-"""Projects in folders of these names. Their trials are dearer, so they have a tenth of the tasks."""
+_ENTRY = "def answer(text):\n    return sum(map(int, text.split('+')))\n"
+_ONE_CHILD = {"strategy": "best-of-n", "best-of-n": {"tasks": 1000}, "max_proposals": 1}
 
 
 def project(bench, name):
@@ -84,10 +66,25 @@ def _write_inputs(folder, size, provider):
     begun = siftloop.run(config, folder / "begun", watch=lambda engine: engine.interrupt())
     like = RunFolder(begun.path).state()
     write_run(folder / "run", candidates=size.candidates, tasks=size.tasks, trials=size.trials, like=like)
-    for name, (_, tables) in VARIANTS.items():
-        models = {"user": provider.model(max_output_tokens=20)} if name == "conversation" else {}
-        make_project(folder / name, rows=max(size.tasks // 10, 2), models=models, **tables)
+    _write_variants(folder, size, provider)
     _write_history(folder / "history", fixes=max(size.tasks // 75, 1))
+
+
+def _write_variants(folder, size, provider):
+    """Further kinds of project. Their trials are dearer, so they have a tenth of the tasks."""
+    make = partial(make_project, rows=max(size.tasks // 10, 2))
+    make(folder / "entry", agent={"command": None, "entry": "sums:answer"}, files={"agent/sums.py": _ENTRY})
+    make(
+        folder / "metrics", tasks={"grader": "python", "function": "grade:score"}, files={"grade.py": _GRADER}
+    )
+    make(
+        folder / "conversation",
+        agent={"command": ["echo", "2"]},
+        tasks={"columns": {"user": "id"}, "max_turns": 3},
+        models={"user": provider.model(max_output_tokens=20)},
+    )
+    for name, reuse in (("reused", True), ("paid", False)):
+        make(folder / name, provider, search=_ONE_CHILD | {"reuse": reuse}, tasks={"holdout": 0})
 
 
 def _write_history(folder, fixes):

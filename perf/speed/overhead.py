@@ -10,7 +10,7 @@ from pathlib import Path
 import siftloop
 from perf.sandbox import BARE, clocks
 from perf.speed.measure import OFFLINE, SIFTLOOP, Cost, Target, measure, middle, print_table
-from perf.strategy_speed import time_strategy
+from perf.strategy_speed import time_paired, time_strategy
 from tests.support.project import make_project
 
 ROOT = Path(__file__).parents[2]
@@ -100,8 +100,11 @@ def size(bench):
 
 def decision(bench):
     """A decision of `race`, with 1,000 candidates and 500 tasks."""
-    mean_ms = time_strategy("race")[2]
-    return [Target("A decision, on average", "under 5 ms", f"{mean_ms:.2f} ms of CPU", mean_ms < 5)]
+    means = {"by its belief": time_strategy("race")[2], "task by task": time_paired()[2]}
+    return [
+        Target(f"A decision {way}, on average", "under 5 ms", f"{ms:.2f} ms of CPU", ms < 5)
+        for way, ms in means.items()
+    ]
 
 
 def _install(source, environment):

@@ -5,7 +5,7 @@ import shutil
 import sys
 from functools import cache
 
-from perf.speed.inputs import SIZES, VARIANTS, project
+from perf.speed.inputs import SIZES, project
 from perf.speed.measure import SIFTLOOP, Target, measure, print_table
 from siftloop.store.folder import RunFolder
 
@@ -51,7 +51,11 @@ FEATURES = {
     "`eval --out`": ("eval --out out/kept", "evaluate(out='out/kept')"),
     "`compare --markdown`": ("compare --before agent --after better --markdown", None),
     "`report`": ("report run --out out/report.html", None),
-    **{f"`eval`: {what}": (f"eval {name}", f"evaluate('{name}')") for name, (what, _) in VARIANTS.items()},
+    "`eval` of an `agent.entry`": ("eval entry", "evaluate('entry')"),
+    "`eval` with a Python grader's metrics": ("eval metrics", "evaluate('metrics')"),
+    "`eval` of conversations": ("eval conversation", "evaluate('conversation')"),
+    "`run` with a child whose calls are reused": ("run reused --out out/next", "run('reused', 'out/next')"),
+    "The same with `search.reuse = false`": ("run paid --out out/next", "run('paid', 'out/next')"),
 }
 """Each as a command and, where there is one, as a call."""
 BASELINES = {
