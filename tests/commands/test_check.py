@@ -103,7 +103,6 @@ def test_an_agent_that_crashes_on_most_tasks_still_starts(tmp_path):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"uv.lock": ""}, "uv.lock lies above"),
         ({"agent/poetry.lock": "", "agent/.gitignore": "*.lock"}, "poetry.lock is ignored by Git"),
         ({"uv.lock": "", "agent/pylock.toml": "packages = []"}, None),
     ],

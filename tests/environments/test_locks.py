@@ -5,9 +5,12 @@ import hashlib
 import pytest
 from packaging.requirements import Requirement
 
+from siftloop import InputError, evaluate
 from siftloop.core.sandbox import File
 from siftloop.environments.installer import SetupError
+from siftloop.environments.locks import workspace_pins
 from siftloop.environments.requirements import needs_of
+from tests.support.project import make_project, write
 
 PROJECT = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["web[socks]", "args"]\n'
 POETRY = """
@@ -172,3 +175,46 @@ async def test_the_locked_release_runs_and_its_hash_is_checked(bench, index, fre
         assert await run(project | {"poetry.lock": lock.format(right)}, "greet") == ["greeter", "1"]
         with pytest.raises(SetupError, match="DO NOT MATCH THE HASHES"):
             await run(project | {"poetry.lock": lock.format("0" * 64)})
+
+
+WORKSPACE = UV.replace('virtual = "."', 'editable = "agent"') + '[manifest]\nmembers = ["mine"]\n'
+
+
+def test_a_workspaces_member_gets_its_versions_unless_it_has_asked_for_others(tmp_path):
+    write(tmp_path, {"uv.lock": WORKSPACE, "agent/pyproject.toml": PROJECT, "other/pyproject.toml": PROJECT})
+    pins = workspace_pins(tmp_path / "agent")
+    assert "web==2.1" in pins and not any("linter" in pin for pin in pins)
+    assert workspace_pins(tmp_path / "other") == []
+    found = needs_of({"pyproject.toml": File(PROJECT.replace('"args"', '"args>2"').encode())}, pins)
+    [[flag, name, *_]] = found.arguments
+    assert flag == "--constraint" and b"web==2.1" in found.files[name].data
+    assert b"args==" not in found.files[name].data
+
+
+def test_a_member_that_needs_another_is_told_to_take_the_whole_workspace(tmp_path):
+    lock = WORKSPACE.replace(
+        'git = "https://git.invalid/socks?subdirectory=lib&rev=main#abc"', 'editable = "socks"'
+    )
+    write(tmp_path, {"uv.lock": lock, "agent/pyproject.toml": PROJECT})
+    with pytest.raises(InputError, match="needs socks from"):
+        workspace_pins(tmp_path / "agent")
+    whole = needs({"pyproject.toml": "[tool.uv.workspace]", "uv.lock": lock})
+    assert [each[-1] for each in whole.with_source] == ["./agent", "./socks"]
+
+
+@pytest.mark.heavy
+def test_a_workspaces_release_is_the_one_that_runs(tmp_path, index, fresh_cache):
+    lock = f"""
+    [[package]]
+    name = "greeter"
+    version = "1"
+    {INDEX}
+    [[package]]
+    name = "mine"
+    source = {{ virtual = "agent" }}
+    dependencies = [{{ name = "greeter" }}]
+    """
+    files = {"uv.lock": lock, "agent/pyproject.toml": '[project]\nname = "mine"\ndependencies = ["greeter"]'}
+    files["tasks.csv"] = "input,expected\nx,greeter 1\n"
+    config = make_project(tmp_path, files=files, agent={"command": ["greet"]})
+    assert (evaluate(config).score, evaluate(config, overrides=["agent.pins=[]"]).score) == (1, 0)

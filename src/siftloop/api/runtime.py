@@ -26,7 +26,7 @@ from siftloop.core.state import RunState
 from siftloop.core.tasks import Task
 from siftloop.engine.ledger import JobAccount, Ledger
 from siftloop.engine.loop import Engine
-from siftloop.environments.locks import about_unread_lock
+from siftloop.environments.locks import about_unread_lock, workspace_pins
 from siftloop.gateway.replies import ReplyStore
 from siftloop.gateway.server import Gateway
 from siftloop.jobs.executor import LiveExecutor, Note
@@ -53,7 +53,12 @@ WORKERS = {"local": "siftloop.jobs.worker:local_worker", "ray": "siftloop.cluste
 
 
 def as_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
-    return completed(_as_written(source, overrides))
+    config = completed(_as_written(source, overrides))
+    agent = config.agent
+    if not agent or agent.cli or "pins" in agent.model_fields_set or not (pins := workspace_pins(agent.path)):
+        return config
+    # In the configuration, they are recorded with the run and reach a cluster's nodes.
+    return config.model_copy(update={"agent": agent.model_copy(update={"pins": pins})})
 
 
 def _as_written(source: ConfigSource, overrides: Sequence[str]) -> Config:

@@ -70,6 +70,8 @@ class AgentConfig(Section):
     overlay: Annotated[list[str], Field(min_length=1)] = []
     editable: list[str] = ["**"]
     setup: Command | None = None
+    pins: list[str] = []
+    """For a project with no lock of its own. By default those of the uv workspace around it."""
     env: dict[str, str] = {}
     data: list[str] = []
     _version: Path | None = None

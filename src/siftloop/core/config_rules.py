@@ -49,6 +49,9 @@ def _check_agent(agent: AgentConfig) -> None:
             "function answer in support/agent.py or src/support/agent.py."
         )
     _only_if(agent, "agent.setup", not agent.cli, "agent.command or agent.entry")
+    for pin in agent.pins:
+        if not re.match(r"[\w.-]+ *(==|@) *\S", pin):
+            raise InputError(f'agent.pins: {pin!r} names no exact version. Write it like "httpx==0.28.1".')
     for pattern in agent.overlay:
         if not pattern.strip("!/ ") or re.search(r"^(\.|~)/|\.\./|\\|^#", pattern):
             raise InputError(

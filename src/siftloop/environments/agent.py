@@ -74,7 +74,7 @@ class EnvironmentBuilder:
         `task` lends its image where the user has named none. A child, which a model wrote, comes with a
         `temporary` store, and installs from package indexes alone. Raises `SetupError` or `SandboxError`.
         """
-        agent, needs, pool = self._agent, needs_of(source), folder.parent / SHARED
+        agent, needs, pool = self._agent, needs_of(source, self._agent.pins), folder.parent / SHARED
         has_python = bool(needs or _USES_PYTHON.search(" ".join(agent.setup or ())))
         mounts: list[Mount] = []
         build = None

@@ -4,14 +4,16 @@ import configparser
 import posixpath
 import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from siftloop.core.sandbox import File, Files
 from siftloop.environments.installer import SetupError
-from siftloop.environments.locks import read_lock
+from siftloop.environments.locks import read_lock, still_held
 
 REQUIREMENTS, PROJECT = "requirements.txt", "pyproject.toml"
+_PINS = ".pins.txt"
 
 _INCLUDED = re.compile(r"^\s*(?:-[rc]\s*|--(?:requirement|constraint)[ =]\s*)([^\s:]+)(?!\S)", re.MULTILINE)
 _LOCAL = re.compile(
@@ -41,7 +43,8 @@ class Needs:
         return bool(self.arguments or self.with_source or self.project.get("scripts"))
 
 
-def needs_of(source: Files) -> Needs:
+def needs_of(source: Files, pins: Sequence[str] = ()) -> Needs:
+    """`pins` choose the versions of what a pyproject.toml with no lock asks for."""
     needs = Needs()
     lists, waiting = dict[str, str](), [REQUIREMENTS]
     for name in waiting:
@@ -55,7 +58,7 @@ def needs_of(source: Files) -> Needs:
         needs.arguments.append(["--requirement", REQUIREMENTS])
         needs.files = {name: source[name] for name in lists}
     try:
-        _add_project(needs, tomllib.loads(_text(source, PROJECT)), source)
+        _add_project(needs, tomllib.loads(_text(source, PROJECT)), source, pins)
     except (ValueError, TypeError, AttributeError) as error:
         raise SetupError(f"Its {PROJECT} cannot be read: {error}.") from error
     return needs
@@ -65,7 +68,7 @@ def _text(files: Files, name: str) -> str:
     return files.get(name, File(b"")).data.decode("utf-8-sig")
 
 
-def _add_project(needs: Needs, toml: dict[str, Any], source: Files) -> None:
+def _add_project(needs: Needs, toml: dict[str, Any], source: Files, pins: Sequence[str]) -> None:
     project = toml.get("project", {})
     wanted = [entry.strip() for entry in [] + project.get("dependencies", [])]  # noqa: RUF005 (refuses a string)
     poetry = toml.get("tool", {}).get("poetry", {})
@@ -85,7 +88,9 @@ def _add_project(needs: Needs, toml: dict[str, Any], source: Files) -> None:
         needs.with_source.append(["--editable", "."])
         return
     if wanted:
-        needs.arguments.append(["--", *sorted(wanted)])
+        if held := [] if lock else still_held(pins, wanted):
+            needs.files[_PINS] = File("\n".join(held).encode())
+        needs.arguments.append([*["--constraint", _PINS] * bool(held), "--", *sorted(wanted)])
     scripts = {name: target.strip() for name, target in project.get("scripts", {}).items()}
     for name, target in scripts.items():
         if not (re.fullmatch(r"\w[\w.-]*", name) and re.fullmatch(r"[\w.]+:[\w.]+", target)):
