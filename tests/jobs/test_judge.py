@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from siftloop.core.jobs import Compare
 from siftloop.core.sandbox import File
-from siftloop.jobs.brief import Goal
+from siftloop.jobs.goal import Goal
 from siftloop.jobs.judge import compare, read_vote, show_pair
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from siftloop.api.runtime import Runtime, agent_of, as_config
 from siftloop.core.config_file import dump_config, flat_settings
 from siftloop.core.errors import InputError
+from siftloop.core.files import changed_files
 from siftloop.core.phrases import listed
 from siftloop.core.state import RunState
 from siftloop.store.archive import Archive
@@ -24,10 +25,10 @@ def ignored_edits(state: RunState, runtime: Runtime, archive: Archive) -> Iterat
             if each.added or not each.parent
         )
         if files != start and files not in added:
-            names = (name for name in files.keys() | start.keys() if files.get(name) != start.get(name))
+            names = listed(changed_files(start, files), MOST_NAMED)
             yield (
                 f"The agent at {agent_of(runtime.config).path} has changed since the run began "
-                f"({listed(sorted(names), MOST_NAMED)}). The run goes on from its own copy. To enter the "
+                f"({names}). The run goes on from its own copy. To enter the "
                 "new version as a candidate, use `siftloop add`."
             )
     planned = {*state.plan.tasks, *state.plan.held_out}

@@ -29,8 +29,7 @@ from siftloop.core.text_file import read_text
 from siftloop.engine.guarded import GuardedStrategy
 from siftloop.engine.loop import Engine
 from siftloop.engine.phases import search_and_confirm
-from siftloop.jobs.brief import Goal
-from siftloop.jobs.grading import describe_grading, describe_purpose
+from siftloop.jobs.goal import Goal, describe_grading, describe_purpose
 from siftloop.jobs.improver import Improver, choose_improver
 from siftloop.jobs.program import describe_launch
 from siftloop.jobs.propose import Proposer

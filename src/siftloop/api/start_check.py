@@ -12,7 +12,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.files import files_digest
 from siftloop.core.sandbox import Files
 from siftloop.core.tasks import Task
-from siftloop.environments.requirements import PROJECT, REQUIREMENTS
+from siftloop.environments.requirements import may_install
 from siftloop.jobs.sessions import JobSessions
 from siftloop.jobs.trial import TrialOrder, check_start
 from siftloop.jobs.worker import LocalWorker, Report, SessionClient, Worker
@@ -31,7 +31,7 @@ async def check_own_start(
     config: Config, files: Files, commit: str, tasks: Sequence[Task], worker: Worker, sessions: JobSessions
 ) -> Report:
     assert config.agent
-    has_packages = config.agent.setup or {PROJECT, REQUIREMENTS} & files.keys()
+    has_packages = may_install(config.agent, files)
     # With these, the start also rests on something that can change unseen.
     if config.agent.data or config.services or config.sandbox.read_only or not has_packages:
         return await check_start(commit, tasks, worker, sessions)

@@ -86,9 +86,9 @@ class FailureDigest(Struct, frozen=True):
         return [group for group in self.groups if group.by == grouping]
 
 
-def digest_failures(trials: Sequence[GradedTrial], full_score: float = 1.0) -> FailureDigest:
+def digest_failures(trials: Sequence[GradedTrial]) -> FailureDigest:
     """Give it the passed trials too: they show the labels, and how large each slice is."""
-    failures = [trial for trial in trials if trial.score < full_score]
+    failures = [trial for trial in trials if trial.score < 1]
     groups = _groups("slice", failures, lambda t: t.slice, Counter(t.slice for t in trials))
     expected = {t.task: one_line(t.expected) for t in trials if t.expected is not None}
     answered = [t for t in failures if t.task in expected and t.ending == Ending.OK]

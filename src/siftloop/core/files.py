@@ -42,6 +42,11 @@ def write_files(files: Files, folder: Path) -> None:
         path.chmod(0o755 if file.executable else 0o644)
 
 
+def changed_files(old: Files, new: Files) -> list[str]:
+    """Those that were added or removed too."""
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
 def files_digest(files: Files) -> str:
     names = sorted(files)
     return digest(repr([(name, files[name].executable) for name in names]), *(files[n].data for n in names))

@@ -67,6 +67,10 @@ class BoxSpec:
     that those processes cannot see. A sandbox that can do this has a true `keeps_services` itself.
     """
 
+    @property
+    def has_own_image(self) -> bool:
+        return bool(self.image or self.dockerfile)
+
 
 @dataclass(frozen=True, slots=True)
 class Downloads:

@@ -47,7 +47,7 @@ class AgentEnvironment:
             own += [f"{place}/venv/bin", f"{agent}/{python.SETUP_PREFIX}/bin"]
         others = self.env.get("PATH", "$PATH")
         # What the agent starts gets the task's own toolchain, if there is one.
-        has_tools = task.image or task.dockerfile or "PATH" in task.env
+        has_tools = task.has_own_image or "PATH" in task.env
         path = ":".join([*launchers, *([others, *own] if has_tools else [*own, others])])
         env = {"SIFTLOOP_AGENT": agent, **respelled(self.env, self.mounts, box), "PATH": path}
         if _NODE_PROXY in self.mounts:
@@ -103,11 +103,7 @@ class EnvironmentBuilder:
         return AgentEnvironment((*mounts, *shown), env | agent.env, has_python, libraries)
 
     async def _site(self, task: BoxSpec, temporary: BuildStore | None) -> InstallSite:
-        sandbox, setup, in_own_image = (
-            self._sandbox,
-            self._agent.setup or (),
-            not (task.image or task.dockerfile),
-        )
+        sandbox, setup, in_own_image = self._sandbox, self._agent.setup or (), not task.has_own_image
         base = (
             BoxSpec() if self._config.sandbox.image else BoxSpec(image=task.image, dockerfile=task.dockerfile)
         )

@@ -56,7 +56,7 @@ class EnvironmentCache:
 
     async def get(self, commit: str, task: BoxSpec, is_child: bool) -> AgentEnvironment | SetupError:
         """Only the user's own agent is installed into the machine's cache. A failure is kept too."""
-        key = commit, bool(task.image or task.dockerfile)
+        key = commit, task.has_own_image
         async with self._turns[commit]:
             kept = self._kept.pop(key, None) or _Kept(self._new_path(), BuildStore(self._folder))
             self._kept[key] = kept

@@ -59,7 +59,7 @@ async def indexes_of_task(sandbox: Sandbox, spec: BoxSpec) -> frozenset[str]:
     async def build(folder: Path) -> None:
         (folder / "hosts").write_text("\n".join(await _ask(sandbox, base, script)))
 
-    tools = await toolchain_of(sandbox, () if spec.image or spec.dockerfile else ("npm", "yarn"))
+    tools = await toolchain_of(sandbox, () if spec.has_own_image else ("npm", "yarn"))
     key = await in_thread(
         digest, tools, script, spec.image or "", spec.dockerfile.parent if spec.dockerfile else ""
     )

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from siftloop.core.config import AgentConfig
 from siftloop.core.sandbox import File, Files
 from siftloop.environments.installer import SetupError
 from siftloop.environments.locks import read_lock, still_held
@@ -41,6 +42,10 @@ class Needs:
 
     def __bool__(self) -> bool:
         return bool(self.arguments or self.with_source or self.project.get("scripts"))
+
+
+def may_install(agent: AgentConfig, source: Files) -> bool:
+    return bool(agent.setup or {REQUIREMENTS, PROJECT} & source.keys())
 
 
 def needs_of(source: Files, pins: Sequence[str] = ()) -> Needs:

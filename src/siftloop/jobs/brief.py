@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pathspec import GitIgnoreSpec
 
@@ -12,15 +12,15 @@ from siftloop.core.config import AgentConfig, Config
 from siftloop.core.excerpt import fenced, shorten
 from siftloop.core.failures import GradedTrial, digest_failures, render_failures
 from siftloop.core.jobs import Propose
-from siftloop.core.objective import Objective
 from siftloop.core.phrases import one_line
 from siftloop.core.sandbox import EVIDENCE, Files
 from siftloop.core.search import Candidate
 from siftloop.core.state import RunState
 from siftloop.environments.installer import SetupError
 from siftloop.environments.python import PLACE
-from siftloop.environments.requirements import PROJECT, REQUIREMENTS, needs_of
+from siftloop.environments.requirements import may_install, needs_of
 from siftloop.jobs.evidence import ShownTrial, summaries, trial_folders
+from siftloop.jobs.goal import Goal
 from siftloop.jobs.program import describe_launch, named_in
 
 MOST_LISTED_FILES = 60
@@ -94,34 +94,6 @@ Bring its change in first, and keep what works in both. Its source is in {eviden
 Since the two parted, it has changed this:
 
 {diff}"""
-
-
-@dataclass(frozen=True, slots=True)
-class Goal:
-    """What the user wants, for the improver and the judge alike."""
-
-    objective: Objective = field(default_factory=Objective)
-    guidance: str = ""
-    grading: str = ""
-    """How a task is graded, in a sentence that gives away no test."""
-    purpose: str = ""
-    """What the agent is for, in its owner's words."""
-    launch: str = "The agent reads a task on standard input."
-
-    @property
-    def about(self) -> str:
-        purpose = self.purpose and f"Its source says of the agent: {self.purpose}\n"
-        return f"{purpose}{self.launch} {self.grading}".strip()
-
-    @property
-    def aim(self) -> str:
-        if self.objective.kind == "cost":
-            return "spends less money on model calls while scoring as well as it does now"
-        return f"scores better{self.objective.remark} on new tasks of the same kind"
-
-    @property
-    def note(self) -> str:
-        return self.guidance and f"# A note from the agent's owner\n\n{self.guidance.strip()}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -319,7 +291,7 @@ def _surroundings(agent: AgentConfig, files: Files) -> Iterator[str]:
             )
     if agent.setup:
         yield f"`{' '.join(agent.setup)}` is run in its folder after your change, so edit sources only."
-    if agent.setup or {REQUIREMENTS, PROJECT} & files.keys():
+    if may_install(agent, files):
         yield "A new dependency must come from a package index: installing cannot reach the rest of the web."
     if agent.data:
         yield f"When it runs, its folder also holds {', '.join(agent.data)}, which you cannot change."

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from siftloop.core.files import changed_files
 from siftloop.core.sandbox import Files
 from siftloop.core.tasks import Task
 
@@ -17,7 +18,7 @@ _ESCAPE = re.compile(r"\\(?:[nrt]|u([0-9a-fA-F]{4}))")
 
 
 def copied_tasks(tasks: Sequence[Task], child: Files, start: Files) -> tuple[str, ...]:
-    changed = [name for name, file in child.items() if start.get(name) != file]
+    changed = changed_files(start, child)
     written = _phrases_in(child, changed) - _phrases_in(start, changed)
     phrases = {task.id: _phrases(task.instruction[:MOST_TASK_CHARS]) for task in tasks}
     # What many tasks share is their template.

@@ -7,7 +7,7 @@ from pathspec import GitIgnoreSpec
 
 from siftloop.core.config import AgentConfig
 from siftloop.core.errors import SiftloopError
-from siftloop.core.files import size_of
+from siftloop.core.files import changed_files, size_of
 from siftloop.core.overlay import PERSONAL, in_overlay
 from siftloop.core.sandbox import File, Files
 from siftloop.store.source import MOST_BYTES, MOST_FILES
@@ -26,7 +26,7 @@ class UnchangedError(RejectedError):
 
 def vet_child(parent: Files, left: Files, agent: AgentConfig) -> Files:
     """The child's files: all of the change, or `RejectedError`."""
-    rules = parent.get(".gitignore", File(b"")).data.decode(errors="replace").splitlines()
+    rules = parent.get(".gitignore", File(b"")).data.decode("utf-8-sig", "replace").splitlines()
     rules += PERSONAL if agent.cli else ()
     ignored = GitIgnoreSpec.from_lines([*rules, *(f"/{name}" for name in agent.data)])
     child = {
@@ -49,10 +49,6 @@ def vet_child(parent: Files, left: Files, agent: AgentConfig) -> Files:
     if len(child) > MOST_FILES or size_of(child) > MOST_BYTES:
         raise RejectedError(f"It is past {MOST_BYTES // 10**6} MB or {MOST_FILES:,} files.")
     return child
-
-
-def changed_files(old: Files, new: Files) -> list[str]:
-    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
 
 
 def _is_plain(name: str) -> bool:

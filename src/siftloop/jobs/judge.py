@@ -3,12 +3,12 @@
 import difflib
 
 from siftloop.core.excerpt import fenced, shorten
+from siftloop.core.files import changed_files
 from siftloop.core.jobs import Compare, Voted
 from siftloop.core.json_text import objects_in
 from siftloop.core.sandbox import File, Files
 from siftloop.core.tasks import Ask
-from siftloop.jobs.brief import Goal
-from siftloop.jobs.guard import changed_files
+from siftloop.jobs.goal import Goal
 from siftloop.jobs.sessions import JobSessions
 from siftloop.jobs.worker import Report
 

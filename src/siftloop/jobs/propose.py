@@ -14,7 +14,7 @@ from siftloop.core.endings import POLICIES, Ending
 from siftloop.core.errors import TooLargeError
 from siftloop.core.excerpt import shorten
 from siftloop.core.failures import GradedTrial
-from siftloop.core.files import GrowingFolder, size_of, write_files
+from siftloop.core.files import GrowingFolder, changed_files, size_of, write_files
 from siftloop.core.jobs import Child, Conflict, Merge, Propose
 from siftloop.core.sandbox import EVIDENCE, BoxSpec, File, Files, Mount
 from siftloop.core.search import Measurement
@@ -24,10 +24,11 @@ from siftloop.environments.agent import AgentEnvironment
 from siftloop.environments.installer import SetupError
 from siftloop.gateway.transcript import why_no_answer
 from siftloop.jobs import evidence
-from siftloop.jobs.brief import Brief, Goal
+from siftloop.jobs.brief import Brief
 from siftloop.jobs.copied import copied_tasks
 from siftloop.jobs.evidence import ShownTrial
-from siftloop.jobs.guard import NOTE, RejectedError, UnchangedError, changed_files, vet_child
+from siftloop.jobs.goal import Goal
+from siftloop.jobs.guard import NOTE, RejectedError, UnchangedError, vet_child
 from siftloop.jobs.improver import Improver, improver_variables
 from siftloop.jobs.launch import IMPROVER, Launch, run_agent
 from siftloop.jobs.program import improver_program

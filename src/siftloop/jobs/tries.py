@@ -105,12 +105,13 @@ class Tries:
         except RejectedError as error:
             return _error(f"The guard would reject this copy. {error}")
         records = await asyncio.gather(*(self._try(Try(self._number, commit, task)) for task in tasks))
-        scored = [each for each in records if each and each.end and isinstance(each.end.result, Scored)]
+        ends = [(each, each.end) for each in records if each and each.end]
+        scored = [each for each, end in ends if isinstance(end.result, Scored)]
         if scored and files:
             self.last = files
         reply = await asyncio.to_thread(self._describe, asked, scored)
         if len(scored) < len(tasks):
-            causes = (each.end.detail for each in records if each and each.end and each not in scored)
+            causes = (end.detail for _, end in ends if not isinstance(end.result, Scored))
             cause = next(causes, "This proposal has had all the tries that it may.")
             reply |= _error(f"{len(tasks) - len(scored)} of {len(tasks)} tasks were not tried. {cause}")
         return reply

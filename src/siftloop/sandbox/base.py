@@ -69,7 +69,7 @@ class HostFolders:
     """`put` and `get` for a box whose writable places are folders of the host."""
 
     def __init__(self, spec: BoxSpec, workdir: str) -> None:
-        if spec.image or spec.dockerfile:
+        if spec.has_own_image:
             raise SandboxError("This task needs an image. Set sandbox.kind to docker or podman.")
         self.workdir, self._spec = workdir, spec
         self.hosts: dict[str, str] = {}

@@ -13,6 +13,7 @@ from siftloop.core.config import AgentConfig
 from siftloop.core.errors import InputError, StorageError
 from siftloop.core.files import read_file
 from siftloop.core.overlay import in_overlay, is_personal
+from siftloop.core.phrases import listed
 from siftloop.core.sandbox import Files
 from siftloop.store.git import git
 
@@ -91,9 +92,8 @@ def read_source(agent: AgentConfig, hidden: Collection[Path] = ()) -> tuple[File
         raise InputError(
             f"agent.path: {folder} holds no source file. Point it at your agent's source folder."
         )
-    named = ", ".join(left_out[:8]) + (f" and {len(left_out) - 8} more" if len(left_out) > 8 else "")
     warning = (
-        f"Left out of the agent, as ignored by git, secret or a link: {named}. "
+        f"Left out of the agent, as ignored by git, secret or a link: {listed(left_out, 8)}. "
         "List a file that it needs under agent.data, and variables under agent.env."
     )
     return files, [warning] if left_out else []

@@ -1,9 +1,11 @@
-"""How tasks are graded, and what the agent is for, in words that give away no task and no test."""
+"""What the user wants and how it is graded, in words that give away no task and no test."""
 
 import re
+from dataclasses import dataclass, field
 
 from siftloop.core.config import AgentConfig, TasksConfig
 from siftloop.core.excerpt import shorten
+from siftloop.core.objective import Objective
 from siftloop.core.sandbox import Files
 from siftloop.jobs.program import named_in
 
@@ -21,6 +23,34 @@ _BY_GRADER = {
     "model": "is scored by a model",
 }
 _OPENING = re.compile(r'\A(?:#!.*\n)?\s*(?:"""|#+|//+|/\*+)\s*(\w.{10,200}?)(?:"""|\*/|$)', re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Goal:
+    """What the user wants, for the improver and the judge alike."""
+
+    objective: Objective = field(default_factory=Objective)
+    guidance: str = ""
+    grading: str = ""
+    """How a task is graded, in a sentence that gives away no test."""
+    purpose: str = ""
+    """What the agent is for, in its owner's words."""
+    launch: str = "The agent reads a task on standard input."
+
+    @property
+    def about(self) -> str:
+        purpose = self.purpose and f"Its source says of the agent: {self.purpose}\n"
+        return f"{purpose}{self.launch} {self.grading}".strip()
+
+    @property
+    def aim(self) -> str:
+        if self.objective.kind == "cost":
+            return "spends less money on model calls while scoring as well as it does now"
+        return f"scores better{self.objective.remark} on new tasks of the same kind"
+
+    @property
+    def note(self) -> str:
+        return self.guidance and f"# A note from the agent's owner\n\n{self.guidance.strip()}"
 
 
 def describe_grading(kind: str, tasks: TasksConfig, gives: str = "prints") -> str:
