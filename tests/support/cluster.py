@@ -17,6 +17,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import psutil
+from msgspec.structs import replace
 
 from siftloop.core.jobs import Trial
 from siftloop.sandbox.scratch import sweep
@@ -152,7 +153,12 @@ def trial_results(run):
         if each.commit
     }
     return {
-        (trees[record.job.candidate], record.job.task): record.end.result
+        (trees[record.job.candidate], record.job.task): _comparable(record.end.result)
         for record in state.jobs
         if isinstance(record.job, Trial) and record.end and record.end.sequel == "count"
     }
+
+
+def _comparable(scored):
+    """Without the replies' name and the time that they took, which differ from run to run."""
+    return replace(scored, draw=bool(scored.draw), skipped_s=0.0)
