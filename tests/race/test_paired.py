@@ -12,9 +12,9 @@ from siftloop.simulation.causes import CauseWorld
 from siftloop.simulation.search import simulate_world
 from siftloop.simulation.spec import load_world
 from siftloop.strategies.race.breeding import OTHER_APPROACH, REWRITE, SIMPLIFY
-from siftloop.strategies.race.results import PROBE
+from siftloop.strategies.race.results import PROBE, Results
 from siftloop.strategies.race.strategy import Race
-from tests.support.searches import BentWorld, jobs_of, search
+from tests.support.searches import BentWorld, History, jobs_of, search
 
 QUIET = {"broken_share": 0, "memorise_share": 0, "break_chance": 0, "search_tasks": 60}
 
@@ -272,6 +272,17 @@ def test_a_condition_comes_before_the_score():
 def test_where_passes_seldom_hold_the_belief_and_the_judge_take_over():
     state, _ = race(BentWorld(search_tasks=50, patch_usd=0.5, trial_usd=0.015), budget_usd=15)
     assert jobs_of(state, "judge")
+
+
+@pytest.mark.parametrize(("replayed", "is_noisy"), [(0, False), (2 / 3, True), (1, False)])
+def test_a_replayed_pass_does_not_show_that_passes_hold(replayed, is_noisy):
+    past, results = History(20), Results()
+    for scores in ([0, 0], [1] * 20):
+        past.trials("c0", scores)
+    for _ in range(3):
+        past.replay(past.child("c0"), [1] * 17 + [0] * 3, replayed)
+    results.read(past.state)
+    assert results.is_noisy == is_noisy
 
 
 def test_a_child_that_is_under_test_when_the_belief_takes_over_can_still_be_picked():

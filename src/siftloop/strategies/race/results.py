@@ -77,7 +77,9 @@ class Results:
             # Later repeats are bought where results differ, which is where luck was likely.
             is_unbiased = not cell.trials or trial.label == PROBE
             if before and before.score >= 1 and is_unbiased and trial.ending is Ending.OK:
-                self._noise[candidate] += KEPT if trial.score >= 1 else LOST
+                # Replies that are replayed hold by design, and a loss with no new reply is no luck.
+                fresh = 1 - trial.replayed
+                self._noise[candidate] += KEPT * fresh if trial.score >= 1 else LOST * bool(fresh)
                 self.fragile.update([trial.task] if trial.score < 1 else [])
             if state.fell_short(trial.score):
                 self.symptoms[trial.task] = trial.behaviour.symptom
