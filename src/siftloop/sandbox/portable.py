@@ -49,6 +49,16 @@ def _libraries(programs: list[Path]) -> dict[str, Path]:
     return {name: beside_libc / name for name in _FOR_WHEELS if (beside_libc / name).exists()} | found
 
 
+def _take_wheels(folder: Path, stdlib: Path) -> None:
+    """Debian and Fedora keep the pip that `venv` installs outside the standard library."""
+    wheels = sysconfig.get_config_var("WHEEL_PKG_DIR")
+    if wheels and Path(wheels).is_dir():
+        shutil.copytree(wheels, folder / "wheels")
+        for settings in stdlib.rglob("_sysconfigdata*.py"):
+            with settings.open("a", encoding="utf-8") as file:
+                file.write(f"\nbuild_time_vars['WHEEL_PKG_DIR'] = '{PLACE}/wheels'\n")
+
+
 def bundle(folder: Path) -> None:
     os.umask(0o022)
     python, original = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
@@ -60,6 +70,7 @@ def bundle(folder: Path) -> None:
     (stdlib / "sitecustomize.py").write_text(
         f"import sys\nif sys.prefix == sys.base_prefix: sys.executable = '{PORTABLE_BIN}/python3'\n"
     )
+    _take_wheels(folder, stdlib)
     for part in ("bin", "libs", "libexec"):
         (folder / part).mkdir()
     shutil.copy(python, folder / "libexec/python")
