@@ -22,7 +22,7 @@ from siftloop.simulation.skills import SkillWorld
 from siftloop.simulation.spec import CauseSpec, WorldSpec
 from siftloop.simulation.world import World
 
-Item = TypeVar("Item")
+Argument = TypeVar("Argument")
 Value = TypeVar("Value")
 
 
@@ -96,7 +96,7 @@ def _search(state: RunState, executor: SimulatedExecutor, strategy: Strategy) ->
 
 
 def in_processes(
-    function: Callable[[Item], Value], items: Sequence[Item], processes: int | None = None
+    function: Callable[[Argument], Value], items: Sequence[Argument], processes: int | None = None
 ) -> Iterator[Value]:
     """`map` over fresh processes, each with one BLAS thread. The function must be picklable."""
     processes = min(processes or os.cpu_count() or 1, len(items))
