@@ -20,18 +20,10 @@ from perf.speed.inputs import SIZES
 from perf.speed.measure import print_table
 from tests.support.provider import Provider
 
-QUICK = (
-    *(framework.framework, proposals.proposal, proposals.tries),
-    *(overhead.decision, scaling.features, overhead.size),
-)
+QUICK = (framework.framework, proposals.proposal, proposals.tries, scaling.features, overhead.size)
 USUAL = (
-    overhead.trial,
-    overhead.harness,
-    overhead.start,
-    *QUICK,
-    scaling.commands,
-    scaling.api,
-    scaling.examples,
+    *(overhead.trial, overhead.harness, overhead.start, overhead.decision),
+    *(*QUICK, scaling.commands, scaling.api, scaling.examples),
 )
 SECTIONS = {section.__name__.replace("_", "-"): section for section in (*USUAL, scaling.whole_search)}
 
@@ -54,7 +46,9 @@ def main():
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION")
     parser.add_argument("--only", default="", help="only the commands and calls whose name holds this")
-    parser.add_argument("--quick", action="store_true", help="the main targets alone, without small inputs")
+    parser.add_argument(
+        "--quick", action="store_true", help="the sections that take four minutes, without small inputs"
+    )
     parser.add_argument("--release", type=Path, metavar="DIR")
     for name in overhead.MODULES:
         parser.add_argument(f"--{name}", type=Path, metavar="ENV")
