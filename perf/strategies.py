@@ -143,16 +143,17 @@ def causes(run, args):
 
 
 def hurry(run, args):
-    """Worlds of hidden causes: 16 workers, with an eighth of the time that one takes"""
+    """Worlds of hidden causes: 16 workers, with a quarter and an eighth of the time that one takes"""
     rows = []
     for name, (world, budget) in CAUSE_WORLDS.items():
         [alone] = run(races(world, [budget / 2])).values()
-        minutes = round(60 * alone["hours"].mean() / 8, 1)
+        quarter, eighth = (round(60 * alone["hours"].mean() / parts, 1) for parts in (4, 8))
         wide = case(world, "race", budget / 2, 16)
-        cases = [wide, *(replace(wide, max_minutes=minutes, budget=usd) for usd in (budget / 2, budget))]
+        limits = ((None, budget / 2), (quarter, budget / 2), (eighth, budget / 2), (eighth, budget))
+        cases = [replace(wide, max_minutes=minutes, budget=usd) for minutes, usd in limits]
         rows.append([name, f"1 worker, ${budget / 2:g}", *timed(alone), cell(alone["spent_usd"], 1), ""])
         for each, figures in run(cases).items():
-            limit = f", max_minutes = {minutes}" if each.max_minutes else ""
+            limit = f", max_minutes = {each.max_minutes}" if each.max_minutes else ""
             facts = [*timed(figures), cell(figures["spent_usd"], 1), cell(figures["score"] - alone["score"])]
             rows.append([name, f"16 workers, ${each.budget:g}{limit}", *facts])
     table(["World", "race", "Score", "Hours", "Spent ($)", "Lead"], rows)
