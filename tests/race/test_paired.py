@@ -6,6 +6,7 @@ from statistics import fmean
 import pytest
 
 from siftloop.core.endings import Ending
+from siftloop.core.events import Ruled
 from siftloop.core.jobs import Behaviour, Child, Merge, Propose, Scored, Trial
 from siftloop.core.objective import Condition, Objective
 from siftloop.simulation.causes import CauseWorld
@@ -281,6 +282,17 @@ def test_a_replayed_pass_does_not_show_that_passes_hold(replayed, is_noisy):
         past.trials("c0", scores)
     for _ in range(3):
         past.replay(past.child("c0"), [1] * 17 + [0] * 3, replayed)
+    results.read(past.state)
+    assert results.is_noisy == is_noisy
+
+
+@pytest.mark.parametrize(("label", "is_noisy"), [("ahead", False), ("no gain", True)])
+def test_some_noise_is_too_much_where_most_changes_miss(label, is_noisy):
+    past, results = History(20), Results()
+    for scores in ([0, 0], [1] * 20):
+        past.trials("c0", scores)
+    for _ in range(6):
+        past.run.apply(Ruled(0, past.child("c0", [1] * 4 + [0]), label=label))
     results.read(past.state)
     assert results.is_noisy == is_noisy
 
