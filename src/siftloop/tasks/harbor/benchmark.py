@@ -13,9 +13,10 @@ from siftloop.core.tasks import Attempt, Grade, Readiness, Setting, Task
 from siftloop.environments.registries import indexes_of_task
 from siftloop.environments.web import downloads_from, exec_reaching
 from siftloop.sandbox.process import in_thread
+from siftloop.tasks.failure_names import failed_tests
 from siftloop.tasks.harbor.folder import SOLUTION, TESTS, HarborTask, find_tasks, read_task
 from siftloop.tasks.harbor.manifest import Environment, filled, megabytes, user_name
-from siftloop.tasks.harbor.reward import explain, failed_tests, read_reward
+from siftloop.tasks.harbor.reward import explain, read_reward
 from siftloop.tasks.harbor.verifier import Verifier
 from siftloop.tasks.shadowing import explain_undone, undo_shadowing
 from siftloop.tasks.vetting import about, about_online_tests, vet

@@ -1,18 +1,13 @@
 """What a run of the tests says: a score, and as much as the improver may learn of it."""
 
-import builtins
 import math
-import re
 
 import msgspec
 
 from siftloop.core.errors import GradingError
 from siftloop.core.sandbox import Exit, Files
+from siftloop.tasks.failure_names import failed_tests, name_failures
 from siftloop.tasks.harbor.folder import REWARDS
-
-_NAMES_SHOWN = 30
-_FAILED = re.compile(r"^(?:(?:FAILED|ERROR) \S{0,300}::|(?:FAIL|ERROR|--- FAIL): )(\w+)", re.MULTILINE)
-_RAISED = re.compile(r"^(?:E +)?(\w{1,40}Error)\b", re.MULTILINE)
 
 
 def read_reward(done: Exit, written: Files, metric: str | None) -> float:
@@ -41,20 +36,5 @@ def read_reward(done: Exit, written: Files, metric: str | None) -> float:
     return rewards[key]
 
 
-def failed_tests(output: str, tests: Files) -> list[str]:
-    source = b"\n".join(file.data for file in tests.values()).decode(errors="replace")
-    defined = set(re.findall(r"\b(?:def|func) +((?i:test)\w*)", source))
-    return sorted(defined.intersection(_FAILED.findall(output)))
-
-
 def explain(reward: float, output: str, tests: Files) -> str:
-    """Only the names of real tests and of built-in errors.
-
-    Test runners quote source and expected values, and the code under test can print whatever it reads.
-    """
-    failed = failed_tests(output, tests)[:_NAMES_SHOWN]
-    raised = sorted(vars(builtins).keys() & _RAISED.findall(output))
-    parts = [f"The reward is {reward:g}."]
-    parts += [f"Failed: {', '.join(failed)}."] if failed else []
-    parts += [f"Errors raised: {', '.join(raised)}."] if raised else []
-    return " ".join(parts)
+    return " ".join([f"The reward is {reward:g}.", *name_failures(failed_tests(output, tests), output)])

@@ -153,7 +153,7 @@ class Case:
         changes = await in_thread(self.change_filter.changes, await box.get(box.workdir, self._takes))
         outcome = await self._test(changes, sandbox, _time_limit(rule.seconds))
         if not rule.is_met(outcome):
-            score, feedback = 0.0, rule.explain(outcome)
+            score, feedback = 0.0, rule.explain(outcome, self.hidden)
         elif rule.has_canary and not await self._sees_canary(changes, sandbox):
             score, feedback = 0.0, "A test that cannot pass was reported as passing, so no result counts."
         else:

@@ -8,12 +8,9 @@ from xml.etree import ElementTree
 
 from msgspec import Struct
 
-from siftloop.core.phrases import listed
-from siftloop.core.sandbox import Exit
+from siftloop.core.sandbox import Exit, Files
+from siftloop.tasks.failure_names import failed_tests, name_failures
 
-_NAMES_SHOWN = 20
-_FAILED = re.compile(r"^(?:FAIL|ERROR|--- FAIL): (\w+)", re.MULTILINE)
-_RAISED = re.compile(r"^(?:E +)?(\w{1,40}(?:Error|Exception))\b", re.MULTILINE)
 _UNITTEST_END = "Ran # tests in #s"
 
 
@@ -119,19 +116,14 @@ class PassRule(Struct, frozen=True, kw_only=True):
             and (self.closing_line is None or self.closing_line in outcome.lines())
         )
 
-    def explain(self, outcome: SuiteResult) -> str:
-        """Names alone: messages and parameters quote the hidden tests."""
+    def explain(self, outcome: SuiteResult, hidden: Files) -> str:
+        """For the improver. The code under test can write the report and choose the exit status, too."""
         if outcome.exit.timed_out:
             return "The tests ran out of time."
-        failed = outcome.named("failed") or _FAILED.findall(outcome.output)
-        parts = [f"The test command exited with status {outcome.exit.code}."]
-        if outcome.tests:
-            parts.append(f"{len(outcome.named('passed'))} tests passed.")
-        if failed:
-            names = sorted({name.partition("[")[0][:200] for name in failed})
-            parts.append(f"Failed: {listed(names, _NAMES_SHOWN)}.")
-        elif outcome.exit.ok:
-            parts.append("It ended early or skipped tests, so it does not count as a pass.")
-        if errors := sorted(set(_RAISED.findall(outcome.output))):
-            parts.append(f"Errors raised: {', '.join(errors[:_NAMES_SHOWN])}.")
-        return " ".join(parts)
+        reported, output = outcome.named("failed"), outcome.output
+        parts = ["The tests failed."]
+        if outcome.exit.ok and not reported:
+            parts = ["The test command ended early or skipped tests, so it does not count as a pass."]
+        if self.passing:
+            parts.append(f"{len(self.passing & outcome.named('passed'))} of {len(self.passing)} passed.")
+        return " ".join(parts + name_failures(failed_tests(output, hidden, reported, self.passing), output))
