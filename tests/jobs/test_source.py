@@ -5,6 +5,7 @@ import pytest
 
 from siftloop.core.config import AgentConfig
 from siftloop.core.errors import InputError
+from siftloop.store.folder import RunFolder
 from siftloop.store.source import MOST_BYTES, read_source
 from tests.support.project import write
 
@@ -55,3 +56,11 @@ def test_a_large_file_is_refused_unread_and_data_may_not_hold_the_tasks(tmp_path
         read(tmp_path)
     with pytest.raises(InputError, match="would show the agent the tasks"):
         read(tmp_path, [tmp_path / "data/tasks.csv"], data=["data"])
+
+
+def test_earlier_runs_in_the_agents_folder_are_passed_over_in_silence(tmp_path):
+    (tmp_path / "main.py").write_text("")
+    with RunFolder(tmp_path / "runs/first").creating():
+        pass
+    files, warnings = read(tmp_path)
+    assert (list(files), warnings) == (["main.py"], [])

@@ -12,6 +12,7 @@ from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError
 from siftloop.core.jobs import Child, Compare, Propose, Scored, Trial, Voted
 from siftloop.store.folder import RunFolder
+from siftloop.store.git import git
 from siftloop.store.journal import FORMAT_VERSION, Journal
 
 numbers = st.floats(0, 1e6)
@@ -92,3 +93,23 @@ def test_a_run_killed_before_its_first_event_can_be_started_again(tmp_path):
         journal.append(BEGAN)
         journal.commit()
     assert RunFolder(tmp_path).state().plan == BEGAN.plan
+
+
+def test_git_takes_nothing_of_a_new_run_and_an_older_one_gains_no_file(tmp_path):
+    git("init", "--quiet", tmp_path)
+    (path := tmp_path / "run").mkdir()
+    with RunFolder(path).creating() as journal:
+        journal.append(BEGAN)
+        journal.commit()
+    assert not git("status", "--porcelain", cwd=tmp_path)
+    (path / ".gitignore").unlink()
+    with RunFolder(path).writing():
+        RunFolder(path).state()
+    assert not (path / ".gitignore").exists()
+
+
+def test_the_users_own_gitignore_is_not_overwritten(tmp_path):
+    (tmp_path / ".gitignore").write_text("*.log\n")
+    with pytest.raises(InputError, match="not empty"), RunFolder(tmp_path).creating():
+        pass
+    assert (tmp_path / ".gitignore").read_text() == "*.log\n"

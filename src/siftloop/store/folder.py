@@ -6,6 +6,7 @@ RUN/
   replies.sqlite   the model's replies, for reuse; without it they are paid for again
   inbox/           candidates and notes on their way to the journal
   lock             held by the one process that writes
+  .gitignore       keeps all of it out of the project's commits
 """
 
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ from siftloop.core.trace import Trace
 from siftloop.store.archive import Archive
 from siftloop.store.inbox import Inbox
 from siftloop.store.journal import Journal
+
+_IGNORE_ALL = b"# Written by siftloop: a run holds held-out tasks, traces and model replies.\n*\n"
 
 
 class RunFolder:
@@ -83,8 +86,7 @@ class RunFolder:
                 f"{self.path} already holds a run. Go on with `siftloop resume {self.path}`, "
                 "or name a new folder with --out."
             )
-        ours = ("lock", "archive.git", "journal.sqlite")
-        if any(not entry.name.startswith(ours) for entry in self.path.iterdir()):
+        if not all(map(_is_left_by_a_start, self.path.iterdir())):
             raise InputError(f"{self.path} is not empty. Name a new folder with --out.")
 
     @contextmanager
@@ -96,6 +98,7 @@ class RunFolder:
             raise InputError(f"Cannot create {self.path}: {error.strerror}. Choose another --out.") from error
         with self._locked():
             self.require_unused()
+            (self.path / ".gitignore").write_bytes(_IGNORE_ALL)
             self._journal_path.unlink(missing_ok=True)
             self.archive.create()
             self.archive.remove_stale_locks()
@@ -142,6 +145,12 @@ class RunFolder:
             return None
         with self.reading() as journal:
             return next(journal.events(), None)
+
+
+def _is_left_by_a_start(entry: Path) -> bool:
+    if entry.name == ".gitignore":  # The user's own must not be overwritten. A full disk leaves ours empty.
+        return entry.is_file() and entry.read_bytes() in (_IGNORE_ALL, b"")
+    return entry.name.startswith(("lock", "archive.git", "journal.sqlite"))
 
 
 def read_trace(journal: Journal, key: str | None) -> Trace:

@@ -124,12 +124,14 @@ class _Walk:
             if self.only and not self._may_be_overlaid(entry, name):
                 continue
             path = Path(entry)
-            if path in self.silent or _LITTER.match_file(name) or (path / "journal.sqlite").is_file():
+            if path in self.silent or _LITTER.match_file(name) or _is_run(path):
                 continue
             if entry.is_symlink() and path.resolve() in self.silent:
                 continue
             is_linked = entry.is_symlink() or (self.only and entry.is_file() and path.resolve() != path)
             if name in self.ignored or not is_source(name) or (is_linked and not self._follows(path)):
+                if _holds_only_runs(path):  # Each run ignores itself, so git calls their folder ignored.
+                    continue
                 if not self.only or in_overlay(f"{name}/x" if path.is_dir() else name, self.only):
                     self.left_out.append(name)
             elif path.is_dir():
@@ -157,6 +159,16 @@ class _Walk:
             return False
         names = [each.as_posix() for each in (target, *target.parents[:-1])]
         return not any(n in self.ignored or not is_source(n) or self.root / n in self.silent for n in names)
+
+
+def _is_run(path: Path) -> bool:
+    return (path / "journal.sqlite").is_file()
+
+
+def _holds_only_runs(path: Path) -> bool:
+    with suppress(OSError):
+        return any(path.iterdir()) and all(map(_is_run, path.iterdir()))
+    return False
 
 
 def _once_each(walk: _Walk) -> Iterable[Path]:
