@@ -82,3 +82,13 @@ class Absent:
     files = {"absent.py": benchmark, "agent/requirements.txt": ""}
     make_project(tmp_path, tasks={"benchmark": "absent:Absent"}, files=files)
     assert [(task.score, task.error) for task in siftloop.evaluate().tasks] == [(None, "It needs cargo.")]
+
+
+@pytest.mark.parametrize(("scores", "shown"), [((0.5, 1), [True, False]), ((0.5, 7), [True, True])])
+def test_an_answer_is_shown_where_it_could_have_scored_more(tmp_path, scores, shown):
+    rows = "".join(f"t{n},{score},x\n" for n, score in enumerate(scores))
+    files = {"tasks.csv": f"id,input,expected\n{rows}", "agent/main.sh": "cat"}
+    files["grade.py"] = "def score(given): return float(given['input'])"
+    make_project(tmp_path, files=files, tasks={"grader": "python", "function": "grade:score"})
+    tasks = siftloop.evaluate(show_held_out=True).tasks
+    assert [(task.score, task.answer is not None) for task in tasks] == list(zip(scores, shown, strict=True))

@@ -44,7 +44,7 @@ class TaskScore(Struct, frozen=True):
     held_out: bool = False
     """A search would keep it for the verdict."""
     answer: str | None = None
-    """This and the next two are given for a failure, unless it is held out."""
+    """This and the next two are given where a trial could have gone better, unless it is held out."""
     expected: str | None = None
     feedback: str | None = None
 
@@ -119,10 +119,10 @@ async def _evaluate(
         plan = planning.evaluation_plan(
             runtime, [t for t in gradable if t not in sealed], [t for t in gradable if t in sealed]
         )
-        failures = _Failures(config.objective)
+        worst_trials = _WorstTrials(config.objective)
 
         def note(job: Job, outcome: JobOutcome) -> None:
-            failures.note(job, outcome)
+            worst_trials.note(job, outcome)
             if patches:
                 patches.note(job, outcome)
 
@@ -135,7 +135,7 @@ async def _evaluate(
                 await run_trials(engine, [START], gradable, repeats=plan.repeats, each_turn=each_turn)
             for warning in runtime.warnings:
                 engine.warn(warning)
-            result = _result(engine, ids, left_out, held_out, failures)
+            result = _result(engine, ids, left_out, held_out, worst_trials)
             engine.record(Ranked(engine.now(), Standings(START, conclusion=score_sentence(result))))
             engine.record(Halted(engine.now(), result.state, result.reason or ""))
             engine.flush()
@@ -164,8 +164,8 @@ def _choose_tasks(runtime: Runtime, limit: int | None) -> tuple[list[str], set[s
     return [task for task in ids if task in chosen], set(split.held_out).difference(split.search)
 
 
-class _Failures:
-    """For each task that is not sealed, what its worst failed trial answered."""
+class _WorstTrials:
+    """For each task that is not sealed, what its worst trial answered."""
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
@@ -175,7 +175,7 @@ class _Failures:
         if not isinstance(job, Trial) or job.held_out or not isinstance(result := outcome.result, Scored):
             return
         score = self._objective.orient(fmean(result.items.values())) if result.items else -math.inf
-        if score < self.by_task.get(job.task, (1,))[0] and outcome.trace:
+        if score < self.by_task.get(job.task, (math.inf,))[0] and outcome.trace:
             trace = outcome.decoded_trace()
             trial = GradedTrial(job.task, score).with_trace(trace)
             texts = {
@@ -190,7 +190,11 @@ class _Failures:
 
 
 def _result(
-    engine: Engine, ids: Sequence[str], left_out: Mapping[str, str], held_out: set[str], failures: _Failures
+    engine: Engine,
+    ids: Sequence[str],
+    left_out: Mapping[str, str],
+    held_out: set[str],
+    worst_trials: _WorstTrials,
 ) -> Evaluation:
     state = engine.state
     halt, reason = engine.halt or ("finished", None)
@@ -219,7 +223,8 @@ def _result(
         detail = next((describe(task, end) for end in ends[task] if end.detail), None)
         if not (own := [by_job[end.number] for end in ends[task] if end.number in by_job]):
             return TaskScore(task, None, detail, held_out=task in held_out)
-        texts = failures.by_task.get(task, (0, {}))[1]
+        worst, texts = worst_trials.by_task.get(task, (0, {}))
+        texts = texts if state.search.fell_short(worst) else {}
         return TaskScore(task, state.objective.orient(fmean(own)), None, detail, task in held_out, **texts)
 
     tasks = list(map(score, ids))

@@ -32,7 +32,10 @@ def try_score(state: RunState, record: JobRecord) -> float | None:
 
 
 def full_score(state: RunState) -> float | None:
-    """A trial that scores less has failed. None on an open scale, where only a bad ending is a failure."""
+    """A trial that scores less has failed. None on an open scale, where only a bad ending is a failure.
+
+    This sorts trials for a reader. `SearchState.fell_short` asks only whether one could have gone better.
+    """
     search = state.search
     if scores_are_shares(state):
         return 1.0
