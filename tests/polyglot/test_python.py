@@ -162,3 +162,5 @@ def test_fetch_takes_the_pinned_commit(tmp_path):
     assert fetch_polyglot(str(tmp_path / "gone"), commit) == checkout
     with pytest.raises(InputError, match="could not fetch"):
         fetch_polyglot(tmp_path.as_uri(), "1" * 40)
+    with pytest.raises(InputError, match="could not fetch"):  # What the failure left does not count.
+        fetch_polyglot(tmp_path.as_uri(), "1" * 40)

@@ -5,13 +5,14 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from siftloop.core.lock import take_lock
+from siftloop.core.lock import take_lock, waited_lock
 
 T = TypeVar("T")
 
@@ -50,22 +51,49 @@ async def built_once(name: str, build: Callable[[Path], Awaitable[None]]) -> Pat
 
     An absolute `name` is a folder outside the cache.
     """
-    folder = cache_folder() / name
-    done = folder.with_name(f"{folder.name}.done")
-    if done.exists() and folder.exists():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    while not (lock := take_lock(folder.with_name(f"{folder.name}.lock"), wait_s=0)):
-        await asyncio.sleep(0.1)
-    with lock:
-        if not (done.exists() and folder.exists()):
-            done.unlink(missing_ok=True)
-            open_up(folder)
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            await build(folder)
-            done.touch()
-    return folder
+    entry = _Entry(cache_folder() / name)
+    if not entry.is_built():
+        while not (lock := take_lock(entry.lock_path(), wait_s=0)):
+            await asyncio.sleep(0.1)
+        with lock:
+            if not entry.is_built():
+                with entry.building():
+                    await build(entry.folder)
+    return entry.folder
+
+
+def built_once_blocking(name: str, build: Callable[[Path], None]) -> Path:
+    """`built_once` for code that cannot await."""
+    entry = _Entry(cache_folder() / name)
+    if not entry.is_built():
+        with waited_lock(entry.lock_path()):
+            if not entry.is_built():
+                with entry.building():
+                    build(entry.folder)
+    return entry.folder
+
+
+class _Entry:
+    """A folder of the cache, which counts only once a mark stands beside it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._done = folder, folder.with_name(f"{folder.name}.done")
+
+    def is_built(self) -> bool:
+        return self._done.exists() and self.folder.exists()
+
+    def lock_path(self) -> Path:
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        return self.folder.with_name(f"{self.folder.name}.lock")
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        self._done.unlink(missing_ok=True)
+        open_up(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+        yield
+        self._done.touch()
 
 
 async def computed_once(name: str, compute: Callable[[], Awaitable[T]], kind: type[T]) -> T:

@@ -1,12 +1,11 @@
 """The Target's side of a task: how it is started, what it is told, and the agent that a task comes with."""
 
-import shutil
-import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from siftloop.core.cache import cache_folder
+from siftloop.core.cache import built_once_blocking
 from siftloop.core.files import files_digest, write_files
 from siftloop.core.sandbox import File, Files
 from siftloop.core.text_file import read_text
@@ -33,14 +32,7 @@ def reference_folder(task: TaskFolder) -> Path:
     if task.requirements.is_file():
         files[REQUIREMENTS] = File(task.requirements.read_bytes())
     files = with_requirements(files)
-    folder = cache_folder() / "sia-agents" / files_digest(files)
-    if not all((folder / name).is_file() for name in files):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=folder.parent))
-        write_files(files, draft)
-        shutil.copytree(draft, folder, dirs_exist_ok=True, copy_function=shutil.move)
-        shutil.rmtree(draft)
-    return folder
+    return built_once_blocking(f"sia-agents/{files_digest(files)}", partial(write_files, files))
 
 
 def with_requirements(files: Files) -> Files:
