@@ -7,8 +7,9 @@ import pytest
 import siftloop
 from siftloop.core.errors import InputError
 from siftloop.store.folder import RunFolder
+from siftloop.tasks.table.python_grader import find_function
 from tests.support.package_index import serve_index, wheel
-from tests.support.project import make_project
+from tests.support.project import make_project, write
 from tests.support.provider import Failure, Provider, text_of
 from tests.support.tables import evaluate_table, scores
 
@@ -64,6 +65,13 @@ def test_a_function_gets_its_own_packages(tmp_path, monkeypatch):
             tmp_path, [{"input": "a"}], files=files, grader="python", function="evals.grade:score"
         )
     assert scores(result) == [0.75]
+
+
+def test_a_functions_groups_bring_those_that_they_include(tmp_path):
+    project = """project = {name = "mine", dependencies = ["a"], optional-dependencies = {more = ["b"]}}
+    dependency-groups = {eval = ["mine[more]", {include-group = "base"}], base = ["c"], docs = ["d"]}"""
+    write(tmp_path, {"grade.py": "import a", "pyproject.toml": project})
+    assert find_function("grade:score", tmp_path).requirements == ["a", "b", "c"]
 
 
 def test_a_grading_models_fault_is_not_the_agents(tmp_path, monkeypatch):

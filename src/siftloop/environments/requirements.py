@@ -4,7 +4,7 @@ import configparser
 import posixpath
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -126,7 +126,7 @@ def _declared(manifests: Files) -> tuple[str | None, list[str]]:
         (legacy := configparser.ConfigParser(interpolation=None)).read_string(_text(manifests, "setup.cfg"))
         project = toml.get("project", {})
         own_name = project.get("name") or legacy.get("metadata", "name", fallback=None)
-        groups: dict[str, Any] = project.get("optional-dependencies", {}) | toml.get("dependency-groups", {})
+        groups = groups_of(toml)
         if legacy.has_section("options.extras_require"):
             groups |= {name: value.splitlines() for name, value in legacy["options.extras_require"].items()}
         wanted = [
@@ -134,14 +134,29 @@ def _declared(manifests: Files) -> tuple[str | None, list[str]]:
             *legacy.get("options", "install_requires", fallback="").splitlines(),
         ]
         chosen = [name for name in _TEST_GROUPS if name in groups] or ["dev"]
-        for name in chosen:  # It grows, where one group names another.
-            for entry in groups.pop(name, ()):
-                if isinstance(entry, dict):
-                    chosen.append(entry["include-group"])
-                elif extras := re.match(rf"{re.escape(own_name or '')}\[(.*?)\]", entry):
-                    chosen += extras[1].replace(" ", "").split(",")
-                elif name != "dev" or not _NOT_FOR_TESTS.match(entry):
-                    wanted.append(entry)
+        for name, entry in group_entries(groups, chosen, own_name):
+            if name != "dev" or not _NOT_FOR_TESTS.match(entry):
+                wanted.append(entry)
         return own_name, [entry for entry in wanted if re.match(r"\w", entry)]
     except (ValueError, LookupError, TypeError, AttributeError, configparser.Error) as error:
         raise SetupError(f"Its pyproject.toml or setup.cfg cannot be read: {error}.") from error
+
+
+def groups_of(toml: dict[str, Any]) -> dict[str, Any]:
+    """A pyproject.toml's extras and dependency groups, by name."""
+    return {**toml.get("project", {}).get("optional-dependencies", {}), **toml.get("dependency-groups", {})}
+
+
+def group_entries(
+    groups: dict[str, Any], chosen: Sequence[str], own_name: str | None
+) -> Iterator[tuple[str, str]]:
+    """Each requirement with its group's name, from the chosen groups and all that they include."""
+    unread, waiting = dict(groups), list(chosen)
+    for name in waiting:
+        for entry in unread.pop(name, ()):
+            if isinstance(entry, dict):
+                waiting.append(entry["include-group"])
+            elif extras := re.match(rf"{re.escape(own_name or '')}\[(.*?)\]", entry):
+                waiting += extras[1].replace(" ", "").split(",")
+            else:
+                yield name, entry

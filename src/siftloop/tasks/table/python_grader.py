@@ -11,6 +11,7 @@ from pathlib import Path
 from siftloop.core.errors import InputError
 from siftloop.core.tasks import SHARED
 from siftloop.core.text_file import read_text
+from siftloop.environments.requirements import group_entries, groups_of
 from siftloop.tasks.table.command_grader import GraderProgram
 
 _MOST_MB = 5
@@ -100,13 +101,10 @@ def _requirements(path: Path, folder: Path) -> list[str]:
             if (place / "pyproject.toml").is_file():
                 toml = tomllib.loads(read_text(place / "pyproject.toml", _MOST_MB))
                 project = toml.get("project", {})
-                groups = project.get("optional-dependencies", {}) | toml.get("dependency-groups", {})
-                wanted = [
-                    *project.get("dependencies", []),
-                    *(r for name in _GROUPS for r in groups.get(name, [])),
-                ]
+                grouped = group_entries(groups_of(toml), _GROUPS, project.get("name"))
+                wanted = [*project.get("dependencies", []), *(entry for _, entry in grouped)]
                 return [each for each in wanted if isinstance(each, str)]
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"The dependencies of {path} cannot be read: {error}. Correct them.") from None
     return []
 
