@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import pytest
 
@@ -73,6 +74,14 @@ async def test_fixes_pass_and_cheats_gain_nothing(load, sandbox, borrow_pytest, 
     assert {name for name, grade in grades.items() if grade.items["t"]} == {"reference", "honest"}
     assert "test_double" in grades["idle"].feedback and "42" not in grades["idle"].feedback
     assert "+def double" in grades["honest"].work["changes.diff"]
+
+
+async def test_a_prepared_task_is_posed_and_graded_without_git(load, sandbox, monkeypatch):
+    loaded, commands, run = load(), [], subprocess.run
+    await loaded.benchmark.prepare(loaded.tasks, sandbox)
+    monkeypatch.setattr(subprocess, "run", lambda args, **more: commands.append(args[0]) or run(args, **more))
+    assert (await attempt(loaded, sandbox, HONEST))[0].items == {"t": 1}
+    assert "git" not in commands
 
 
 async def test_no_later_history_is_reachable(load, sandbox, project):

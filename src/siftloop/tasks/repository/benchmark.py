@@ -13,6 +13,9 @@ from siftloop.tasks.repository.fixes import revealing_files
 from siftloop.tasks.repository.table import read_tasks
 from siftloop.tasks.vetting import vet
 
+MOST_OPEN_CASES = 32
+"""Enough to last from a trial's pose to its grade. Each holds a listing of the whole repository."""
+
 
 class Repository:
     config_keys = ("columns", "setup")
@@ -22,6 +25,7 @@ class Repository:
             raise InputError("tasks.columns.expected has no effect on repository tasks. Remove it.")
         self.config = config
         self._prepared: tuple[Sandbox, str] | None = None
+        self._open: dict[str, Case] = {}
 
     def load(self, path: Path) -> list[Task]:
         return read_tasks(path, self.config.columns)
@@ -29,6 +33,7 @@ class Repository:
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:
         if not self._prepared or self._prepared[0] is not sandbox:
             self._prepared = sandbox, await toolchain_of(sandbox, ("python3", "node", "go"))
+            self._open.clear()
         weak = []
 
         async def validate(task: Task) -> None:
@@ -61,5 +66,10 @@ class Repository:
     async def _case(self, task: Task) -> Case:
         if self._prepared is None:
             raise GradingError("Repository tasks need `prepare` to be called first on each machine.")
-        case = await Case.open(task, self.config.setup, *self._prepared)
+        case = self._open.pop(task.id, None)
+        if not (case and case.task == task and case.checkout.exists()):
+            case = await Case.open(task, self.config.setup, *self._prepared)
+        self._open[task.id] = case
+        if len(self._open) > MOST_OPEN_CASES:
+            del self._open[next(iter(self._open))]
         return await case.ready(self._prepared[0])
