@@ -230,6 +230,13 @@ def test_what_git_cannot_merge_goes_to_the_improver():
     assert donors and donors <= {job.donor for job in state.search.conflicts}
 
 
+def test_the_search_goes_on_when_a_donor_that_git_cannot_merge_has_mended_every_failure():
+    world = causes(conflict_share=1)
+    state, standings = race(world, budget_usd=2, workers=16, max_minutes=10)
+    assert jobs_of(state, "propose")[2].job.donor == state.search.conflicts[0].donor
+    assert world.true_score(standings.pick) > max(map(world.true_score, ("c1", "c2"))) + 0.1
+
+
 def test_a_plateau_changes_the_approach_and_then_ends_the_search_with_its_reason():
     state, standings = race(Scripted(lambda candidate, task: task % 2), budget_usd=100)
     assert {record.job.theme for record in jobs_of(state, "propose")} == {

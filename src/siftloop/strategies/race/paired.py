@@ -1,6 +1,7 @@
 """The search for cheap trials: test each child against its parent, merge what gains, and build on it."""
 
 import math
+from functools import partial
 
 from siftloop.core.events import Standings
 from siftloop.core.jobs import Merge, Trial
@@ -92,7 +93,9 @@ def _breed(context: DecisionContext, line: Line) -> Decision | None:
     parent = (approach % len(APPROACHES) == OTHER_BRANCH and _other_branch(context, line)) or line.head
     if context.is_one_shot:  # Any of them may be the one that ends in time.
         return breed(context, parent)
-    return breed(context, parent, approach=approach, donor=donor, taken=_taken(context, line), ways=ways)
+    ask = partial(breed, context, parent, approach=approach, donor=donor, ways=ways)
+    # With nothing under way, the failures that a donor has mended can only wait for this very proposal.
+    return ask(taken=_taken(context, line)) or (None if context.state.running else ask())
 
 
 def _taken(context: DecisionContext, line: Line) -> set[str]:
