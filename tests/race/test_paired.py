@@ -189,6 +189,15 @@ def test_proposals_in_flight_get_different_failures_and_their_gains_are_merged()
     assert world.true_score(pick.id) > max(map(world.true_score, [f"c{n}" for n in range(1, 4)])) + 0.1
 
 
+def test_a_merge_does_not_inherit_the_failures_of_its_donor_that_its_parent_has_mended():
+    def passes(candidate, task):
+        return task % 10 in ((), range(7), (7,), range(8))[candidate]
+
+    world = Scripted(passes, mend_chance=0, hours_sd=0)
+    state, standings = race(world, workers=2, max_minutes=8, max_proposals=2)
+    assert state.search.by_id["c3"].made_by == Merge("c1", "c2") and standings.pick == "c3"
+
+
 def test_the_belief_merges_more_readily_when_time_is_short():
     def merges(minutes):
         worlds = (CauseWorld(load_world("dear-causes"), seed) for seed in range(2))

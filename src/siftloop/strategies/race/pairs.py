@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from siftloop.core.search import Candidate, SearchState
 from siftloop.strategies.race.context import DecisionContext
+from siftloop.strategies.race.results import Cell
 
 CHEAPER, NEARER = 0.97, 0.8
 CARRY_OVER = 0.3
@@ -52,7 +53,7 @@ def difference(
     for task in tasks:
         if not (theirs := known(other, task)) or not (ours := known(one, task)):
             continue
-        if ours is theirs:
+        if ours is theirs or (ours.score < theirs.score and _is_outdated(context, one, ours, theirs)):
             found.untested_passes += not state.fell_short(theirs.score)
             continue
         found.tasks += 1
@@ -62,6 +63,15 @@ def difference(
         if gain := (ours.score - theirs.score) / span:
             (found.won if gain > 0 else found.lost)[task] = abs(gain)
     return found
+
+
+def _is_outdated(context: DecisionContext, one: Candidate, worse: Cell, better: Cell) -> bool:
+    """A merge has the result of the side that changed it, so it inherits no failure that one side mended."""
+    failed, mended = (context.state.by_id[cell.trials[0].candidate] for cell in (worse, better))
+    if not one.descends_from(mended) or failed.descends_from(mended):
+        return False
+    before = context.results.nearest(failed.ancestry & mended.ancestry, worse.trials[0].task)
+    return not before or before.score <= worse.score
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,7 +95,11 @@ class Results:
         self._measurements, self._candidates = len(state.measurements), len(state.candidates)
 
     def known(self, candidate: Candidate, task: str) -> Cell | None:
-        relatives = self._ran[task] & candidate.ancestry
+        return self.nearest(candidate.ancestry, task)
+
+    def nearest(self, ancestry: int, task: str) -> Cell | None:
+        """Of the newest of these candidates that has run the task."""
+        relatives = self._ran[task] & ancestry
         return self.cells[relatives.bit_length() - 1][task] if relatives else None
 
     def may_be_mended(self, failure: Measurement, candidate: Candidate, state: SearchState) -> bool:
