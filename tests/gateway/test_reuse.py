@@ -269,3 +269,67 @@ async def test_the_record_outlasts_its_process_and_a_damaged_one_only_costs_mone
     with closing(both.replies):
         assert (await (trial := await both.trial()).post())[0] == 200
         assert "delete the file" in trial.session.warnings[0]
+
+
+async def first_words(trial):
+    """A stream that has begun, and its first bytes."""
+    body = {"model": trial.session.model, "messages": HELLO, "stream": True}
+    headers = {"authorization": f"Bearer {trial.session.token}"}
+    url = f"http://{trial.address}/v1/chat/completions"
+    stream = await asyncio.wait_for(trial.http.post(url, json=body, headers=headers), 5)
+    return stream, await stream.content.readuntil(b"\n\n")
+
+
+async def test_a_stream_that_another_trial_is_getting_is_passed_on_as_it_comes(bench):
+    both = await bench(counting(delay_s=60))
+    first, second = await both.trial(keeps_time=True), await both.trial(keeps_time=True)
+    (led, words), (followed, same) = await first_words(first), await first_words(second)
+    assert words == same and both.provider.billed_calls == 1
+    await first.session.__aexit__()
+    assert (await second.session.fault).ending == Ending.PROVIDER_DOWN, "it is run again, and never scored"
+    for stream in (led, followed):
+        stream.close()
+
+
+async def test_a_reply_that_came_too_late_for_one_trial_comes_too_late_for_its_twin(bench):
+    both = await bench(counting(delay_s=0.3))
+    for _ in range(2):
+        trial = await both.trial()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(trial.post(), 0.15)
+        await until(lambda: trial.session.calls)  # noqa: B023
+    assert both.provider.billed_calls == 1
+
+
+@pytest.mark.parametrize(("limit_s", "is_at_once"), [("0.05", False), ("600", True), ("None", True)])
+async def test_a_reply_takes_its_time_if_that_is_past_the_time_out_that_an_sdk_states(
+    bench, limit_s, is_at_once
+):
+    both = await bench(counting(delay_s=0.1))
+    await both.calls_for({})
+    await (trial := await both.trial()).post(headers={"X-Stainless-Read-Timeout": limit_s})
+    assert both.provider.billed_calls == 1 and bool(trial.session.draw.skipped_s) == is_at_once
+
+
+async def test_a_reply_that_our_limit_cut_after_its_caller_had_left_is_not_reused(bench):
+    both = await bench(counting(output_tokens=20_000, delay_s=0.1))
+    abandoned = asyncio.create_task((first := await both.trial()).post())
+    await until(lambda: both.provider.requests)
+    abandoned.cancel()
+    await until(lambda: first.session.calls)
+    _, text = await (await both.trial()).post()
+    assert json.loads(text)["choices"][0]["finish_reason"] == "stop"
+
+
+async def test_only_a_trials_first_embeddings_are_kept_and_none_counts_as_luck(bench, monkeypatch):
+    both = await bench()
+    _, text = await (await both.trial(Scope("b", 0, False))).post("embeddings", input="0")
+    monkeypatch.setattr("siftloop.gateway.reuse.MOST_EMBEDDING_BYTES", 2.5 * len(text))
+    trials = [await both.trial() for _ in range(2)]
+    for trial in trials:
+        for chunk in "1234":
+            await trial.post("embeddings", input=chunk)
+        await trial.post()
+    assert both.provider.billed_calls == 1 + 5 + 2
+    (name, _), again = (trial.session.draw.count(job) for job, trial in enumerate(trials))
+    assert again == (name, 1)

@@ -1,12 +1,16 @@
 """The official SDKs as clients, configured only by the session's variables."""
 
 import json
+from contextlib import closing
 
 import anthropic
 import openai
 import pytest
 
 from siftloop.core.trace import Usage
+from siftloop.engine.ledger import JobAccount, Ledger
+from siftloop.gateway.draw import Draw, Scope
+from siftloop.gateway.replies import ReplyStore
 from siftloop.gateway.transcript import render
 from tests.support.gateway import HELLO
 from tests.support.provider import KEY, Provider, Reply
@@ -69,6 +73,18 @@ async def test_each_protocol_is_relayed_priced_and_recorded(as_agent, call, api,
     assert job.purse.spent_usd == pytest.approx((70 * 2 + 30 * 0.2 + 20 * 2.5 + 30 * 8 + 40 * 9) / 1e6)
     assert "[user]\nHello\n[assistant]\nLet me look.\n[tool call] shell {" in render(job.session.calls)
     assert not job.session.warnings
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("call", "api"), [(chat, "openai"), (responses, "openai"), (messages, "anthropic")])
+async def test_each_protocol_is_read_from_the_record_too(as_agent, call, api, stream):
+    job = await as_agent(Provider(lambda body: REPLY, key=KEY), api=api)
+    job.session.account = JobAccount(Ledger(0.0, lambda: 100.0, lambda _: None), 100.0)
+    with closing(ReplyStore()) as replies:
+        for keeps_time in (False, False, True):
+            job.session.draw = Draw(replies, Scope("a", 0, held_out=False), keeps_time=keeps_time)
+            assert await call(stream) == ("Let me look.", {"command": "ls é"})
+    assert job.provider.billed_calls == 1
 
 
 async def test_azure_with_embeddings_priced_by_their_own_name(as_agent):

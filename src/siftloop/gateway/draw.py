@@ -30,6 +30,8 @@ class Draw:
     def __init__(self, replies: ReplyStore, scope: Scope, *, keeps_time: bool) -> None:
         self.replies, self.scope, self.keeps_time = replies, scope, keeps_time
         self.reply_ids: list[bytes] = []
+        """Of what a model sampled. An embedding holds no luck."""
+        self.embedding_bytes = 0
         self.skipped_s = 0.0
         """What the replayed calls would have taken, one after another, beyond what they did."""
         self._occurrences: Counter[bytes] = Counter()

@@ -1,9 +1,12 @@
 """The replies that have been paid for, in one SQLite file. Losing it loses money, but no result."""
 
 import asyncio
+import itertools
+import os
 import sqlite3
+import time
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,6 +39,8 @@ class RecordedReply(msgspec.Struct, kw_only=True, gc=False):
     streaming_s: float
     """From its first words to its end."""
     note: str
+    was_abandoned: bool = False
+    """Its first caller hung up before its end."""
 
 
 @dataclass(slots=True)
@@ -45,7 +50,30 @@ class PendingReply:
     reserved_usd: float
     is_late: Callable[[], bool]
     """Whether a caller who waits for it has waited longer than for a call of its own."""
-    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    reply_id: bytes = field(default_factory=lambda: os.urandom(12))
+    began: float = field(default_factory=time.monotonic)
+    emitted: list[tuple[float, bytes]] = field(default_factory=list)
+    """A stream's events so far, each with the seconds after which it came."""
+    has_ended: bool = False
+    _news: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def add(self, events: bytes) -> None:
+        self.emitted.append((time.monotonic() - self.began, events))
+        self._news.set()
+
+    def end(self) -> None:
+        self.has_ended = True
+        self._news.set()
+
+    async def follow(self) -> AsyncIterator[tuple[float, bytes]]:
+        """All of `emitted` as it comes, until the try has ended."""
+        for place in itertools.count():
+            while place == len(self.emitted):
+                if self.has_ended:
+                    return
+                self._news.clear()
+                await self._news.wait()
+            yield self.emitted[place]
 
 
 _encode = msgspec.msgpack.Encoder().encode
