@@ -72,6 +72,24 @@ def test_an_agent_that_would_not_have_waited_for_a_reply_does_not_get_it_from_th
     assert (provider.billed_calls, verdict.before_score, verdict.after_score) == (1, 1, 0)
 
 
+def test_a_grader_that_reads_the_time_sees_calls_overlap_in_a_replay_too(tmp_path):
+    five_at_once = "for _ in 1 2 3 4 5; do echo 1+1 | python3 -S $1/main.py $2 & done; wait"
+    files = FILES | {"twice.py": TWICE, "grade.py": "def score(given): return given['seconds']"}
+    with Provider(guesser(delay_s=0.3)) as provider:
+        config = make_project(
+            tmp_path,
+            provider,
+            rows=2,
+            files=files,
+            agent={"command": ["sh", "-c", five_at_once, "sh", "{agent}", "{model}"]},
+            tasks={"grader": "python", "function": "grade:score", "holdout": 0},
+            search={"strategy": "twice:Twice", "max_proposals": 1},
+        )
+        state = RunFolder(siftloop.run(config, tmp_path / "run").path).state()
+    ends = [state.jobs[trial.job].end for trial in state.search.candidates[1].trials]
+    assert [(end.usd, end.result.skipped_s) for end in ends] == [(0, 0)] * 2
+
+
 def test_the_record_survives_a_kill(tmp_path):
     script = """\
 import asyncio, os, sys

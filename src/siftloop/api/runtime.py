@@ -179,7 +179,8 @@ class Runtime:
             )
 
     def runner(self, state: RunState, replies: ReplyStore, proposer: Proposer | None = None) -> JobRunner:
-        return JobRunner(self.gateway, self.worker, self.tasks, state, self.sources.read, replies, proposer)
+        read, grades_time = self.sources.read, getattr(self.task_set.benchmark, "grades_time", False)
+        return JobRunner(self.gateway, self.worker, self.tasks, state, read, replies, proposer, grades_time)
 
     def executor(self, state: RunState, proposer: Proposer | None = None) -> LiveExecutor:
         return LiveExecutor(self.runner(state, self.replies, proposer).perform)

@@ -138,12 +138,13 @@ class Benchmark(Protocol):
     Only `load` reads the set. The other methods use nothing but the task that they are given, the
     configuration and the machine's cache, so that they also work on another machine.
 
-    These attributes are optional, and `tasks/catalog.py` reads them:
+    These attributes are optional, and `tasks/catalog.py` reads most of them:
 
     - `Settings`: a `Section` that is read from `[tasks.custom]`, and given as a second argument.
     - `config_keys`: the grading keys of `[tasks]` that it reads. The rest are then refused.
     - `asks_model`: true if grading calls `Attempt.ask`.
     - `asks_user`: true if `Setting.interact` asks a simulated user.
+    - `grades_time`: true if grading may read `Activity.seconds`. Reused replies then take their real time.
     - `sources`: further files that hold its tasks, and that no agent may see. It is read after `load`.
     - `reveals(tasks, files, folder)`: the names of those of an agent's files that give solutions away.
     - `prepares_together`: true if `prepare` must see all tasks at once, also on a cluster's node.

@@ -183,7 +183,7 @@ class ReusedCall(ModelCall):
         prompt = session.counts.prompt(self.request)
         self._remember(call, prompt, answer.reply, prompt.most_usage(sent_bytes))
         ends_at = self._began + recorded.seconds
-        # At once, it would reach an agent that gives up on slow calls, and make it look better than its twin.
+        # At once, it would reach an agent that gives up on slow calls, and so flatter it.
         if self._keeps_time() or recorded.was_abandoned or recorded.seconds > self._timeout_s:
             streaming_s = 0.0 if self._relayed_bytes else recorded.streaming_s
             answer.data = await _in_time(answer.data, streaming_s, ends_at, emit)

@@ -36,6 +36,7 @@ class JobRunner:
     replies: ReplyStore
     proposer: Proposer | None = None
     """Needed only where there is proposing or judging."""
+    grades_time: bool = False
 
     def __post_init__(self) -> None:
         if self.proposer:
@@ -64,7 +65,7 @@ class JobRunner:
         if not (self.state.limits.reuse and isinstance(job, Trial | Try)):
             return None
         scope = Scope(job.task, self.state.jobs[number].repeat, job.kind == "verdict")
-        is_timed = any(each.metric == "seconds" for each in self.state.plan.conditions)
+        is_timed = self.grades_time or any(each.metric == "seconds" for each in self.state.plan.conditions)
         return Draw(self.replies, scope, keeps_time=scope.held_out or is_timed)
 
     async def _perform(self, number: int, job: Job, sessions: JobSessions) -> Report:

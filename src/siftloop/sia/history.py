@@ -98,7 +98,7 @@ def _run_files(trace: Trace, end: JobEnded) -> Files:
         "status": end.ending.value,
         "detail": end.detail,
         "model_calls": len(trace.calls),
-        "usd": end.usd,
+        "usd": end.nominal_usd,
     }
     left = {key.removeprefix(LEFT): text for key, text in trace.private.items() if key.startswith(LEFT)}
     is_nested = all(name.startswith("working/") for name in left)

@@ -26,7 +26,7 @@ class Promptfoo:
         if unused := sorted(config.columns.model_fields_set - {"input", "group", "slice"}):
             raise InputError(f"tasks.columns.{unused[0]} has no effect on promptfoo's tests. Remove it.")
         self.config, self.config_folder = config, config.path.parent
-        self.asks_model = False
+        self.asks_model = self.grades_time = False
         self.sources: list[Path] = []
         self._related: RelatedRows | None = None
 
@@ -36,7 +36,9 @@ class Promptfoo:
         columns = columns_for(tests, self.config.columns)
         self._related = self._related or RelatedRows(columns)
         self.sources += suite.sources
-        self.asks_model |= any(kind_of(check) in MODEL_GRADED for test in tests for check in leaves(test))
+        kinds = {kind_of(check) for test in tests for check in leaves(test)}
+        self.asks_model |= not kinds.isdisjoint(MODEL_GRADED)
+        self.grades_time |= "latency" in kinds
         return read_tasks(suite, tests, self.config, self.config_folder, self._related)
 
     async def prepare(self, tasks: Sequence[Task], sandbox: Sandbox) -> Readiness:

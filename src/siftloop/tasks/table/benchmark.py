@@ -41,6 +41,7 @@ class TaskTable:
         self.config = config
         self.config_folder = config.path.parent
         self.asks_model = config.grader == "model"
+        self.grades_time = self.asks_model and bool(graders.ASKS_FOR_COST.search(config.rubric or ""))
         self._related = RelatedRows(config.columns)
         self.asks_user = bool(config.columns.user)
         self._compares, self._runs_program = config.grader in COMPARING, config.grader in RUNNING
@@ -82,6 +83,7 @@ class TaskTable:
             if config.function
             else find_command(config.command or (), folder)
         )
+        self.grades_time = found.mentions("seconds")
         return found._replace(assets=listed_files(config, folder) | found.assets)
 
     def _input(self, row: Row) -> tuple[str, str | None]:

@@ -30,6 +30,11 @@ class GraderProgram(NamedTuple):
     """The user's files that it needs, by their names in there."""
     requirements: Sequence[str] = ()
 
+    def mentions(self, word: str) -> bool:
+        """In its command or in one of its files."""
+        files = (read_file(path).data for path in self.assets.values() if path.is_file())
+        return any(word in part for part in self.command) or any(word.encode() in data for data in files)
+
 
 def listed_files(config: TasksConfig, folder: Path) -> dict[str, Path]:
     folder, files = folder.resolve(), {}

@@ -15,7 +15,7 @@ from siftloop.tasks.table.model_grader import grade_by_model
 
 _MOST_FILES, _MOST_FILE_CHARACTERS, _MOST_CALLS, _MOST_RESULT_CHARACTERS = 20, 5000, 100, 2000
 _LONGEST_LABEL = 200
-_ASKS_FOR_COST = re.compile(r"(?i)\b(usd|dollars?|cents?|costs?|seconds|latency|slow\w*|fast\w*|cheap\w*)\b")
+ASKS_FOR_COST = re.compile(r"(?i)\b(usd|dollars?|cents?|costs?|seconds|latency|slow\w*|fast\w*|cheap\w*)\b")
 
 
 async def grade_answer(task: Task, answer: str, attempt: Attempt, config: TasksConfig) -> Grade:
@@ -70,7 +70,7 @@ async def _by_model(task: Task, answer: str, attempt: Attempt, config: TasksConf
         for call in activity.calls[:_MOST_CALLS]
     ]
     material: dict[str, Any] = {"task": task.instruction, "reference": task.expected, "calls": calls}
-    if _ASKS_FOR_COST.search(rubric):  # Otherwise they would only sway the score, and make each request new.
+    if ASKS_FOR_COST.search(rubric):  # Otherwise they would only sway the score, and make each request new.
         material["cost"] = {"usd": round(activity.usd, 6), "seconds": round(activity.seconds, 1)}
     if attempt.messages:
         texts = sorted(
