@@ -1,5 +1,6 @@
 """Whole runs and comparisons, against a model that is right only now and then."""
 
+import csv
 import random
 import shutil
 import signal
@@ -60,6 +61,9 @@ def test_children_share_each_repeat_with_their_parent_also_after_a_resume(tmp_pa
     assert [(each.repeat, each.replayed, each.same_draw_as) for each in start] == [(0, 0, None), (1, 0, None)]
     assert [(each.repeat, each.replayed, each.billed_usd) for each in child] == [(0, 1, 0), (1, 1, 0)]
     assert [(c.same_draw_as, c.score, c.usd) for c in child] == [(s.job, s.score, s.usd) for s in start]
+    siftloop.export_trials(run, tmp_path / "trials.csv")
+    first, *_, last = csv.DictReader((tmp_path / "trials.csv").read_text().splitlines())
+    assert (last["usd"], last["billed_usd"]) == (first["billed_usd"], "0")
 
 
 def test_an_agent_that_would_not_have_waited_for_a_reply_does_not_get_it_from_the_record(tmp_path):

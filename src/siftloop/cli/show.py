@@ -155,7 +155,8 @@ def _trials_of_task(state: RunState, candidate: Candidate, task: str) -> TrialRe
 def _outcome(state: RunState, record: JobRecord, scores: dict[int, float]) -> list[str]:
     assert record.end
     score = score_text(state, scores[record.number]) if record.number in scores else "no score"
-    return [score, money(record.usd), duration(record.end.at - record.started)]
+    usd, seconds = record.nominal
+    return [score, money(usd), duration(seconds)]
 
 
 def _print(title: str, sections: Sections) -> None:

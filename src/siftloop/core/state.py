@@ -43,6 +43,13 @@ class JobRecord:
     repeat: int = 0
     kinship: Kinship | None = None
 
+    @property
+    def nominal(self) -> tuple[float, float]:
+        """The dollars and seconds that an ended job would take with no reused call."""
+        assert self.end
+        skipped_s = self.end.result.skipped_s if isinstance(self.end.result, Scored) else 0.0
+        return self.end.nominal_usd, self.end.at - self.started + skipped_s
+
 
 @dataclass(frozen=True, slots=True)
 class Lead:

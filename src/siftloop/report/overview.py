@@ -114,7 +114,8 @@ def _job(
     """Kind, candidate, start, end, dollars, ending, then what it was about and what came of it."""
     job, end = record.job, record.end
     ending = None if end is None or is_sealed(state, record) else end.ending
-    facts = (round(record.started, 2), end and round(end.at, 2), round(record.usd, 7), ending)
+    usd = end.nominal_usd if end and end.saved_usd else record.usd
+    facts = (round(record.started, 2), end and round(end.at, 2), round(usd, 7), ending)
     if isinstance(job, Propose | Merge):
         return (job.kind, job.parent, *facts, job.donor, born.get(record.number))
     if isinstance(job, Try):

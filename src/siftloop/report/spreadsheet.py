@@ -10,7 +10,10 @@ from siftloop.core.errors import InputError
 from siftloop.core.jobs import Trial
 from siftloop.report.trials import open_scores
 
-COLUMNS = ("job", "candidate", "parent", "task", "split", "score", "usd", "seconds", "ending", "detail")
+COLUMNS = (
+    *("job", "candidate", "parent", "task", "split"),
+    *("score", "usd", "seconds", "ending", "detail", "billed_usd"),
+)
 # Spreadsheets in some languages start a new cell at a semicolon, whatever the quotes say.
 _FORMULA = re.compile(r"""(^|;)(?=[ "]*[-+=@])""")
 
@@ -25,7 +28,8 @@ def export_trials(run: Run | Path | str, file: Path | str) -> int:
         assert isinstance(trial, Trial) and end
         parent = state.search.by_id[trial.candidate].parent
         names = (trial.candidate, parent.id if parent else "", trial.task)
-        figures = (state.objective.orient(score), record.usd, round(end.at - record.started, 3))
+        usd, seconds = record.nominal
+        figures = (state.objective.orient(score), usd, round(seconds, 3))
         rows.append(
             [
                 number,
@@ -34,6 +38,7 @@ def export_trials(run: Run | Path | str, file: Path | str) -> int:
                 *(f"{figure:.12g}" for figure in figures),
                 end.ending.value,
                 _as_text(end.detail),
+                f"{record.usd:.12g}",
             ]
         )
     try:
