@@ -174,7 +174,9 @@ class ReusedCall(ModelCall):
             raise session.end(Ending.OVER_JOB_CAP, str(error)) from error
         self._count(recorded)
         text = recorded.assembled or recorded.data
-        answer = ProviderReply(200, recorded.data[self._relayed_bytes :], reply=parse(text), reply_bytes=len(text))
+        answer = ProviderReply(
+            200, recorded.data[self._relayed_bytes :], reply=parse(text), reply_bytes=len(text)
+        )
         answer.content_type = EVENT_STREAM if recorded.assembled else answer.content_type
         charge = Charge(recorded.usd, usage=recorded.usage, note=recorded.note)
         sent_bytes = len(self.request.route.encode(self.request, self.model))
