@@ -1,10 +1,9 @@
 """The cap on one job, where the user set none."""
 
-import re
-
 import pytest
 
 import siftloop
+from siftloop.cli.main import main
 from siftloop.store.folder import RunFolder
 from tests.support.project import AGENT, adder, make_project
 from tests.support.provider import Provider, Reply
@@ -27,7 +26,7 @@ def endings(run):
     return {record.end.ending for record in RunFolder(run.path).state().jobs if record.end}
 
 
-def test_a_start_too_dear_for_the_budget_pauses_early_and_names_a_budget_that_works(tmp_path):
+def test_a_start_too_dear_for_the_budget_pauses_early_and_names_a_budget_that_works(tmp_path, capsys):
     budget = 100 * CALL_USD
     with Provider(priced) as provider:
         search = PLAIN | {"budget_usd": budget, "workers": 6}
@@ -37,7 +36,11 @@ def test_a_start_too_dear_for_the_budget_pauses_early_and_names_a_budget_that_wo
         first = siftloop.run(config, tmp_path / "run")
         assert first.state == "paused" and provider.bill_usd < 0.6 * budget
         assert siftloop.resume(first).spent_usd == first.spent_usd
-        second = siftloop.resume(first, float(re.search(r"--budget (\S+)", first.reason)[1]))
+        advice = f"--budget {first.needed_budget_usd:g}"
+        assert main(["status", str(first.path)]) == 0
+        assert advice in first.reason and capsys.readouterr().out.endswith(f"{advice}\n")
+        second = siftloop.resume(first, first.needed_budget_usd)
+    assert second.needed_budget_usd is None
     assert (second.state, second.verdict.tasks, endings(second)) == ("finished", 6, {"ok"})
 
 

@@ -39,6 +39,8 @@ class Run(Struct, frozen=True, kw_only=True):
     state: Literal["running", "paused", "interrupted", "finished"]
     reason: str | None
     """Why it is paused."""
+    needed_budget_usd: float | None
+    """With which to resume, if it is paused for want of money."""
     limits_reached: dict[str, float]
     """The settings, besides the budget, that keep the search from going on."""
     conclusion: str | None
@@ -102,6 +104,7 @@ def summarise(folder: RunFolder, state: RunState, *, died: bool = False) -> Run:
         kind=state.plan.kind,
         state="interrupted" if died else state.state,
         reason=state.reason if state.state == "paused" else None,
+        needed_budget_usd=state.needed_budget_usd if state.state == "paused" else None,
         limits_reached=_limits_reached(state),
         conclusion=None if state.searching else state.conclusion or None,
         strategy=state.plan.strategy,

@@ -1,6 +1,5 @@
 """How a run stands, in words: what was gained, what it cost and what to type next."""
 
-import re
 import shlex
 
 from siftloop.api.status import Run, read_run
@@ -104,8 +103,8 @@ def _next_steps(run: Run) -> list[str]:
     elif run.kind != "search":
         steps = [f"show {path} {START}", f"report {path}"]
     elif run.state != "finished":
-        needed = re.search(r"Resume with (--budget [\d.e-]*\d)", run.reason or "")
-        steps = [f"resume {path} {needed[1]}" if needed else f"resume {path}"]
+        needed = run.needed_budget_usd
+        steps = [f"resume {path} --budget {needed:.10g}" if needed else f"resume {path}"]
     elif run.best == START or (run.verdict and run.verdict.outcome == "worse"):
         steps = [f"report {path}"]
     else:

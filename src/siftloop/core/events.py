@@ -239,6 +239,8 @@ class Halted(Record, frozen=True):
     state: Halt
     reason: str = ""
     verdict: Verdict | None = None
+    needed_budget_usd: float | None = None
+    """With which to resume, after a pause for want of money."""
 
 
 Event = (

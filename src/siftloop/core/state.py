@@ -75,6 +75,7 @@ class RunState:
         )
         self.state: Literal["running"] | ev.Halt = "running"
         self.reason = ""
+        self.needed_budget_usd: float | None = None
         self.seconds = began.at
         self.jobs: list[JobRecord] = []
         """Indexed by job number."""
@@ -446,6 +447,7 @@ class RunState:
 
     def _halted(self, event: ev.Halted) -> None:
         self.state, self.reason, self.verdict = event.state, event.reason, event.verdict
+        self.needed_budget_usd = event.needed_budget_usd
         self.allowed_usd = self.used_usd
         if event.verdict:
             self.verdict = event.verdict if self.blind else replace(event.verdict, blind=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from siftloop.core.endings import Ending
 from siftloop.core.events import JobEnded
@@ -16,6 +17,12 @@ UNKNOWN_SHARE = 0.25
 """Of the budget: the most for one proposal, and for all jobs of a kind until one has shown its price."""
 MOST_CAPPED_IN_A_ROW = 3
 FEWEST_TRIALS, FEWEST_PROPOSALS = 4, 10
+
+
+class Unaffordable(NamedTuple):
+    reason: str
+    needed_budget_usd: float | None
+    """None where a higher budget would not help."""
 
 
 class JobCaps:
@@ -65,24 +72,25 @@ class JobCaps:
         }
         return sum(alike.values()) > UNKNOWN_SHARE * state.limits.budget_usd and number != min(alike)
 
-    def why_unaffordable(self) -> str | None:
+    def why_unaffordable(self) -> Unaffordable | None:
         if not self._state.searching:
             return None
         return self._why_no_proposal() or self._why_too_few_trials()
 
-    def _why_no_proposal(self) -> str | None:
+    def _why_no_proposal(self) -> Unaffordable | None:
         is_fixed = self._state.limits.cap_is_fixed
         if len(self._capped) < (MOST_CAPPED_IN_A_ROW if is_fixed or "propose" in self._priced else 1):
             return None
         usd = max(self._capped)
-        more = f"--budget {self._budget_for(FEWEST_PROPOSALS * usd)} or more"
-        fix = "a higher --set search.max_job_usd" if is_fixed else more
-        return (
+        enough = None if is_fixed else self._budget_for(FEWEST_PROPOSALS * usd)
+        fix = "a higher --set search.max_job_usd" if enough is None else f"--budget {enough:.10g} or more"
+        return Unaffordable(
             f"The improver reached its cap before it had finished: a proposal costs more than ${usd:.3g}. "
-            f"Resume with {fix}, or with a cheaper improver."
+            f"Resume with {fix}, or with a cheaper improver.",
+            enough,
         )
 
-    def _why_too_few_trials(self) -> str | None:
+    def _why_too_few_trials(self) -> Unaffordable | None:
         """Too few for two candidates and the smallest verdict."""
         state, plan = self._state, self._state.plan
         measured = state.search.start.usd_per_trial
@@ -92,16 +100,17 @@ class JobCaps:
         if state.limits.cap_is_fixed or trials * usd <= state.limits.budget_usd:
             return None
         enough = self._budget_for(usd * max(2 * trials, to_confirm * VERDICT_MARGIN / VERDICT_SHARE))
-        return (
+        return Unaffordable(
             f"A trial of the starting agent costs {'over' if measured is None else 'about'} ${usd:.3g}, so "
-            f"the budget cannot buy a useful search. Resume with --budget {enough} or more."
+            f"the budget cannot buy a useful search. Resume with --budget {enough:.10g} or more.",
+            enough,
         )
 
-    def _budget_for(self, usd: float) -> str:
+    def _budget_for(self, usd: float) -> float:
         """With what is spent already, rounded up to two digits."""
         total = max(self._state.spent_usd + usd, 1e-9)
         step = 10.0 ** (math.floor(math.log10(total)) - 1)
-        return f"{math.ceil(total / step) * step:.10g}"
+        return float(f"{math.ceil(total / step) * step:.10g}")
 
     def _is_start(self, job: Job) -> bool:
         return isinstance(job, Trial) and job.candidate == self._state.baseline

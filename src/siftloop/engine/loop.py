@@ -31,6 +31,7 @@ class Engine:
         self.state = state
         self.halt: tuple[ev.Halt, str] | None = None
         """Why no more jobs may start, if the run was paused or interrupted."""
+        self.needed_budget_usd: float | None = None
         self._journal = journal
         self._executor = executor
         self._epoch = executor.now() - state.seconds
@@ -57,7 +58,7 @@ class Engine:
         try:
             while not self._stop_now:
                 if unaffordable := self._caps.why_unaffordable():  # The running jobs would only spend more.
-                    self.pause(unaffordable)
+                    self.pause(*unaffordable)
                     break
                 self._fill_slots(decide)
                 if each_turn:
@@ -80,9 +81,10 @@ class Engine:
         self._start(number, job)
         return await asyncio.shield(self._tries[number])
 
-    def pause(self, why: str) -> None:
+    def pause(self, why: str, needed_budget_usd: float | None = None) -> None:
         """Start no more jobs. An earlier reason to halt stands."""
-        self.halt = self.halt or ("paused", why)
+        if not self.halt:
+            self.halt, self.needed_budget_usd = ("paused", why), needed_budget_usd
 
     def interrupt(self) -> None:
         """The first call lets running jobs finish; the second stops them now."""

@@ -35,7 +35,8 @@ async def search_and_confirm(engine: Engine, strategy: Strategy, each_turn: Call
             _explain_early_end(engine)
             engine.record(plan_look(state, engine.now()))
     verdict = None if engine.halt else await confirm(engine, each_turn)
-    engine.record(Halted(engine.now(), *engine.halt or ("finished", ""), verdict=verdict))
+    halt, reason = engine.halt or ("finished", "")
+    engine.record(Halted(engine.now(), halt, reason, verdict, engine.needed_budget_usd))
     engine.flush()
 
 
