@@ -46,6 +46,8 @@ def test_an_improver_that_never_yields_a_child_ends_the_search(tmp_path):
     result = run(tmp_path, rows=4, files={"improve.sh": "true"}, search={"max_proposals": 1000})
     assert (result.proposals, result.verdict.outcome) == (MOST_BARREN_PROPOSALS, "unchanged")
     assert "changes nothing" in result.warnings[-1]
+    proposals = [job for job in RunFolder(result.path).state().jobs if job.job.kind == "propose"]
+    assert all(job.end.result.declined for job in proposals)
 
 
 def test_the_parent_can_edit_itself(tmp_path):

@@ -109,6 +109,8 @@ class Child(Record, frozen=True):
     """The commit under which the improver tried these very files."""
     copied: tuple[str, ...] = ()
     """The shown tasks whose text stands in its files, and not in the start's."""
+    declined: bool = False
+    """The improver changed nothing, and no fault of its model kept it from doing so."""
 
 
 class Conflict(Record, frozen=True):

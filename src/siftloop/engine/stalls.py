@@ -47,9 +47,10 @@ def repeated_failure(state: RunState) -> str | None:
         return None
     ends = [job.end for job in state.jobs if isinstance(job.job, Propose) and job.end and job.end.result]
     ends.sort(key=lambda end: end.at)
-    reasons = [end.result.rejection or "" for end in ends if isinstance(end.result, Child)]
+    children = [end.result for end in ends if isinstance(end.result, Child)]
+    reasons = [child.rejection or "" for child in children]
     # An improver that has no idea, or no more, has not failed: that search just ends.
-    if reasons[-1].endswith("changes nothing."):
+    if children[-1].declined:
         return None
     have_crashed = all(end.ending == Ending.CRASHED for end in ends[-SAME_CRASHES:])
     count = SAME_CRASHES if have_crashed else SAME_REJECTIONS

@@ -219,7 +219,8 @@ class Proposer:
         try:
             files = vet_child(parent, report.files, self._agent)
         except UnchangedError as error:
-            return Child(None, rationale, f"{error} {why_no_answer(report.trace.calls)}".strip())
+            fault = why_no_answer(report.trace.calls)
+            return Child(None, rationale, f"{error} {fault}".strip(), declined=not fault)
         except RejectedError as error:
             return Child(None, rationale, str(error))
         return structs.replace(await self._child(number, job, files, rationale), tried=tries.commit_of(files))
