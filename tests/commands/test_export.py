@@ -1,5 +1,6 @@
 import csv
 import resource
+import shutil
 from pathlib import Path
 
 import siftloop
@@ -114,3 +115,11 @@ def test_an_export_that_fails_leaves_nothing_and_can_be_given_again(tmp_path, gi
     assert command(*everything, "a b").returncode == 2
     assert sorted(tmp_path.iterdir()) == before and not any(Path("empty").iterdir())
     assert command(*everything, "better").returncode == 0 and Path("empty/new.txt").exists()
+
+
+def test_a_git_failure_in_an_export_does_not_advise_a_resume(tmp_path, command):
+    project(tmp_path)
+    searched(tmp_path)
+    shutil.rmtree("run/archive.git/objects")
+    done = command("export", "run", "better")
+    assert done.returncode == 3 and "git failed" in done.stderr and "siftloop resume" not in done.stderr

@@ -77,6 +77,7 @@ def test_a_full_disk_pauses_the_run(tmp_path):
         process = start_cli("run", small_project(tmp_path, provider), "--out", tmp_path / "run", env=env)
         _, stderr = process.communicate()
         assert (process.returncode, "disk space" in stderr) == (3, True), stderr
+        assert "siftloop resume" in stderr
         finish(tmp_path / "run", provider)
 
 

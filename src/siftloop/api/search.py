@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -20,7 +20,7 @@ from siftloop.api.status import Run, folder_of, summarise
 from siftloop.api.versions import archived, read_versions, reopens_for_added
 from siftloop.core.collector import old_objects_spared
 from siftloop.core.config import Config, Role
-from siftloop.core.errors import InputError
+from siftloop.core.errors import InputError, StorageError
 from siftloop.core.events import Limits, Plan, Resumed
 from siftloop.core.sandbox import Files
 from siftloop.core.state import RunState
@@ -102,6 +102,14 @@ async def free_checks(runtime: Runtime, strategy: Strategy, own: Sequence[Path] 
     return Start(files, improver, limits, plan, versions)
 
 
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        raise StorageError(f"{error}\nNothing finished is lost: `siftloop resume` goes on.") from error
+
+
 async def _run(
     config: Config, folder: RunFolder, own: Sequence[Path], watch: Watch | None, interrupts: Interrupts
 ) -> Run:
@@ -109,7 +117,7 @@ async def _run(
     strategy, goal = make_strategy(config.search, config.folder), read_goal(config)
     async with open_runtime(config, roles_of(config), folder.path, folder.archive) as runtime:
         files, improver, limits, plan, versions = await free_checks(runtime, strategy, own)
-        with folder.creating() as journal:
+        with _resumable(), folder.creating() as journal:
             journal.append(began := planning.begin(runtime, folder.archive, files, plan, limits))
             async with _open_engine(runtime, RunState(began), folder, journal, goal, improver) as engine:
                 for path, version in versions.items():
@@ -121,7 +129,7 @@ async def _run(
 async def _resume(
     folder: RunFolder, overrides: Sequence[str], watch: Watch | None, interrupts: Interrupts
 ) -> Run:
-    with folder.writing() as journal:
+    with _resumable(), folder.writing() as journal:
         folder.inbox.drain(folder.state().steering, folder.state().seconds, journal.append, journal.commit)
         state = folder.state()
         if state.plan.kind != "search":

@@ -57,12 +57,9 @@ def main(argv: list[str] | None = None) -> int:
     set_up_output()
     try:
         status: int = args.execute(args)
-    except StorageError as error:
-        complain(f"{error}\nNothing finished is lost: `siftloop resume` goes on.")
-        return PAUSED
     except SiftloopError as error:
         complain(str(error))
-        return PAUSED if isinstance(error, UnavailableError) else BAD_INPUT
+        return PAUSED if isinstance(error, StorageError | UnavailableError) else BAD_INPUT
     except OSError as error:
         complain(f"{error}. Check the path, its permissions and the free space.")
         return BAD_INPUT

@@ -14,7 +14,7 @@ class InputError(SiftloopError):
 
 
 class StorageError(SiftloopError):
-    """The run folder cannot be written, as on a full disk. The run can be resumed."""
+    """A run folder or a git repository cannot be used, as on a full disk. The exit status is 3."""
 
 
 class SandboxError(SiftloopError):
