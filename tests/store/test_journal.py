@@ -1,3 +1,4 @@
+import gc
 import sqlite3
 import tempfile
 from contextlib import closing
@@ -113,3 +114,11 @@ def test_the_users_own_gitignore_is_not_overwritten(tmp_path):
     with pytest.raises(InputError, match="not empty"), RunFolder(tmp_path).creating():
         pass
     assert (tmp_path / ".gitignore").read_text() == "*.log\n"
+
+
+def test_reading_a_few_events_does_not_walk_a_frozen_heap(tmp_path, monkeypatch):
+    with RunFolder(tmp_path).creating() as journal:
+        journal.append(BEGAN)
+        journal.commit()
+    monkeypatch.setattr(gc, "get_freeze_count", lambda: pytest.fail("It counted the frozen objects."))
+    assert RunFolder(tmp_path).state().plan == BEGAN.plan and gc.isenabled()

@@ -2,7 +2,10 @@
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+
+_MANY = 10_000
+"""Fewer new objects are not worth sparing: merely asking whether any are frozen walks all that are."""
 
 
 @contextmanager
@@ -25,6 +28,7 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
-        with old_objects_spared():  # Otherwise each younger generation would go through all that was made.
+        # Otherwise each younger generation would go through all that was made.
+        with old_objects_spared() if gc.get_count()[0] > _MANY else nullcontext():
             if was_on:
                 gc.enable()
