@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -43,8 +42,7 @@ def test_a_crash_does_not_quote_a_held_out_task(tmp_path):
 
 
 def test_work_that_lies_in_files_is_not_called_no_answer(command):
-    # A copy, since a project's folder leaves `sys.path` with the next project, and other tests put it there.
-    example = shutil.copytree(Path(__file__).parents[2] / "examples/benchmark", "example")
+    example = Path(__file__).parents[2] / "examples/benchmark"
     printed = command("eval", example, "--show-held-out").stdout
     assert "It left: " in printed and "Answered" not in printed
 

@@ -47,3 +47,11 @@ def test_an_earlier_project_stays_out_after_the_caller_restores_its_path(tmp_pat
         patch.syspath_prepend(tmp_path)
         find_class("key", "mine:S", {}, second)
     assert find_class("key", "mine:S", {}, third).word == "c"
+
+
+def test_the_callers_own_path_entry_stays_and_hides_no_later_project(tmp_path, monkeypatch):
+    first, second = (project(tmp_path / word, word) for word in "ab")
+    find_class("key", "mine:S", {}, first)
+    monkeypatch.syspath_prepend(first)
+    assert find_class("key", "mine:S", {}, second).word == "b"
+    assert sys.path[0] == str(first) and sys.path.count(str(first)) == 1

@@ -1,5 +1,6 @@
 """Finding a class by its short name or its import path."""
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import invalidate_caches
@@ -49,8 +50,8 @@ class _ProjectModules:
     def __init__(self) -> None:
         self.sources: dict[str, bytes] = {}
         self._folder = ""
-        self._added: set[str] = set()
-        """All that we ever put on `sys.path`, which a caller may have saved and restored."""
+        self._entries: dict[str, str] = {}
+        """By project, the very object that we put on `sys.path`. An equal one there is the caller's."""
         self._tops: set[str] = set()
         self._loading = False
 
@@ -79,10 +80,11 @@ class _ProjectModules:
 
     def _enter(self, folder: str) -> None:
         _forget(self._tops)
-        sys.path[:] = [entry for entry in sys.path if entry not in self._added]
+        sys.path[:] = [entry for entry in sys.path if entry is not self._entries.get(entry)]
+        # A copy, since `str(path)` gives the same object to all who ask.
+        own = self._entries.setdefault(folder, os.fsdecode(os.fsencode(folder)))
         if folder not in sys.path:
-            self._added.add(folder)
-            sys.path.append(folder)
+            sys.path.append(own)
         self._folder, self._tops, self.sources = folder, set(), {}
         if self not in sys.meta_path:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
@@ -92,6 +94,7 @@ class _ProjectModules:
         if name == "siftloop" or not (own := PathFinder.find_spec(name, [self._folder])):
             return None
         callers = {"", str(Path.cwd()), str(Path(sys.argv[0]).resolve().parent)}
+        callers |= self._entries.keys() - {self._folder}  # The caller may keep a former project there.
         skipped = callers if self._loading and own.origin else ()
         first = PathFinder.find_spec(name, [entry for entry in sys.path if entry not in skipped])
         return own if not first or first.origin == own.origin else None
