@@ -51,7 +51,7 @@ async def built_once(name: str, build: Callable[[Path], Awaitable[None]]) -> Pat
 
     An absolute `name` is a folder outside the cache.
     """
-    entry = _Entry(cache_folder() / name)
+    entry = _CachedFolder(cache_folder() / name)
     if not entry.is_built():
         while not (lock := take_lock(entry.lock_path(), wait_s=0)):
             await asyncio.sleep(0.1)
@@ -64,7 +64,7 @@ async def built_once(name: str, build: Callable[[Path], Awaitable[None]]) -> Pat
 
 def built_once_blocking(name: str, build: Callable[[Path], None]) -> Path:
     """`built_once` for code that cannot await."""
-    entry = _Entry(cache_folder() / name)
+    entry = _CachedFolder(cache_folder() / name)
     if not entry.is_built():
         with waited_lock(entry.lock_path()):
             if not entry.is_built():
@@ -73,7 +73,7 @@ def built_once_blocking(name: str, build: Callable[[Path], None]) -> Path:
     return entry.folder
 
 
-class _Entry:
+class _CachedFolder:
     """A folder of the cache, which counts only once a mark stands beside it."""
 
     def __init__(self, folder: Path) -> None:
