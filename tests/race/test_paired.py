@@ -6,7 +6,7 @@ from statistics import fmean
 import pytest
 
 from siftloop.core.endings import Ending
-from siftloop.core.events import Ruled
+from siftloop.core.events import Added, JobEnded, JobStarted, Ruled
 from siftloop.core.jobs import Behaviour, Child, Merge, Propose, Scored, Trial
 from siftloop.core.objective import Condition, Objective
 from siftloop.simulation.causes import CauseWorld
@@ -221,6 +221,52 @@ def test_the_start_does_not_give_way_to_a_head_that_time_left_unaudited():
 
     state = search(decide, world, budget_usd=30, workers=4, max_minutes=10).search
     assert state.candidates[1].label == "ahead" and strategy.standings(state).pick == "c0"
+
+
+@pytest.mark.parametrize(
+    ("trial_usd", "limits"),
+    [
+        (0.03, {"budget_usd": 1}),
+        (0.1, {"budget_usd": 3, "max_proposals": 1}),
+        (0.003, {"budget_usd": 1, "max_proposals": 3, "max_minutes": 15}),
+    ],
+)
+def test_a_run_with_no_room_for_an_audit_still_finds_a_better_agent(trial_usd, limits):
+    prices = {"trial_usd": trial_usd, "trial_hours": 1 / 120, "patch_usd": 0.1, "hours_sd": 0}
+    _, standings = race(Scripted(lambda candidate, task: bool(candidate), **prices), **limits)
+    assert standings.pick != "c0"
+
+
+def test_a_search_resumed_with_no_room_for_an_audit_still_makes_a_child():
+    past = History(60, budget_usd=10, workers=1, max_minutes=60, max_proposals=1)
+    for task in past.state.tasks[:40]:
+        past.run.apply(JobStarted(0, number := len(past.run.jobs), Trial("c0", task)))
+        past.run.apply(JobEnded(30, number, result=Scored({task: 0.0}), usd=0.001))
+    past.state.seconds = 50 * 60
+    assert isinstance(Race().next(past.state), Propose)
+
+
+def test_the_users_own_version_does_not_give_way_to_wins_on_shown_tasks_alone():
+    past = History(24)
+    failures = past.trials("c0", [0] * 24)
+    past.run.apply(Added(0, "own"))
+    past.trials("c1", [0] * 12 + [0, 1] * 6)
+    past.run.apply(Ruled(0, "c1", label="best"))
+    past.job(Propose("c1", tuple(failures[:12])), Child(commit=""))
+    past.trials("c2", [1] * 12)
+    past.run.apply(Ruled(0, "c2", label="ahead"))
+    assert Race().standings(past.state).pick == "c1"
+
+
+def test_a_merge_with_no_trial_is_not_picked():
+    past = History(24)
+    past.state.goal = Objective(conditions=(Condition.parse("safety", ">= 0.99"),))
+    past.trials("c0", [0] * 24)
+    for label in ("ahead", "to merge"):
+        past.run.apply(Ruled(0, past.child("c0", [1] * 4), label=label))
+    past.job(Merge("c1", "c2"), Child(commit=""))
+    past.run.apply(Ruled(0, "c3", label="level"))
+    assert Race().standings(past.state).pick == "c1"
 
 
 def test_a_child_whose_calls_are_replayed_is_tested_more_widely_for_less():

@@ -16,6 +16,8 @@ SHOWN_SHARE, PAIRED_SHOWN_SHARE = 1 / 3, 2 / 3
 """Paired trials decide with fewer tasks, and cheap ones make more of them worth showing."""
 PAIRED_FROM = 6
 """Candidates are compared task by task where a proposal is worth at least so many trials."""
+FEWEST_PAIRED_TRIALS, TRIALS_PER_TASK = 60, 3
+"""And where the run has room for so many, or so many for each task. One child and its audit need them."""
 
 
 class DecisionContext:
@@ -42,8 +44,12 @@ class DecisionContext:
         if state.objective == "cost" or len(state.tasks) < 2 or state.limits.max_proposals == 0:
             return False
         ruled = next((each for each in reversed(state.ruled) if each.candidate.parent and each.admits), None)
-        is_cheap = bool(ruled.label) if ruled else self.prices.trials_per_proposal >= PAIRED_FROM
-        return is_cheap and not self.results.is_noisy
+        return (bool(ruled.label) if ruled else self._are_trials_cheap) and not self.results.is_noisy
+
+    @property
+    def _are_trials_cheap(self) -> bool:
+        fewest = min(FEWEST_PAIRED_TRIALS, TRIALS_PER_TASK * len(self.state.tasks))
+        return self.prices.trials_per_proposal >= PAIRED_FROM and self.prices.most_trials >= fewest
 
     @property
     def is_one_shot(self) -> bool:

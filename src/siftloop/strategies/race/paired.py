@@ -40,11 +40,12 @@ def next_job(context: DecisionContext, line: Line) -> Decision | None:
 
 def standings(context: DecisionContext, line: Line) -> Standings:
     pick, enough = line.pick, len(audited_tasks(context)) / 2
+    head = next((each for each in line.since_the_pick if each.trials), None)  # A merge may have none.
     # The money or the time may have ended before the ruling.
     for each in (*reversed(line.since_the_pick), *line.pending):
-        if each is line.head or was_audited(context, each):
+        if each is head or was_audited(context, each):
             pair = Pair.of(context, each, pick)
-            is_tested = each is line.head or pair.unseen.tasks >= enough
+            is_tested = each is head or pair.unseen.tasks >= enough
             if is_tested and pair.is_better and not context.results.is_blind(each):
                 pick = each
     return Standings(pick.id, conclusion=conclusion(context, line))
@@ -167,4 +168,7 @@ def _has_room(context: DecisionContext, line: Line) -> bool:
     prices, tasks = context.prices, audited_tasks(context)
     audited = len(tasks) + sum(task not in line.pick.runs for task in tasks)
     tested = math.ceil(min(max(prices.allowance / 2, BASE_TRIALS), len(context.shown)))
-    return prices.room_for_children(tested, then=audited + tested * len(line.pending))
+    if prices.room_for_children(tested, then=audited + tested * len(line.pending)):
+        return True
+    # A short test and audit are better than a search with no child.
+    return not context.state.proposals and prices.room_for_children(BASE_TRIALS)

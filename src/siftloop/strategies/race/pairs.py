@@ -93,7 +93,7 @@ class Pair:
         shared = results.own(one).keys() & results.own(other).keys() & context.split.place.keys()
         unseen = sorted(task for task in shared if not state.has_seen(newer, task))
         own, theirs = (_violation(state, each) for each in (one, other))
-        nearer = (own < NEARER * theirs) - (theirs < NEARER * own)
+        nearer = (own < NEARER * theirs) - (theirs < NEARER * own) if one.trials and other.trials else 0
         on_seen, on_unseen = (difference(context, one, other, tasks) for tasks in (seen, unseen))
         return cls(one, other, on_seen, on_unseen, nearer)
 
@@ -127,7 +127,7 @@ class Pair:
         if self.unseen.net:
             return self.unseen.net > 0
         # The user's own agent gives way only to a gain that carries over.
-        if self.gain > 0 and (self.other.parent or (self.unseen.tasks and not self.unseen.failed)):
+        if self.gain > 0 and (self.other.made_by or (self.unseen.tasks and not self.unseen.failed)):
             return True
         return self.gain >= 0 and bool(self.unseen.tasks) and self.is_leaner
 

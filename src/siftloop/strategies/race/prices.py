@@ -91,6 +91,14 @@ class Prices:
         return max(price, total / most - price if most else 0) / self._cost("trial")
 
     @property
+    def most_trials(self) -> float:
+        """If all of the run's money, or all of its time, went to trials."""
+        state, limits = self._state, self._state.limits
+        usd, seconds = state.price("trial"), max(state.duration("trial"), 1e-3)
+        by_time = 60 * (limits.max_minutes or math.inf) * limits.workers / seconds
+        return min(state.budget_usd / usd if usd else math.inf, by_time)
+
+    @property
     def allowance(self) -> float:
         """The trials on shown tasks that one child is worth."""
         return _allowance(self.trials_per_proposal)
