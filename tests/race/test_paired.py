@@ -213,6 +213,18 @@ def test_with_time_for_one_round_every_proposal_gets_every_failure():
     assert first == second and len(first) > 35 and standings.pick != "c0"
 
 
+def test_a_gain_is_audited_while_the_last_proposals_run_since_they_may_outlast_the_time():
+    class Slowing(Scripted):
+        def quote(self, job):
+            quote = super().quote(job)
+            is_late = isinstance(job, Propose) and job.parent != "c0"
+            return quote._replace(seconds=900) if is_late else quote
+
+    world = Slowing(lambda candidate, task: candidate and task % 2, trial_usd=0.01, hours_sd=0)
+    state, standings = race(world, budget_usd=30, workers=4, max_minutes=5)
+    assert state.search.out_of_time and standings.pick != "c0"
+
+
 def test_the_start_does_not_give_way_to_a_head_that_time_left_unaudited():
     strategy, world = Race(), causes(trial_usd=0.01, hours_sd=0)
 

@@ -21,6 +21,7 @@ GENERATIONS = 12
 """While time allows, proposals run side by side only so far that the money covers so many rounds of them."""
 FLAWLESS = "{} passes every search task that it was given. To find more, add harder ones."
 MOST_PROBES = 10
+LAST_ROUNDS = 2
 STALLS_PER_APPROACH = 2
 PATIENCE, SHORT_PATIENCE = 10, 3
 """The search ends after so many children in a row with no gain, or fewer if it has nothing new to show."""
@@ -33,9 +34,11 @@ def next_job(context: DecisionContext, line: Line) -> Decision | None:
     for child in sorted(line.pending, key=lambda each: not is_merge(each)):
         if child.id not in being_merged and (step := screen_child(context, line, child)):
             return step
-    if _has_room(context, line) and not conclusion(context, line):
-        return _breed(context, line)
-    return _last_audit(context, line)
+    if not _has_room(context, line) or conclusion(context, line):
+        return _last_audit(context, line)
+    # The running proposals may outlast the time, and with no audit the start would stay the pick.
+    is_urgent = line.pick is context.state.start and context.prices.rounds_left < LAST_ROUNDS
+    return _breed(context, line) or (_last_audit(context, line) if is_urgent else None)
 
 
 def standings(context: DecisionContext, line: Line) -> Standings:
