@@ -281,6 +281,28 @@ def test_a_merge_with_no_trial_is_not_picked():
     assert Race().standings(past.state).pick == "c1"
 
 
+def dear_and_noisy(seed):
+    return causes(seed, mends=2, luck=0.1, break_chance=0.3, patch_usd=0.1, trial_usd=0.01, search_tasks=200)
+
+
+def test_the_last_money_goes_to_the_audit_and_not_to_one_more_test():
+    state, standings = race(dear_and_noisy(51), budget_usd=2, workers=8)
+    lineage = state.search.by_id[standings.pick].lineage()
+    assert any(sum(not trial.label for trial in each.trials) >= 16 for each in lineage[:3])
+
+
+def test_a_late_change_of_method_keeps_what_was_gained(monkeypatch):
+    world, strategy = dear_and_noisy(0), Race()
+
+    def decide(state):
+        monkeypatch.setattr(Results, "is_noisy", state.spent_usd > 5.4)
+        return strategy.next(state)
+
+    state = search(decide, world, budget_usd=6, workers=1, judges=()).search
+    best = max(map(world.true_score, world.agents))
+    assert world.true_score(strategy.standings(state).pick) > best - 0.1
+
+
 def test_a_child_whose_calls_are_replayed_is_tested_more_widely_for_less():
     def first_child(reuse_share):
         spec = load_world("noisy-causes", QUIET | {"reuse_share": reuse_share, "search_tasks": 200})

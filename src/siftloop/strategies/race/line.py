@@ -19,6 +19,7 @@ MERGED = "merged on"
 NO_GAIN = "no gain"
 SETBACK = "setback"
 """It lost to the pick on unshown tasks, so the changes since the pick are given up."""
+GAINS = (BEST, AHEAD, TO_MERGE)
 
 
 class Line:
@@ -45,7 +46,7 @@ class Line:
                 self.donors.append(child)
             elif label == SETBACK:
                 self.head, self.donors = self.pick, []
-            if label in (BEST, AHEAD, TO_MERGE):
+            if label in GAINS:
                 self.stalls = 0
             elif label != MERGED:
                 self.stalls += admits

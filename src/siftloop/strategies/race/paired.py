@@ -30,6 +30,8 @@ PATIENCE, SHORT_PATIENCE = 10, 3
 def next_job(context: DecisionContext, line: Line) -> Decision | None:
     if step := _merge(context, line):
         return step
+    if step := _audit_with_the_last_money(context, line):
+        return step
     being_merged = {job.parent for job in context.merges}
     for child in sorted(line.pending, key=lambda each: not is_merge(each)):
         if child.id not in being_merged and (step := screen_child(context, line, child)):
@@ -113,6 +115,21 @@ def _taken(context: DecisionContext, line: Line) -> set[str]:
     return taken
 
 
+def _audit_with_the_last_money(context: DecisionContext, line: Line) -> Trial | None:
+    """Without it all the gains since the pick could be lost, so it comes before another child's test."""
+    state = context.state
+    if line.head is line.pick or state.remaining_usd > (_audit_trials(context, line) + 1) * state.price(
+        "trial"
+    ):
+        return None
+    return audit(context, line.head, line.pick)
+
+
+def _audit_trials(context: DecisionContext, line: Line) -> int:
+    tasks = audited_tasks(context)
+    return len(tasks) + sum(task not in line.pick.runs for task in tasks)
+
+
 def _last_audit(context: DecisionContext, line: Line) -> Trial | None:
     if line.head is line.pick:
         return None
@@ -168,10 +185,9 @@ def _breadth(context: DecisionContext) -> int:
 
 def _has_room(context: DecisionContext, line: Line) -> bool:
     """For one more child and its test, and then for the last audit."""
-    prices, tasks = context.prices, audited_tasks(context)
-    audited = len(tasks) + sum(task not in line.pick.runs for task in tasks)
-    tested = math.ceil(min(max(prices.allowance / 2, BASE_TRIALS), len(context.shown)))
-    if prices.room_for_children(tested, then=audited + tested * len(line.pending)):
+    prices = context.prices
+    tested = math.ceil(min(BASE_TRIALS + prices.allowance / 2, len(context.shown)))
+    if prices.room_for_children(tested, then=_audit_trials(context, line) + tested * len(line.pending)):
         return True
     # A short test and audit are better than a search with no child.
     return not context.state.proposals and prices.room_for_children(BASE_TRIALS)

@@ -7,7 +7,7 @@ from statistics import fmean
 from siftloop.core.endings import Ending
 from siftloop.core.jobs import Propose
 from siftloop.core.search import Candidate, Measurement, SearchState
-from siftloop.strategies.race.line import NO_GAIN
+from siftloop.strategies.race.line import GAINS, NO_GAIN
 
 PROBE = "noise"
 """The label of a trial that repeats a pass of the start, to see whether passes hold."""
@@ -18,8 +18,8 @@ THOROUGH = 0.7
 KEPT, LOST = math.log(0.6 / 0.9), math.log(0.4 / 0.1)
 """What a pass that holds or not says for a world where 40% do not hold, against one where 10% do not."""
 MOST_FROM_A_CHILD, NOISY = 1.5, 4.0
-MISS = 1.0
-"""What a child with no gain adds to that. Where most changes miss, a few lucky tasks would mislead."""
+MISS, HIT = 1.0, -0.7
+"""What a child adds to that, without a gain and with one. Luck misleads most where most changes miss."""
 FEWEST_OTHER_ANSWERS = 3
 """One answer for all is no chance once so many tasks wanted another than the most common."""
 
@@ -122,8 +122,8 @@ class Results:
     def is_noisy(self) -> bool:
         """Whether passes hold so seldom that single tasks say little. One bad child cannot make it so."""
         odds = (min(odds, MOST_FROM_A_CHILD) if each.parent else odds for each, odds in self._noise.items())
-        misses = sum(each.label == NO_GAIN for each in self._noise)
-        return self.changes > 1 and sum(odds) + MISS * misses > NOISY
+        misses = sum(MISS if each.label == NO_GAIN else HIT * (each.label in GAINS) for each in self._noise)
+        return self.changes > 1 and sum(odds) + misses > NOISY
 
     @property
     def is_improver_thorough(self) -> bool:

@@ -20,6 +20,7 @@ from siftloop.strategies.race.learner import Learner
 from siftloop.strategies.race.line import Line
 from siftloop.strategies.race.pairs import Pair
 from siftloop.strategies.race.results import Results
+from siftloop.strategies.race.screening import audit
 from siftloop.strategies.race.split import TaskSplit
 
 SETTLED, SETTLING_TRIALS = 0.01, (500, 1000)
@@ -42,7 +43,11 @@ class Race:
             return None
         if context.is_paired:
             return paired.next_job(context, self._line)
-        screening = checks.screen(context, self._line.pending)
+        line = self._line
+        # The belief counts no win on a shown task, so it would not know what the paired search has gained.
+        if line.head is not line.pick and (trial := audit(context, line.head, line.pick)):
+            return trial
+        screening = checks.screen(context, line.pending)
         if state.objective == "cost":
             return screening or self._cost.next(context)
         job = screening or _race(context, Acquisition(context, self._learner.belief(context)))
