@@ -84,6 +84,7 @@ def _leader(context: DecisionContext, field: dict[Candidate, Pairing], needed: i
         if pairing.tasks >= needed
         and pairing.gain >= -context.state.tolerance - 1e-9
         and pairing.cost + pairing.cost_se < 1 - LEAST_SAVING
+        and not context.state.broken_condition(candidate)
     )
     return min(proven, key=lambda candidate: field[candidate].cost, default=context.state.start)
 
