@@ -291,6 +291,20 @@ def test_the_last_money_goes_to_the_audit_and_not_to_one_more_test():
     assert any(sum(not trial.label for trial in each.trials) >= 16 for each in lineage[:3])
 
 
+def test_a_proposal_that_the_money_cannot_cover_does_not_cost_the_search_its_audit():
+    class Dearer(Scripted):
+        def quote(self, job):
+            quote = super().quote(job)
+            return quote._replace(usd=99) if isinstance(job, Propose) and len(self.agents) > 2 else quote
+
+    def passes(candidate, task):
+        return task < (10, 20)[candidate] if candidate < 2 else task % 5 > 0
+
+    state, standings = race(Dearer(passes, patch_usd=0.1, trial_usd=0.01, search_tasks=120), budget_usd=4)
+    assert [record.end.ending for record in jobs_of(state, "propose")][2:] == [Ending.OUT_OF_MONEY]
+    assert standings.pick == "c2"
+
+
 def test_a_late_change_of_method_keeps_what_was_gained(monkeypatch):
     world, strategy = dear_and_noisy(0), Race()
 

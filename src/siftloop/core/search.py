@@ -189,6 +189,8 @@ class SearchState:
         self.barren_proposals = 0
         self.unbilled_proposals = 0
         """Since anything was last billed, in a search that only its budget would end."""
+        self.cannot_afford_proposals = False
+        """One ran out of money. What is left may still pay for trials, whose calls are smaller."""
         self.budget_usd = limits.budget_usd
         """What the search may spend in all: the run's budget, less what is kept for the verdict."""
         self.spent_usd = 0.0
@@ -231,7 +233,7 @@ class SearchState:
             self.barren_proposals >= MOST_BARREN_PROPOSALS
             or self.unbilled_proposals >= MOST_UNBILLED_PROPOSALS
         )
-        return (most is None or self.proposals < most) and not is_idle
+        return (most is None or self.proposals < most) and not (is_idle or self.cannot_afford_proposals)
 
     @property
     def out_of_time(self) -> bool:

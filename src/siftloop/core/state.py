@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from siftloop.core import events as ev
 from siftloop.core.bills import Kinship
+from siftloop.core.endings import Ending
 from siftloop.core.errors import InputError, suggest
 from siftloop.core.jobs import (
     Checked,
@@ -206,6 +207,7 @@ class RunState:
         self.limits = self.search.limits = event.limits
         self.config, self.state, self.reason = event.config, "running", ""
         self.search.barren_proposals = self.search.unbilled_proposals = 0
+        self.search.cannot_afford_proposals = False
         if event.reopened:
             self.added_late = False
             self.searching, self.verdict = True, None
@@ -268,6 +270,7 @@ class RunState:
         search.running.pop(event.number, None)
         tally = search.tallies[job.kind]
         tally.running -= 1
+        search.cannot_afford_proposals |= isinstance(job, Propose) and event.ending == Ending.OUT_OF_MONEY
         if event.sequel == "count":
             tally.count += 1
             tally.usd += event.usd

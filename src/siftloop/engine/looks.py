@@ -82,7 +82,8 @@ class _Planner:
             side.id: PRICE_MARGIN * (side.usd_per_trial or search.price("trial")) for side in self._sides
         }
         self._left_usd = self._usd = state.limits.budget_usd - state.used_usd + 1e-9
-        if search.out_of_time or not search.can_propose:  # The user may well raise that limit and go on.
+        # The user may well raise such a limit and go on.
+        if search.out_of_time or not (search.can_propose or search.cannot_afford_proposals):
             self._usd = max(self._usd / 2, min(self._usd, VERDICT_SHARE * state.limits.budget_usd))
         seconds = max(search.seconds, min(TIME_FOR_REPEATS_S, 60 * (state.limits.max_minutes or math.inf)))
         pair_s = 2 * search.duration("trial", replayed=False)

@@ -213,7 +213,7 @@ class Engine:
         child = search.by_id[job.candidate] if isinstance(job, Trial) and self.state.searching else None
         if child and child.parent and not child.trials and search.remaining_usd > search.budget_usd / 2:
             self.record(ev.Ruled(self.now(), child.id, f"The budget cannot afford it. {detail}"))
-        else:
+        elif not isinstance(job, Propose):  # The children that are paid for still get their trials.
             self._out_of_money = True
 
     def _record_end(self, outcome: JobOutcome, then: Sequel) -> None:
