@@ -12,8 +12,9 @@ WAGE = 0.01
 """With no time limit, all of a run's time is taken to be worth this share of its money."""
 MOST_TRIALS_PER_JOB = 100
 """No proposal or vote counts as dearer than so many trials. Free trials would otherwise never end."""
-DEAR_SHARE, CHEAP_SHARE, BASE_TRIALS, MOST_ALLOWANCE = 0.45, 0.18, 3, 1000
-"""Of a proposal's price, what its child's trials may cost. The first few tell the most."""
+DEAR_SHARE, USUAL_SHARE, CHEAP_SHARE = 0.45, 0.18, 0.11
+"""Of a proposal's price, what its child's trials may cost. The share falls, since the first few tell most."""
+BASE_TRIALS, ENOUGH_TRIALS, MOST_ALLOWANCE = 3, 12, 1000
 FIRST_SHARE, USUAL_PROPOSAL_USD = 0.05, 0.25
 """Until a proposal has been paid for, one is taken to cost this share of the budget, or the usual price."""
 USUAL_PROPOSAL_S, USUAL_PROPOSAL_TRIALS = 180, 3
@@ -189,8 +190,6 @@ class Prices:
 
 
 def _allowance(trials_per_proposal: float) -> float:
-    dear, cheap = (
-        DEAR_SHARE * max(trials_per_proposal - 1, 0),
-        BASE_TRIALS + CHEAP_SHARE * trials_per_proposal,
-    )
-    return min(dear, cheap, MOST_ALLOWANCE)
+    usual = min(BASE_TRIALS + USUAL_SHARE * trials_per_proposal, ENOUGH_TRIALS)
+    wide = max(usual, BASE_TRIALS + CHEAP_SHARE * trials_per_proposal)
+    return min(DEAR_SHARE * max(trials_per_proposal - 1, 0), wide, MOST_ALLOWANCE)
