@@ -1,6 +1,6 @@
 """Tasks that fail alike probably fail for one cause, so one of them can speak for the rest."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -16,10 +16,15 @@ def by_kind(items: Iterable[Item], kind_of: Callable[[Item], str]) -> dict[str, 
     return kinds
 
 
-def in_turn(items: Iterable[Item], kind_of: Callable[[Item], str]) -> list[Item]:
-    """Ordered so that the first few stand for as many as they can. Those of no kind are of many kinds."""
+def in_turn(
+    items: Iterable[Item], kind_of: Callable[[Item], str], sizes: Mapping[str, int] | None = None
+) -> list[Item]:
+    """Ordered so that the first few stand for as many as they can. Those of no kind are of many kinds.
+
+    `sizes` says how common a kind is, where the items do not show it.
+    """
     ranked = [
-        (((SECOND_EXAMPLE if kind else 1.25) * place + 1) / len(group), item)
+        (((SECOND_EXAMPLE if kind else 1.25) * place + 1) / (sizes or {}).get(kind, len(group)), item)
         for kind, group in by_kind(items, kind_of).items()
         for place, item in enumerate(group)
     ]

@@ -38,9 +38,9 @@ def next_job(context: DecisionContext, line: Line) -> Decision | None:
             return step
     if not _has_room(context, line) or conclusion(context, line):
         return _last_audit(context, line)
-    # The running proposals may outlast the time, and with no audit the start would stay the pick.
+    # The next proposals may take every slot and outlast the time. With no audit the start stays the pick.
     is_urgent = line.pick is context.state.start and context.prices.rounds_left < LAST_ROUNDS
-    return _breed(context, line) or (_last_audit(context, line) if is_urgent else None)
+    return (_last_audit(context, line) if is_urgent else None) or _breed(context, line)
 
 
 def standings(context: DecisionContext, line: Line) -> Standings:

@@ -22,6 +22,7 @@ AUDITS_SHARE = 0.25
 """What audits may take, as a share of all children's trials."""
 FIRST_BATCH = 4
 FEWEST_TRIALS = 2
+NEVER_FAILED = "never failed"
 
 
 def screen_child(context: DecisionContext, line: Line, child: Candidate) -> Decision | None:
@@ -117,7 +118,10 @@ def _at_risk(context: DecisionContext, tasks: list[str], known: dict[str, Cell])
 
 
 def _sample(context: DecisionContext, tasks: list[str]) -> list[str]:
-    return in_turn(tasks, lambda task: context.results.symptoms.get(task, ""))
+    """A kind counts by all that ever failed so, since few of them were run again once it was mended."""
+    symptoms = context.results.symptoms
+    sizes = {kind: count for kind, count in Counter(symptoms.values()).items() if kind}
+    return in_turn(tasks, lambda task: symptoms.get(task, NEVER_FAILED), sizes)
 
 
 def _confirm(context: DecisionContext, pair: Pair, found: Difference) -> Trial | None:
