@@ -75,6 +75,11 @@ class DecisionContext:
     def _shown(self) -> set[str]:
         return set(self.shown)
 
+    @property
+    def aimed_at(self) -> set[str]:
+        """The failures that the running proposals are to mend."""
+        return {task for job in self.proposals for task in self.state.aimed_at(job)}
+
     @cached_property
     def conflicted(self) -> set[str]:
         """The donors that git could not merge."""

@@ -56,7 +56,7 @@ class Evidence:
         stale = [each.task for each in self._free(self.failures) if each.task not in own]
         doubtful = [each.task for each in self._doubtful]
         unknown = [*self._new, *doubtful] if is_sure else [*doubtful, *self._new]
-        kinds = {self._kind(each) or each.task for each in self._free(self._fresh)}
+        kinds = {self._group(each) for each in self._free(self._fresh)}
         if allowance >= len(self.tasks):
             tasks = [*stale, *unknown]
         elif len(kinds) + running / 2 < self.wanted * min(self._ways, LOOK_AHEAD):
@@ -68,7 +68,7 @@ class Evidence:
 
     def dealt(self) -> list[Measurement]:
         """This proposal's failures. Those that look alike stay together, so that no two write one patch."""
-        groups = by_kind(self._free(self.failures), lambda each: self._kind(each) or each.task).values()
+        groups = by_kind(self._free(self.failures), self._group).values()
         # Small shares would only make conflicts, where the improver mends all that it sees.
         fewest = self.wanted if self._context.results.is_improver_thorough else FEWEST_FAILURES
         ours = sorted(groups, key=len, reverse=True)[:: min(self._ways, max(len(groups) // fewest, 1))]
@@ -131,6 +131,10 @@ class Evidence:
         """Its symptom, where that tells failures apart."""
         return failure.behaviour.symptom if failure.behaviour.symptom in self._telling else ""
 
+    def _group(self, failure: Measurement) -> str:
+        """What goes to one proposal: a whole kind, or a task of no kind."""
+        return self._kind(failure) or failure.task
+
     def _free(self, failures: list[Measurement]) -> list[Measurement]:
-        taken = {self._kind(each) or each.task for each in self.failures if each.task in self._taken}
-        return [each for each in failures if (self._kind(each) or each.task) not in taken]
+        taken = {self._group(each) for each in self.failures if each.task in self._taken}
+        return [each for each in failures if self._group(each) not in taken]

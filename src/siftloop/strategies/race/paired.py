@@ -106,8 +106,7 @@ def _breed(context: DecisionContext, line: Line) -> Decision | None:
 
 def _taken(context: DecisionContext, line: Line) -> set[str]:
     """The failures that changes on their way to the head are to mend, or have mended."""
-    state, results = context.state, context.results
-    taken = {task for job in context.proposals for task in state.aimed_at(job)}
+    state, results, taken = context.state, context.results, context.aimed_at
     taken.update(task for each in line.pending for task in results.aimed_at(each, state))
     for donor in line.donors:
         if donor.id not in results.donors or any(each.descends_from(donor) for each in line.pending):
@@ -117,12 +116,10 @@ def _taken(context: DecisionContext, line: Line) -> set[str]:
 
 def _audit_with_the_last_money(context: DecisionContext, line: Line) -> Trial | None:
     """Without it all the gains since the pick could be lost, so it comes before another child's test."""
-    state = context.state
-    if line.head is line.pick or state.remaining_usd > (_audit_trials(context, line) + 1) * state.price(
-        "trial"
-    ):
+    if line.head is line.pick:
         return None
-    return audit(context, line.head, line.pick)
+    usd = (_audit_trials(context, line) + 1) * context.state.price("trial")
+    return None if context.state.remaining_usd > usd else audit(context, line.head, line.pick)
 
 
 def _audit_trials(context: DecisionContext, line: Line) -> int:

@@ -46,7 +46,8 @@ class Prices:
         usd = sum(tally.usd for tally in tallies.values())
         seconds = max(sum(tally.seconds for tally in tallies.values()), 1e-9)
         money = max(state.remaining_usd, 0.0)
-        self._seconds_left = max(60 * (limits.max_minutes or math.inf) - state.seconds, 1e-9)
+        self._limit_s = 60 * (limits.max_minutes or math.inf)
+        self._seconds_left = max(self._limit_s - state.seconds, 1e-9)
         time = self._seconds_left * limits.workers
         wage = max(WAGE * usd / seconds, money / time) if usd else 1.0
 
@@ -94,9 +95,9 @@ class Prices:
     @property
     def most_trials(self) -> float:
         """If all of the run's money, or all of its time, went to trials."""
-        state, limits = self._state, self._state.limits
+        state = self._state
         usd, seconds = state.price("trial"), max(state.duration("trial"), 1e-3)
-        by_time = 60 * (limits.max_minutes or math.inf) * limits.workers / seconds
+        by_time = self._limit_s * state.limits.workers / seconds
         return min(state.budget_usd / usd if usd else math.inf, by_time)
 
     @property
@@ -123,9 +124,8 @@ class Prices:
         state = self._state
         if math.isinf(self.rounds_left):
             return 0.0
-        usd = self._proposal_usd + TRIALS_PER_ALLOWANCE * max(self.allowance, BASE_TRIALS) * state.price(
-            "trial"
-        )
+        trials = TRIALS_PER_ALLOWANCE * max(self.allowance, BASE_TRIALS)
+        usd = self._proposal_usd + trials * state.price("trial")
         affordable = max(state.remaining_usd, 0) / usd if usd else math.inf
         most, proposals = state.limits.workers, state.tallies["propose"]
         if proposals.count:
@@ -151,9 +151,8 @@ class Prices:
         state = self._state
         if state.tallies["propose"].count:
             return max(state.duration("propose"), 1e-3)
-        limit = 60 * (state.limits.max_minutes or math.inf)
         # Whoever sets a limit that no usual proposal would meet has a much quicker improver.
-        usual = USUAL_PROPOSAL_S if limit > USUAL_PROPOSAL_S / 2 else limit / 6
+        usual = USUAL_PROPOSAL_S if self._limit_s > USUAL_PROPOSAL_S / 2 else self._limit_s / 6
         return max(usual, USUAL_PROPOSAL_TRIALS * state.duration("trial"))
 
     def _cost(self, kind: Kind) -> float:

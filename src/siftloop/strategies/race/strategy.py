@@ -137,15 +137,14 @@ def _race(context: DecisionContext, worth: Acquisition) -> StrategyJob | None:
 
 
 def _build_on(context: DecisionContext, worth: Acquisition, leader: Candidate) -> StrategyJob | None:
-    state, donor = context.state, worth.donor(leader)
+    donor = worth.donor(leader)
     if donor and donor.id not in context.conflicted:
         return Merge(leader.id, donor.id)
     if context.prices.is_crowded("propose"):
         return None
-    taken = {task for job in context.proposals for task in state.aimed_at(job)}
     ask = partial(breed, context, leader, approach=leader.draws // DRAWS_PER_APPROACH, donor=donor)
     # With too few failures to go round, they are shared rather than waited for.
-    return ask(taken=taken) or ask()
+    return ask(taken=context.aimed_at) or ask()
 
 
 def _plateau(context: DecisionContext, leader: Candidate) -> str:
